@@ -1,0 +1,49 @@
+"""Classifiers that abstain when that is cheaper than a mistake.
+
+Submodules load on first use, so that importing one loss does not import Flax, Orbax or TFDS.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from jaxreject._errors import InputError
+
+if TYPE_CHECKING:
+    from jaxreject import (
+        data,
+        decisions,
+        losses,
+        methods,
+        metrics,
+        models,
+        posthoc,
+        reports,
+        training,
+        workflows,
+    )
+
+__all__ = [
+    "InputError",
+    "data",
+    "decisions",
+    "losses",
+    "methods",
+    "metrics",
+    "models",
+    "posthoc",
+    "reports",
+    "training",
+    "workflows",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version(__name__)
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

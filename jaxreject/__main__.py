@@ -1,0 +1,6 @@
+"""`python -m jaxreject`."""
+
+from jaxreject.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="jaxreject")

@@ -1,0 +1,132 @@
+"""Argument checks.
+
+A wrong shape or a concrete value out of range raises `InputError`. A traced value cannot be read,
+so one that is out of range turns into NaN instead.
+"""
+
+import dataclasses
+import math
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from jaxreject._errors import InputError
+
+Shape = tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Interval:
+    """The values that an argument may take. `ends` holds its two brackets."""
+
+    low: float
+    high: float
+    ends: str = "[]"
+    advice: str = ""
+
+    def contains(self, value: Any) -> Any:
+        above = value >= self.low if self.ends[0] == "[" else value > self.low
+        below = value <= self.high if self.ends[1] == "]" else value < self.high
+        return above & below
+
+    def check(self, name: str, value: Any) -> None:
+        """Refuses a concrete value, or array of values, outside the interval."""
+        value = np.asarray(value)
+        if value.dtype.kind in "OSU":
+            raise InputError(f"`{name}` must be numeric and in {self}; got {value.tolist()!r:.60}.")
+        with np.errstate(invalid="ignore"):
+            outside = ~self.contains(value)
+        if outside.any():
+            got = value[outside].flat[0]
+            raise InputError(f"`{name}` must be in {self}; got {got:g}. {self.advice}".strip())
+
+    def __str__(self) -> str:
+        return f"{self.ends[0]}{self.low:g}, {self.high:g}{self.ends[1]}"
+
+
+UNIT = Interval(0, 1)
+POSITIVE = Interval(0, math.inf, "()")
+NON_NEGATIVE = Interval(0, math.inf, "[)")
+COST = Interval(0, 1, advice="It is the price of abstaining, where a mistake costs 1: try 0.1.")
+COST_UNDER_HALF = Interval(
+    0, 0.5, "[)", "The cost-sensitive loss holds only there: lower the cost, or use method `gce`."
+)
+PROBABILITY = Interval(0, 1, advice="If these are logits, pass them through their link first.")
+
+
+def is_traced(*values: Any) -> bool:
+    return any(isinstance(value, jax.core.Tracer) for value in jax.tree.leaves(values))
+
+
+def as_array(value: Any) -> Any:
+    """An array that stays readable where `value` is: `jnp.asarray` would trace it under `jit`."""
+    return jnp.asarray(value) if is_traced(value) else np.asarray(value)
+
+
+def shape(name: str, value: Any, *allowed: Shape, meaning: str) -> None:
+    """Refuses any shape but the allowed ones, also one that would broadcast."""
+    if value.shape not in allowed:
+        wanted = " or ".join(map(str, dict.fromkeys(allowed)))
+        raise InputError(f"`{name}` must have shape {wanted}, {meaning}; got {value.shape}.")
+
+
+def count(name: str, value: Any, *, least: int = 1) -> None:
+    """Refuses anything but a whole number of at least `least`."""
+    if not isinstance(value, numbers.Integral) or value < least:
+        raise InputError(f"`{name}` must be a whole number of at least {least}; got {value!r}.")
+
+
+def floats(value: ArrayLike) -> Array:
+    """`value` in float32 at least."""
+    value = jnp.asarray(value)
+    return value.astype(jnp.promote_types(value.dtype, jnp.float32))
+
+
+def class_scores(name: str, value: ArrayLike, *, least: int = 2) -> Array:
+    """Scores in float32 at least, whose last axis has `least` entries or more."""
+    value = floats(value)
+    if value.ndim == 0 or value.shape[-1] < least:
+        raise InputError(
+            f"`{name}` needs a last axis of at least {least} classes; got shape {value.shape}."
+        )
+    return value
+
+
+def integers(name: str, value: Any) -> None:
+    if not jnp.issubdtype(value.dtype, jnp.integer):
+        raise InputError(
+            f"`{name}` must be integer class indices; got {value.dtype}. "
+            "Cast them, or take the argmax of one-hot rows."
+        )
+
+
+def in_range(name: str, value: Any, interval: Interval, dtype: DTypeLike) -> Array:
+    """`value` as `dtype`. Out of range it raises if concrete, and is NaN if traced."""
+    if is_traced(value):
+        return jnp.asarray(value, dtype) * nan_unless(interval.contains(value), dtype)
+    interval.check(name, value)
+    return jnp.asarray(value, dtype)
+
+
+def scalar(name: str, value: ArrayLike, interval: Interval, dtype: DTypeLike) -> Array:
+    """A hyperparameter: one number, checked as `in_range` does."""
+    value = as_array(value)
+    shape(name, value, (), meaning="one number (sweep it with `jax.vmap`)")
+    return in_range(name, value, interval, dtype)
+
+
+def cost_shape(cost: Any, examples: Shape) -> Any:
+    """`cost` as an array, if it is one number or one for each example."""
+    cost = as_array(cost)
+    shape("cost", cost, (), examples, meaning="one number or one for each example")
+    return cost
+
+
+def nan_unless(valid: ArrayLike, dtype: DTypeLike) -> Array:
+    """A factor of 1 or NaN. Unlike a `where`, a factor reaches the gradient too."""
+    return jnp.where(valid, 1, jnp.nan).astype(dtype)

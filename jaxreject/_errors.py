@@ -1,0 +1,22 @@
+"""The one error that means "mend your input", as opposed to a fault of the library."""
+
+import difflib
+from collections.abc import Collection
+
+
+class InputError(ValueError):
+    """A bad argument, file or folder. The message names the cause and the mend."""
+
+
+def suggestion(name: str, known: Collection[str]) -> str:
+    """A sentence that offers the nearest known name, or nothing if none is near."""
+    near = difflib.get_close_matches(str(name).lower(), known, n=1, cutoff=0.7)
+    return f" Did you mean {near[0]!r}?" if near else ""
+
+
+def check_choice(kind: str, name: str, known: Collection[str]) -> None:
+    """Refuses a name that is not among the known ones, and lists those."""
+    if name not in known:
+        raise InputError(
+            f"Unknown {kind} {name!r}.{suggestion(name, known)} Choose from: {', '.join(known)}."
+        )

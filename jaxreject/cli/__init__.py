@@ -1,0 +1,31 @@
+"""The `jaxreject` command. Each subcommand imports JAX only when it runs, so help is instant."""
+
+from typing import Any
+
+import click
+
+from jaxreject._errors import InputError
+from jaxreject.cli._train import train
+
+__all__ = ["main"]
+
+
+class _Commands(click.Group):
+    """Shows what the user can mend as a message, without a traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # Click ends quietly on this one.
+        except (InputError, FloatingPointError, OSError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="jaxreject")
+def main() -> None:
+    """Classifiers that abstain when that is cheaper than a mistake."""
+
+
+main.add_command(train)

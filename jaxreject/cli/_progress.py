@@ -1,0 +1,47 @@
+"""Training progress: a bar on a terminal, and a few plain lines in a log."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+import rich.console
+import rich.progress
+
+if TYPE_CHECKING:
+    from jaxreject.training import Epoch, Progress
+
+_LOG_LINES = 10
+
+
+def _describe(epoch: "Epoch") -> str:
+    text = f"epoch {epoch.number}: loss {epoch.train_loss:.3f}"
+    if epoch.validation_risk is not None:
+        text += f", validation risk {epoch.validation_risk:.2%}"
+    return text
+
+
+@contextlib.contextmanager
+def show_progress() -> Iterator[Callable[["Progress"], None]]:
+    """A callback for `on_progress` that draws on standard error."""
+    console = rich.console.Console(stderr=True, highlight=False)
+    bar = rich.progress.Progress(console=console)
+    task = bar.add_task("epoch 1", total=None)
+    shown, logged = None, 0
+
+    def update(progress: "Progress") -> None:
+        nonlocal shown, logged
+        bar.start()  # Not before the first step, so that a refusal is all that is printed.
+        bar.update(task, completed=progress.step, total=progress.total_steps)
+        if progress.epoch is not None and progress.epoch is not shown:
+            shown = progress.epoch
+            bar.update(task, description=_describe(shown))
+            due = _LOG_LINES * progress.step // progress.total_steps
+            if not console.is_terminal and logged < due < _LOG_LINES:
+                logged = due
+                console.print(_describe(shown))
+
+    try:
+        yield update
+    finally:
+        if bar.live.is_started:
+            bar.stop()

@@ -1,0 +1,67 @@
+"""Seeded, stratified splits."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxreject import _checks
+from jaxreject._errors import InputError
+from jaxreject.data._dataset import Dataset, Source
+
+
+class Splits(NamedTuple):
+    """Examples to learn from, to choose by, and to report on. No example is in two."""
+
+    train: Dataset
+    validation: Dataset | None
+    test: Dataset
+
+
+def _hold_out(data: Dataset, share: float, rng: np.random.Generator) -> tuple[Dataset, Dataset]:
+    """The rest and a stratified `share`. Every class keeps at least one example in the rest."""
+    sizes = np.bincount(data.labels)
+    # Rounding the running total, and not each class, keeps the overall share exact.
+    quotas = np.diff(np.floor(np.cumsum(sizes) * share + 0.5), prepend=0)
+    quotas = np.minimum(quotas, sizes - 1)
+    shuffled = rng.permutation(len(data))
+    by_class = shuffled[np.argsort(data.labels[shuffled], kind="stable")]
+    classes = data.labels[by_class]
+    rank_in_class = np.arange(len(data)) - np.searchsorted(classes, classes)
+    held = np.zeros(len(data), bool)
+    held[by_class] = rank_in_class < quotas[classes]
+    if not held.any():
+        raise InputError(
+            f"{len(data)} examples are too few to hold out a share of {share:g}. "
+            "Bring more data, raise the share, or set the validation share to 0."
+        )
+    return data.take(~held), data.take(held)
+
+
+def split(
+    source: Source | Dataset,
+    *,
+    validation_share: float = 0.1,
+    test_share: float = 0.2,
+    seed: int = 0,
+) -> Splits:
+    """Splits a source three ways, keeping the share of each class.
+
+    Args:
+        source: Its own test split is used where it has one.
+        validation_share: The share of the training part that is held out. It may be 0.
+        test_share: The share of the whole that is held out, where the source has no test split.
+        seed: The same seed gives the same split.
+    """
+    _checks.Interval(0, 1, "[)").check("validation_share", validation_share)
+    _checks.Interval(0, 1, "()").check("test_share", test_share)
+    _checks.count("seed", seed, least=0)
+    train, test = Source(source) if isinstance(source, Dataset) else source
+    if np.ptp(train.labels) == 0:
+        only = train.class_names[train.labels[0]]
+        raise InputError(f"Every training example has class {only!r}; a classifier needs two.")
+    rng = np.random.default_rng(seed)
+    if test is None:
+        train, test = _hold_out(train, test_share, rng)
+    if validation_share == 0:
+        return Splits(train, None, test)
+    return Splits(*_hold_out(train, validation_share, rng), test)

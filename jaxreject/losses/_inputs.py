@@ -1,0 +1,79 @@
+"""The conventions that every loss shares: checks, the `where` mask, and NaN for traced faults."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject import _checks
+from jaxreject._errors import InputError
+
+
+class Inputs(NamedTuple):
+    """A loss's checked arguments, with harmless values wherever `where` is false."""
+
+    logits: Array
+    labels: Array
+    valid: Array
+    where: Any
+
+    def scalar(self, name: str, value: ArrayLike, interval: _checks.Interval) -> Array:
+        return _checks.scalar(name, value, interval, self.logits.dtype)
+
+    def cost(self, cost: ArrayLike, interval: _checks.Interval) -> Array:
+        cost = _checks.cost_shape(cost, self.labels.shape)
+        if np.ndim(cost):
+            cost = _blank(cost, self.where)
+        return _checks.in_range("cost", cost, interval, self.logits.dtype)
+
+    def finish(self, values: Array, *hyperparameters: Array) -> Array:
+        """`values`, with NaN where an input was out of range and 0 where masked."""
+        valid = self.valid
+        for hyperparameter in hyperparameters:
+            valid &= ~jnp.isnan(hyperparameter)
+        values *= _checks.nan_unless(valid, values.dtype)
+        return values if self.where is None else jnp.where(self.where, values, 0)
+
+
+def _blank(values: Any, where: Any) -> Any:
+    """`values` with 0 where masked, still concrete if both were."""
+    if where is None:
+        return values
+    choose = jnp.where if _checks.is_traced(values, where) else np.where
+    return choose(where, values, np.zeros((), values.dtype))
+
+
+def _mask(where: ArrayLike | None, shape: _checks.Shape) -> Any:
+    if where is None:
+        return None
+    mask = _checks.as_array(where)
+    _checks.shape("where", mask, shape, meaning="one flag for each value of the loss")
+    if mask.dtype != bool:
+        raise InputError(f"`where` must be boolean; got {mask.dtype}. To weight, multiply instead.")
+    return mask
+
+
+def multiclass(
+    logits: ArrayLike, labels: ArrayLike, where: ArrayLike | None, *, reject_outputs: int = 0
+) -> Inputs:
+    """Checks logits `[..., K + reject_outputs]` against integer labels `[...]` in [0, K)."""
+    logits = _checks.class_scores("logits", logits)
+    classes = _checks.as_array(labels)
+    _checks.shape("labels", classes, logits.shape[:-1], meaning="one for each row of `logits`")
+    _checks.integers("labels", classes)
+    mask = _mask(where, classes.shape)
+    classes = _blank(classes, mask)
+    if mask is not None:
+        logits = jnp.where(mask[..., None], logits, 0)
+
+    advice = "Mask padding with `where`."
+    if reject_outputs:
+        advice = f"The last logit is the reject output, so K classes need K + 1 logits. {advice}"
+    known = _checks.Interval(0, logits.shape[-1] - reject_outputs, "[)", advice)
+    if not _checks.is_traced(classes):
+        known.check("labels", classes)
+    classes = jnp.asarray(classes, int)
+    valid = known.contains(classes)
+    return Inputs(logits, jnp.where(valid, classes, 0), valid, mask)

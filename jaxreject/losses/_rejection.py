@@ -1,0 +1,97 @@
+"""Losses that teach a model to abstain.
+
+Notation: u is a row of logits, y its label, and c the cost of abstaining, where a mistake costs 1.
+"""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject import _checks, _numerics
+from jaxreject.losses import _inputs
+from jaxreject.losses._multiclass import MarginLoss, generalized_cross_entropy, sigmoid_loss
+
+
+def rejection_surrogate(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    cost: ArrayLike,
+    base: Callable[[Array, Array], Array] = generalized_cross_entropy,
+    where: ArrayLike | None = None,
+) -> Array:
+    """A multi-class loss with a reject option, `base(u, y) + (1 - c) base(u, K)`.
+
+    Give the model one output more than there are classes, and read it with
+    `decisions.augmented_argmax`. Minimising this loss minimises the 0-1-c risk exactly when `base`
+    is consistent for ordinary classification.
+
+    Args:
+        logits: `[..., K + 1]`. The last is the reject output.
+        labels: `[...]`, integers in [0, K).
+        cost: In [0, 1]. One number, or `[...]` for a cost for each example.
+        base: Any `base(logits, labels)` from `[N, K + 1]` and `[N]` to `[N]`.
+        where: `[...]`, false for examples that get zero value and gradient.
+
+    Returns:
+        `[...]`, one loss for each example.
+
+    Example:
+        >>> print(f"{rejection_surrogate([2.0, 0.0, 1.0], 0, cost=0.1):.4f}")
+        1.1603
+
+    References:
+        Cao et al. (2022), equation 4 and Theorem 4.
+    """
+    x = _inputs.multiclass(logits, labels, where, reject_outputs=1)
+    cost = x.cost(cost, _checks.COST)
+    rows = x.logits.reshape(-1, x.logits.shape[-1])
+
+    def base_at(targets: Array) -> Array:
+        values = jnp.asarray(base(rows, targets.ravel()))
+        _checks.shape("base(logits, labels)", values, rows.shape[:1], meaning="with no reduction")
+        return values.reshape(targets.shape)
+
+    reject = jnp.full_like(x.labels, rows.shape[-1] - 1)
+    return x.finish(base_at(x.labels) + _numerics.weighted(1 - cost, base_at(reject)), cost)
+
+
+def cost_sensitive(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    cost: ArrayLike,
+    margin_loss: MarginLoss = sigmoid_loss,
+    where: ArrayLike | None = None,
+) -> Array:
+    """Cost-sensitive rejection, `c f(u_y) + (1 - c) sum over j != y of f(-u_j)`.
+
+    There is no reject output: read the logits with `decisions.cost_sensitive`. A network needs
+    batch normalisation on its outputs to learn with the sigmoid loss; `methods.cs` adds it.
+
+    Args:
+        logits: `[..., K]`.
+        labels: `[...]`, integers in [0, K).
+        cost: In [0, 0.5). One number, or `[...]` for a cost for each example.
+        margin_loss: An elementwise, classification-calibrated f. The default is `sigmoid(-z)`.
+        where: `[...]`, false for examples that get zero value and gradient.
+
+    Returns:
+        `[...]`, one loss for each example.
+
+    Example:
+        >>> print(cost_sensitive([0.0, 0.0, 0.0], 0, cost=0.25))
+        0.875
+
+    References:
+        The CS baseline of Cao et al. (2022), after Charoenphakdee et al. (2021). The formula was
+        not checked against the latter; a test shows that its minimiser is Chow's rule.
+    """
+    x = _inputs.multiclass(logits, labels, where)
+    cost = x.cost(cost, _checks.COST_UNDER_HALF)
+    is_label = _numerics.one_hot(x.labels, x.logits)
+    terms = margin_loss(jnp.where(is_label, x.logits, -x.logits))
+    own, others = _numerics.pick(terms, x.labels), jnp.sum(jnp.where(is_label, 0, terms), axis=-1)
+    return x.finish(_numerics.weighted(cost, own) + (1 - cost) * others, cost)

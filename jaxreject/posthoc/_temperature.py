@@ -1,0 +1,86 @@
+"""Temperature scaling (Guo et al., 2017)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import optimize
+
+from jaxreject import _checks
+from jaxreject._errors import InputError
+
+# The search covers this many e-folds of temperature on each side of the logits' typical gap.
+_REACH = 30.0
+
+
+def held_out(logits: ArrayLike, labels: ArrayLike) -> tuple[NDArray[np.float64], NDArray[Any]]:
+    """Checked logits `[N, K]` in float64, and their labels `[N]`."""
+    scores, classes = np.asarray(logits, np.float64), np.asarray(labels)
+    if scores.ndim < 2 or scores.shape[-1] < 2 or scores.size == 0:
+        raise InputError(
+            f"`logits` needs one or more rows of two or more classes; got shape {scores.shape}."
+        )
+    _checks.shape("labels", classes, scores.shape[:-1], meaning="one for each row of `logits`")
+    _checks.integers("labels", classes)
+    _checks.Interval(0, scores.shape[-1], "[)").check("labels", classes)
+    scores = scores.reshape(-1, scores.shape[-1])
+    broken = np.flatnonzero(~np.isfinite(scores.max(axis=1)))
+    if broken.size:
+        raise InputError(
+            f"Row {broken[0]} of `logits` has NaN, +inf or no finite value. Drop or mend it."
+        )
+    return scores, classes.ravel()
+
+
+def _crossing(rising: Callable[[float], float]) -> float:
+    """Where a rising function crosses 0, or the nearest end of the search range."""
+    if rising(-_REACH) >= 0:
+        return -_REACH
+    if rising(_REACH) <= 0:
+        return _REACH
+    return optimize.brentq(rising, -_REACH, _REACH, xtol=1e-10)
+
+
+def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> float:
+    """The T that minimises the log loss of `softmax(logits / T)` on held-out rows.
+
+    It is always finite and positive, and its log loss is never above that of T = 1. If no row is
+    wrong, the loss falls all the way to T = 0, which would claim certainty from a finite sample.
+    Then T is lowered from 1 only until the mean doubt is 1 / (N + 2), Laplace's estimate after N
+    successes.
+
+    Args:
+        logits: `[..., K]`. `-inf` stands for a probability of 0. A row whose label has it is left
+            out, since no temperature changes its loss.
+        labels: `[...]`, integers in [0, K).
+
+    Example:
+        >>> round(fit_temperature([[2.0, 0.0]] * 4, [0, 0, 0, 1]), 4)  # 2 / log 3
+        1.8205
+    """
+    scores, classes = held_out(logits, labels)
+    gaps = scores.max(axis=1, keepdims=True) - scores
+    label_gaps = gaps[np.arange(len(gaps)), classes]
+    gaps, label_gaps = gaps[np.isfinite(label_gaps)], label_gaps[np.isfinite(label_gaps)]
+    informative = np.isfinite(gaps) & (gaps > 0)
+    if not informative.any():
+        return 1.0
+    # Each row's smallest gap: a class masked by a huge negative logit does not set the scale.
+    nearest = np.min(gaps, axis=1, where=informative, initial=np.inf)
+    scale = float(np.median(nearest[np.isfinite(nearest)]))
+    finite_gaps = np.where(informative, gaps, 0)
+
+    def mean_of(values: NDArray[Any], log_sharpness: float) -> float:
+        """The mean over rows of the softmax's expectation of `values`."""
+        with np.errstate(over="ignore"):
+            weights = np.exp(gaps * (-np.exp(log_sharpness) / scale))
+        return float(np.mean(np.einsum("nk,nk->n", weights, values) / weights.sum(axis=1)))
+
+    if label_gaps.any():
+        # The log loss is convex in 1 / T, and this is its slope.
+        return scale / float(
+            np.exp(_crossing(lambda s: label_gaps.mean() - mean_of(finite_gaps, s)))
+        )
+    doubt = 1 / (len(gaps) + 2)
+    return min(1.0, scale / float(np.exp(_crossing(lambda s: doubt - mean_of(informative, s)))))

@@ -1,0 +1,66 @@
+"""A report as one self-contained HTML page, with each plot also as a PNG file."""
+
+import base64
+import html
+import pathlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+from jaxreject.reports._tables import Table
+
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 50rem;
+       margin: 2rem auto; padding: 0 1rem; }
+h1 { font-size: 1.6rem; overflow-wrap: anywhere; } h2 { font-size: 1.2rem; margin-top: 2rem; }
+img { max-width: 100%; } caption { text-align: left; color: #555; white-space: nowrap; }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
+th, td { padding: .25rem .75rem; border-bottom: 1px solid #ddd; text-align: right; }
+th:first-child, td:first-child { text-align: left; padding-left: 0; }
+"""
+
+
+class Plot(NamedTuple):
+    """A figure, and the stem of its PNG file's name."""
+
+    name: str
+    figure: Figure
+
+
+class Section(NamedTuple):
+    heading: str
+    parts: Sequence[str | Table | Plot]
+
+
+def _element(tag: str, text: str) -> str:
+    return f"<{tag}>{html.escape(text)}</{tag}>"
+
+
+def _render(part: str | Table | Plot, page: pathlib.Path) -> str:
+    if isinstance(part, Plot):
+        path = page.with_name(f"{part.name}.png")
+        part.figure.savefig(path)
+        encoded = base64.b64encode(path.read_bytes()).decode()
+        return f'<img alt="{part.name.replace("_", " ")}" src="data:image/png;base64,{encoded}">'
+    if isinstance(part, Table):
+        rows = [[_element("th", name) for name in part.header]] if part.header else []
+        rows += [[_element("td", cell) for cell in row] for row in part.rows]
+        body = "".join(f"<tr>{''.join(row)}</tr>\n" for row in rows)
+        return f"<table>{_element('caption', part.caption)}\n{body}</table>"
+    return _element("p", part)
+
+
+def write_page(path: pathlib.Path, title: str, sections: Sequence[Section]) -> None:
+    """Writes the page, and its plots beside it. All text is escaped."""
+    lines = [
+        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        _element("title", title),
+        f"<style>{_STYLE}</style>",
+        _element("h1", title),
+    ]
+    for section in sections:
+        lines.append(_element("h2", section.heading))
+        lines += [_render(part, path) for part in section.parts]
+    path.write_text("\n".join([*lines, "</html>\n"]), "utf-8")

@@ -1,0 +1,93 @@
+"""Plots, as Matplotlib figures. They touch no global state and need no display."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
+
+from jaxreject import metrics
+from jaxreject.decisions import REJECT
+from jaxreject.training import Epoch
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+BLUE, ORANGE, RED, GREY = "#0072B2", "#E69F00", "#D55E00", "#666666"
+_MOST_CLASSES = 30
+
+
+def new_figure(columns: int = 1, *, height: float = 3.8) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(8, height), dpi=120, layout="constrained")
+    panels = figure.subplots(1, columns, squeeze=False)[0]
+    for panel in panels:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.set_axisbelow(True)
+        panel.grid(color="#eeeeee")
+    return figure, panels
+
+
+def learning_curve(history: Sequence[Epoch], *, kept_epoch: int) -> Figure:
+    """The loss by epoch and, where there was validation data, the risk on it."""
+    numbers = [epoch.number for epoch in history]
+    risks = [100 * epoch.validation_risk for epoch in history if epoch.validation_risk is not None]
+    figure, panels = new_figure(2 if risks else 1)
+    panels[0].plot(numbers, [e.train_loss for e in history], ".-", color=BLUE, label="training")
+    panels[0].set_ylabel("loss")
+    if risks:
+        losses = [epoch.validation_loss for epoch in history]
+        panels[0].plot(numbers, losses, ".-", color=ORANGE, label="validation")
+        panels[1].plot(numbers, risks, ".-", color=ORANGE)
+        panels[1].set(ylabel="validation 0-1-c risk (%)", ylim=(0, None))
+    for panel in panels:
+        panel.axvline(kept_epoch, color=GREY, linestyle=":", label="epoch kept")
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        panel.set_xlabel("epoch")
+    panels[0].legend(frameon=False)
+    return figure
+
+
+def risk_against_coverage(
+    curve: metrics.RiskCoverage, *, coverage: float, error: float | None
+) -> Figure:
+    """The risk-coverage curve, with the point at which the rule operates."""
+    figure, (panel,) = new_figure()
+    label = "answering the most confident first"
+    panel.plot(100 * curve.coverage, 100 * curve.risk, color=BLUE, label=label, clip_on=False)
+    if error is None:
+        error, label = 0.0, "operating point: everything is rejected"
+    else:
+        label = f"operating point: {coverage:.1%} answered, {error:.2%} of those wrong"
+    panel.plot(100 * coverage, 100 * error, "o", color=RED, label=label, clip_on=False, zorder=3)
+    top = max(125 * curve.risk.max(), 1)
+    panel.set(xlabel="coverage: examples answered (%)", xlim=(0, 100), ylim=(0, min(top, 100)))
+    panel.set_ylabel("risk: errors among them (%)")
+    panel.legend(frameon=False, loc="upper left")
+    return figure
+
+
+def rejections_per_class(
+    decisions: ArrayLike, labels: ArrayLike, class_names: Sequence[str]
+) -> Figure:
+    """The share of each true class that was rejected, and that was answered wrongly."""
+    decisions, labels = np.asarray(decisions), np.asarray(labels)
+    sizes = np.bincount(labels)
+    rejected, wrong = (
+        100 * np.bincount(labels, weights=outcome) / np.maximum(sizes, 1)
+        for outcome in (decisions == REJECT, (decisions != REJECT) & (decisions != labels))
+    )
+    present = np.flatnonzero(sizes)
+    shown = present[np.argsort(-rejected[present], kind="stable")][:_MOST_CLASSES]
+
+    figure, (panel,) = new_figure(height=1.4 + 0.25 * len(shown))
+    rows = np.arange(len(shown))
+    panel.barh(rows, rejected[shown], color=BLUE, label="rejected")
+    panel.barh(rows, wrong[shown], left=rejected[shown], color=RED, label="answered wrongly")
+    names = [f"{class_names[k]:.30}  (n = {sizes[k]:,})" for k in shown]
+    panel.set_yticks(rows, names, parse_math=False)
+    panel.set(xlabel="share of the class (%)", xlim=(0, max(1.05 * (rejected + wrong).max(), 1)))
+    panel.invert_yaxis()
+    if len(shown) < len(present):
+        panel.set_title(f"the {len(shown)} most rejected of {len(present):,} classes", size=10)
+    figure.legend(frameon=False, loc="outside upper center", ncols=2)
+    return figure

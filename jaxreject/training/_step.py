@@ -1,0 +1,98 @@
+"""One step of training, as each device sees it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+from jax import Array
+
+from jaxreject.methods import Method
+from jaxreject.training import _devices
+
+
+class Batch(NamedTuple):
+    inputs: Any
+    labels: Any
+    loss_arguments: dict[str, Any]  # What the data has for each example besides, such as a cost.
+
+
+class TrainState(NamedTuple):
+    """All that changes in training. Random streams are a function of `step`."""
+
+    step: Any
+    params: Any
+    statistics: Any  # Every variable that is not a parameter or a random stream.
+    optimizer: Any
+
+
+def split_model(model: nnx.Module) -> tuple[Any, Any, Any, Any]:
+    """A model's graph, parameters, random streams and other variables."""
+    graph, params, streams, statistics = nnx.split(model, nnx.Param, nnx.RngState, ...)
+    return graph, params, streams, statistics
+
+
+def _streams_for(streams: Any, step: Array) -> Any:
+    """Random streams that differ at each step and on each device."""
+
+    def fold(key: Array) -> Array:
+        if key.ndim:  # Layers that were stacked by `nnx.vmap` hold an array of keys.
+            return jax.vmap(fold)(key)
+        return jax.random.fold_in(jax.random.fold_in(key, step), _devices.index())
+
+    def fresh(leaf: Array) -> Array:
+        # A copy, since the model counts its draws in place.
+        return fold(leaf) if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) else jnp.array(leaf)
+
+    return jax.tree.map(fresh, streams)
+
+
+def _as_function(value_and_grad: Callable[[Any], Any]) -> Callable[[Any], Array]:
+    """The whole batch's loss, with the whole batch's gradient, for optax's line searches."""
+
+    @jax.custom_jvp
+    def value(params: Any) -> Array:
+        return value_and_grad(params)[0]
+
+    @value.defjvp
+    def value_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+        loss, grads, _ = value_and_grad(*primals)
+        return loss, optax.tree.vdot(grads, *tangents)
+
+    return value
+
+
+def make_step(
+    model: nnx.Module, method: Method, optimizer: optax.GradientTransformation
+) -> Callable[[TrainState, Batch], tuple[TrainState, Array]]:
+    """`step(state, batch)`, which gives the next state and the whole batch's mean loss."""
+    model = nnx.clone(model)
+    model.train()
+    # Batch statistics span the devices, so that the result does not depend on their number.
+    model.set_attributes(
+        nnx.OfType(nnx.BatchNorm), axis_name=_devices.AXIS, raise_if_not_found=False
+    )
+    graph, _, streams, _ = split_model(model)
+    streams = jax.device_get(streams)
+    update = optax.with_extra_args_support(optimizer).update
+
+    def step(state: TrainState, batch: Batch) -> tuple[TrainState, Array]:
+        def local_loss(params: Any) -> tuple[Array, Any]:
+            random = _streams_for(streams, state.step)
+            model = nnx.merge(graph, params, random, state.statistics, copy=True)
+            values = method.loss(model(batch.inputs), batch.labels, **batch.loss_arguments)
+            return jnp.mean(values), split_model(model)[-1]
+
+        def global_loss(params: Any) -> tuple[Array, Any, Any]:
+            (loss, statistics), grads = jax.value_and_grad(local_loss, has_aux=True)(params)
+            return *_devices.mean((loss, grads)), statistics
+
+        loss, grads, statistics = global_loss(state.params)
+        extras = {"value": loss, "grad": grads, "value_fn": _as_function(global_loss)}
+        updates, optimizer_state = update(grads, state.optimizer, state.params, **extras)
+        params = optax.apply_updates(state.params, updates)
+        return TrainState(state.step + 1, params, statistics, optimizer_state), loss
+
+    return step
