@@ -51,4 +51,8 @@ def train(data: str, out: str, **options: Any) -> None:
     with show_progress() as on_progress:
         run = workflows.train(config, out, on_progress=on_progress)
     rich.console.Console().print(results_table(vars(run.config), run.metrics))
+    if run.metrics["test"]["accepted_error"] is None:
+        click.echo(
+            "The model rejects everything. Try a higher --cost, more --epochs or --method ce."
+        )
     click.echo(f"Report: {run.path / 'report.html'}")

@@ -57,7 +57,7 @@ def _builder(name: str) -> Any:
 
 def _supervised_keys(name: str, info: Any) -> tuple[str, str]:
     """The names of the input and the label, if they are of kinds that can be trained on."""
-    keys = info.supervised_keys or ()
+    keys = list(info.supervised_keys or ())
     if len(keys) == 2 and all(isinstance(key, str) for key in keys):
         inputs, label = (info.features[key] for key in keys)
         if (

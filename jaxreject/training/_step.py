@@ -28,10 +28,9 @@ class TrainState(NamedTuple):
     optimizer: Any
 
 
-def split_model(model: nnx.Module) -> tuple[Any, Any, Any, Any]:
+def split_model(model: nnx.Module) -> Any:
     """A model's graph, parameters, random streams and other variables."""
-    graph, params, streams, statistics = nnx.split(model, nnx.Param, nnx.RngState, ...)
-    return graph, params, streams, statistics
+    return nnx.split(model, nnx.Param, nnx.RngState, ...)
 
 
 def _streams_for(streams: Any, step: Array) -> Any:

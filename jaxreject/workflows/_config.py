@@ -16,7 +16,8 @@ from jaxreject.workflows._networks import NETWORKS
 
 # Small sets need many passes to get enough steps, and large ones only a few.
 _STEP_BUDGET = 3000
-_FEWEST_EPOCHS, _MOST_EPOCHS = 8, 60
+_FEWEST_EPOCHS, _MOST_EPOCHS = 7, 50
+_SMALL_SET = 10_000
 _SMALLEST_IMAGE_SIDE = 8
 
 
@@ -68,10 +69,10 @@ def resolve(config: TrainConfig, train: Dataset) -> TrainConfig:
     """`config` with every choice made and checked."""
     devices, shape = Devices(), train.inputs.shape[1:]
     is_image = len(shape) == 3 and min(shape[:2]) >= _SMALLEST_IMAGE_SIDE
-    model = config.model or ("cnn" if is_image else "mlp")
+    is_small = len(train) < _SMALL_SET
     batch_size, epochs = config.batch_size, config.epochs
     if batch_size is None:
-        batch_size = devices.round_up(64 if len(train) < 10_000 else 128)
+        batch_size = devices.round_up(64 if is_small else 128)
     if epochs is None:
         _checks.count("batch_size", batch_size)
         affordable = _STEP_BUDGET // steps_per_epoch(len(train), batch_size)
@@ -82,8 +83,8 @@ def resolve(config: TrainConfig, train: Dataset) -> TrainConfig:
     return dataclasses.replace(
         config,
         data=os.fspath(config.data),
-        model=model,
+        model=config.model or ("cnn" if is_image else "mlp"),
         epochs=epochs,
         batch_size=batch_size,
-        learning_rate=config.learning_rate or NETWORKS[model].learning_rate,
+        learning_rate=config.learning_rate or (3e-2 if is_small else 1e-2),
     )

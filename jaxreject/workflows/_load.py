@@ -48,7 +48,7 @@ def load(run: str | os.PathLike[str], *, model: nnx.Module | None = None) -> Run
     if model is not None:
         model = nnx.clone(model)
     elif config.model is not None:
-        model = NETWORKS[config.model].build(input_shape, num_outputs, rngs=nnx.Rngs(config.seed))
+        model = NETWORKS[config.model](input_shape, num_outputs, rngs=nnx.Rngs(config.seed))
     else:
         raise InputError(
             f"{folder.path} was trained on your own {source['module']}, and a run stores no code. "

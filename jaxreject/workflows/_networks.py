@@ -1,23 +1,15 @@
-"""The networks that a config can name."""
+"""The networks that a config can name, each built by `(input_shape, num_outputs, rngs=...)`."""
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 from flax import nnx
 
 from jaxreject import models
 
 
-class Network(NamedTuple):
-    """`build(input_shape, num_outputs, rngs=...)`, and the peak learning rate that suits it."""
-
-    build: Callable[..., nnx.Module]
-    learning_rate: float
-
-
 def _mlp(input_shape: tuple[int, ...], num_outputs: int, *, rngs: nnx.Rngs) -> nnx.Module:
     return models.MLP(math.prod(input_shape), num_outputs, rngs=rngs)
 
 
-NETWORKS = {"cnn": Network(models.CNN, 3e-3), "mlp": Network(_mlp, 3e-3)}
+NETWORKS: dict[str, Callable[..., nnx.Module]] = {"cnn": models.CNN, "mlp": _mlp}

@@ -108,7 +108,7 @@ def train(
     method = methods.named(config.method, cost=config.cost)
     if model is None:
         shape, outputs = splits.train.inputs.shape[1:], method.num_outputs(splits.train.num_classes)
-        network = NETWORKS[settings.model].build(shape, outputs, rngs=nnx.Rngs(config.seed))
+        network = NETWORKS[settings.model](shape, outputs, rngs=nnx.Rngs(config.seed))
     else:
         network, settings = nnx.clone(model), dataclasses.replace(settings, model=None)
 

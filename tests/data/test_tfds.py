@@ -1,0 +1,110 @@
+"""Real TFDS, on small builders that need neither TensorFlow nor a network."""
+
+import importlib.util
+
+import numpy as np
+import PIL.Image
+import pytest
+import tensorflow_datasets as tfds
+
+from jaxreject import InputError, data
+
+
+class Greys(tfds.core.GeneratorBasedBuilder):
+    """Flat images whose grey level is 100 times the label, plus the example's number."""
+
+    VERSION = tfds.core.Version("1.0.0")
+    shape, keys = (4, 4, 1), ("image", "label")
+    sizes = (("train", 12), ("validation", 3), ("test", 6))
+    unlabelled = ()
+
+    def _info(self):
+        features = {
+            "image": tfds.features.Image(shape=self.shape),
+            "label": tfds.features.ClassLabel(names=["dark", "light"]),
+        }
+        return tfds.core.DatasetInfo(
+            builder=self, features=tfds.features.FeaturesDict(features), supervised_keys=self.keys
+        )
+
+    def _split_generators(self, downloads):
+        return {name: self._generate_examples(name, size) for name, size in self.sizes}
+
+    def _generate_examples(self, name, size):
+        for i in range(size):
+            image = PIL.Image.new("L", (4, 4), 100 * (i % 2) + i)
+            yield i, {"image": image, "label": -1 if name in self.unlabelled else i % 2}
+
+
+class GreysWithheld(Greys):
+    unlabelled = ("test",)
+
+
+class GreysTrainOnly(Greys):
+    sizes = (("train", 12),)
+
+
+class GreysTestOnly(Greys):
+    sizes = (("test", 2),)
+
+
+class GreysAnySize(Greys):
+    shape = (None, None, 1)
+
+
+class GreysUnsupervised(Greys):
+    keys = None
+
+
+class GreysRemote(Greys):
+    def _split_generators(self, downloads):
+        downloads.download("http://localhost/greys.zip")
+
+
+pytestmark = pytest.mark.usefixtures("offline_tfds")
+
+
+@pytest.mark.parametrize(
+    ("name", "test_size"), [("greys", 6), ("greys_withheld", 3), ("greys_train_only", 0)]
+)
+def test_images_keep_their_labels_and_the_labelled_test_split_is_used(name, test_size):
+    train, test = data.load(name)
+    assert train.class_names == ("dark", "light")
+    assert train.inputs.shape == (12, 4, 4, 1)
+    np.testing.assert_array_equal(train.inputs[:, 0, 0, 0] // 100, train.labels)
+    assert len(test or ()) == test_size
+    assert data.load(f"{name}:1.0.0").train.fingerprint() == train.fingerprint()
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("fashion_mnsit", "Unknown data set.*Did you mean 'fashion_mnist'"),
+        ("digit", "Did you mean 'digits'"),
+        ("greys:9.0.0", "TFDS cannot load"),
+        ("greys_any_size", "fixed shape"),
+        ("greys_unsupervised", "one class label"),
+        ("greys_test_only", "no labelled `train` split"),
+        ("greys_remote", "download failed.*network.*TFDS_DATA_DIR"),
+        ("./no/such/folder", "does not exist"),
+    ],
+)
+def test_what_cannot_be_read_is_explained(name, message):
+    with pytest.raises(InputError, match=message):
+        data.load(name)
+
+
+@pytest.mark.skipif(bool(importlib.util.find_spec("tensorflow")), reason="TensorFlow is installed")
+@pytest.mark.parametrize("name", ["fashion_mnist", "cifar10", "svhn_cropped"])
+def test_a_catalogue_set_names_the_extra_before_any_download(name):
+    with pytest.raises(InputError, match=r"needs TensorFlow.*\[tensorflow\]"):
+        data.load(name)
+
+
+def test_data_prepared_as_tfrecord_is_explained():
+    builder = Greys(file_format="array_record")
+    builder.download_and_prepare()
+    info = builder.data_path / "dataset_info.json"
+    info.write_text(info.read_text().replace("array_record", "tfrecord"))
+    with pytest.raises(InputError, match="TFRecord"):
+        data.load("greys")

@@ -1,0 +1,53 @@
+"""Data with known answers, and small tools that several test files share."""
+
+import gzip
+import pathlib
+import struct
+
+import jax
+import numpy as np
+from scipy import special
+
+from jaxreject import data
+
+FASHION_MNIST = pathlib.Path("/usr/share/datasets/fashion-mnist")
+
+
+def float64():
+    return jax.enable_x64(True) if hasattr(jax, "enable_x64") else jax.experimental.enable_x64()
+
+
+def gaussians(size, seed=0):
+    """Three overlapping unit Gaussians in the plane, and each example's true posterior."""
+    rng = np.random.default_rng(seed)
+    angles = 2 * np.pi * np.arange(3) / 3
+    centres = 1.6 * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    labels = rng.integers(3, size=size)
+    inputs = centres[labels] + rng.normal(size=(size, 2))
+    posterior = special.softmax(inputs @ centres.T, axis=1)
+    return data.Dataset(inputs.astype(np.float32), labels, "abc"), posterior
+
+
+def conditional_risk(decisions, posterior, cost):
+    """The expected 0-1-c loss of each decision, free of the labels' noise."""
+    return np.where(decisions < 0, cost, 1 - posterior[np.arange(len(posterior)), decisions])
+
+
+def write_idx(path, array):
+    code = {"u1": 0x08, "i1": 0x09, "i2": 0x0B, "i4": 0x0C, "f4": 0x0D, "f8": 0x0E}
+    header = struct.pack(
+        f">HBB{array.ndim}I", 0, code[array.dtype.str[1:]], array.ndim, *array.shape
+    )
+    content = header + array.astype(array.dtype.newbyteorder(">")).tobytes()
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
+
+
+def write_idx_pair(folder, stem, images, labels, suffix=""):
+    write_idx(folder / f"{stem}-images-idx3-ubyte{suffix}", images)
+    write_idx(folder / f"{stem}-labels-idx1-ubyte{suffix}", np.asarray(labels, np.uint8))
+    return folder
+
+
+def snapshot(folder):
+    return {p: (p.read_bytes(), p.stat().st_mtime_ns) for p in folder.rglob("*") if p.is_file()}

@@ -1,0 +1,192 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+
+from jaxreject import InputError, data, losses, methods, metrics, models, runs, training
+from jaxreject.training._batches import epoch_batches
+from tests.helpers import conditional_risk, gaussians
+
+ONE, FOUR = jax.local_devices()[:1], jax.local_devices()[:4]
+TRAIN, VALIDATION = gaussians(256)[0], gaussians(101, seed=1)[0]
+GCE = methods.gce(cost=0.2)
+
+
+def mlp(outputs=4, dropout=0.0):
+    return models.MLP(2, outputs, widths=(32, 32), dropout=dropout, rngs=nnx.Rngs(0))
+
+
+def fit(model, method=GCE, train=TRAIN, validation=None, **options):
+    options = {"epochs": 1, "batch_size": 64, "devices": ONE} | options
+    return training.fit(model, method, train, validation, **options)
+
+
+def assert_same_weights(first, second, tolerance=0.0):
+    first, second = runs.named_arrays(first), runs.named_arrays(second)
+    assert first.keys() == second.keys()
+    for name in first:
+        np.testing.assert_allclose(first[name], second[name], 0, tolerance, err_msg=name)
+
+
+@pytest.mark.parametrize("name", ["gce", "cs"])
+def test_four_devices_match_one(name):
+    images, method = data.load("digits").train.take(slice(90)), methods.named(name, cost=0.1)
+
+    def train(devices):
+        outputs = method.num_outputs(10)
+        cnn = models.CNN((8, 8, 1), outputs, channels=(4,), hidden=8, dropout=0, rngs=nnx.Rngs(0))
+        options = {"optimizer": optax.sgd(0.1), "batch_size": 32, "devices": devices}
+        return fit(cnn, method, images, images.take(slice(37)), **options)
+
+    one, four = train(ONE), train(FOUR)
+    assert len(FOUR) == 4
+    assert_same_weights(one.model, four.model, 1e-4)
+    np.testing.assert_allclose(one.history, four.history, 1e-4)
+
+
+def test_a_step_is_the_plain_gradient_step():
+    model, expected = mlp(), mlp()
+    grads = nnx.grad(lambda m: GCE.loss(m(TRAIN.inputs), TRAIN.labels).mean())(expected)
+    nnx.update(expected, jax.tree.map(lambda p, g: p - g, nnx.state(expected, nnx.Param), grads))
+    assert fit(model, optimizer=optax.sgd(1.0), batch_size=256, devices=FOUR).model is model
+    assert_same_weights(model, expected, 1e-6)
+
+
+@pytest.mark.parametrize("devices", [ONE, FOUR, FOUR[:3]])
+@pytest.mark.parametrize("size", [1, 5, 257])
+def test_each_example_is_evaluated_exactly_once(devices, size):
+    inputs, model = gaussians(size)[0].inputs, mlp()
+    classifier = training.Classifier(model, GCE.rule, "abc", (2,), devices=devices)
+    np.testing.assert_allclose(classifier.logits(inputs), model(inputs), atol=1e-5)
+
+
+def test_a_last_partial_batch_counts_once():
+    identity = nnx.Linear(2, 2, kernel_init=lambda *_: jnp.eye(2), rngs=nnx.Rngs(0))
+    five = data.Dataset(np.float32([[9, 0]] * 5), [0, 0, 0, 0, 1])
+    method = dataclasses.replace(methods.ce(cost=1), fit_rule=None)
+    result = fit(identity, method, five, five, optimizer=optax.sgd(0), batch_size=4, devices=FOUR)
+    assert result.history[0].validation_risk == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize("size", [3, 10, 12])
+def test_batches_are_full_and_cover_the_data(size):
+    rows = data.Dataset(np.arange(size), np.zeros(size, int))
+    first, second = (
+        np.stack([b.inputs for b in epoch_batches(rows, 4, seed=0, epoch=e)]) for e in (1, 2)
+    )
+    assert first.shape == (training.steps_per_epoch(size, 4), 4)
+    assert sorted(first.flat[:size]) == list(range(size))
+    assert (first != second).any()
+
+
+class NoiseRecorder(nnx.Module):
+    """Each input has its own weight, which moves only when dropout lets that input through."""
+
+    def __init__(self):
+        self.dropout = nnx.Dropout(0.5, rngs=nnx.Rngs(0))
+        self.weights = nnx.Param(jnp.zeros(400))
+
+    def __call__(self, x):
+        return jnp.tile(jnp.sum(self.dropout(x) * self.weights[None], 1, keepdims=True), (1, 2))
+
+
+@pytest.mark.parametrize(("devices", "epochs"), [(FOUR, 1), (ONE, 4)])
+def test_dropout_differs_between_devices_and_steps(devices, epochs):
+    ones, model = data.Dataset(np.ones((len(devices), 400)), [1] * len(devices)), NoiseRecorder()
+    method = dataclasses.replace(methods.ce(cost=0.1), loss=lambda logits, _: logits[:, 0])
+    options = {"batch_size": len(devices), "devices": devices, "epochs": epochs}
+    fit(model, method, ones, optimizer=optax.sgd(1.0), **options)
+    assert len(np.unique(model.weights[...])) == 5  # Kept in 0 to 4 independent draws.
+
+
+def test_the_same_seed_gives_the_same_model():
+    first, second, third = (fit(mlp(dropout=0.5), seed=seed).model for seed in (1, 1, 2))
+    assert_same_weights(first, second)
+    assert (first.head.kernel[...] != third.head.kernel[...]).any()
+
+
+def test_the_best_or_the_last_epoch_is_kept():
+    # Three epochs of learning, and then one of climbing the loss.
+    rate = optax.join_schedules([optax.constant_schedule(r) for r in (0.5, -3.0)], [12])
+    options = {"validation": VALIDATION, "optimizer": optax.sgd(rate), "epochs": 4}
+    best, last = fit(mlp(), **options), fit(mlp(), keep="last", **options)
+    risks = [epoch.validation_risk for epoch in best.history]
+    assert best.kept_epoch < last.kept_epoch == 4
+    for result, expected in ((best, min(risks)), (last, risks[-1])):
+        risk = metrics.zero_one_c(result.predict(VALIDATION), VALIDATION.labels, cost=0.2)
+        assert risk == pytest.approx(expected)
+
+
+def test_ce_fits_its_temperature_on_validation_data_only():
+    method = methods.ce(cost=0.2)
+    alone, validated = fit(mlp(3), method, epochs=2), fit(mlp(3), method, validation=VALIDATION)
+    assert (alone.rule.temperature, alone.kept_epoch) == (1, 2)
+    assert validated.rule == method.fit_rule(validated.logits(VALIDATION), VALIDATION.labels)
+    assert validated.rule.temperature != 1
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        optax.lbfgs(),
+        optax.polyak_sgd(0.5),
+        optax.MultiSteps(optax.lion(0.01), 2),
+        optax.adafactor(0.1),
+    ],
+    ids=["lbfgs", "polyak", "accumulation", "adafactor"],
+)
+def test_any_optimiser_and_any_base(optimizer):
+    method = methods.rejection(optax.softmax_cross_entropy_with_integer_labels, cost=0.2)
+    result = fit(mlp(), method, optimizer=optimizer, batch_size=256, epochs=8, devices=FOUR)
+    assert result.history[-1].train_loss < 0.9 * result.history[0].train_loss
+
+
+def test_gce_comes_close_to_chows_rule():
+    test, posterior = gaussians(20_000, seed=2)
+    optimizer = optax.adam(optax.cosine_decay_schedule(1e-2, 1600))
+    result = fit(mlp(), train=gaussians(20_480)[0], optimizer=optimizer, epochs=20, batch_size=256)
+    risk = conditional_risk(result.predict(test), posterior, 0.2).mean()
+    chow, never = np.minimum(0.2, 1 - posterior.max(1)).mean(), 1 - posterior.max(1).mean()
+    assert never - chow > 0.03
+    assert risk - chow < 0.002
+
+
+@pytest.mark.parametrize("name", ["gce", "ce"])
+def test_each_example_may_have_its_own_cost(name):
+    plain, method = gaussians(2048)[0], methods.named(name, cost=0.2)
+    cheap = plain.inputs[:, 1] > 0
+    priced = data.Dataset(plain.inputs, plain.labels, costs=np.where(cheap, 0.02, 0.9))
+    model = mlp(method.num_outputs(3))
+    rejected = (
+        fit(model, method, priced, priced, optimizer=optax.adam(1e-2), epochs=8).predict(priced) < 0
+    )
+    assert rejected[cheap].mean() > 0.4
+    assert rejected[~cheap].mean() < 0.05
+
+
+def test_divergence_stops_training_and_leaves_the_model():
+    model = mlp()
+    with pytest.raises(FloatingPointError, match="Lower the learning rate"):
+        fit(model, methods.rejection(losses.cross_entropy, cost=0.1), optimizer=optax.sgd(1e30))
+    assert_same_weights(model, mlp())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": methods.ce(cost=0.1)}, "needs 3 for 3 classes"),
+        ({"batch_size": 30, "devices": FOUR}, "batch size of 32"),
+        ({"epochs": 0}, "`epochs`"),
+        ({"keep": "first"}, "best, last"),
+        ({"train": (TRAIN.inputs, TRAIN.labels)}, "Dataset"),
+        ({"validation": data.Dataset([[0.0]], [0], "abc")}, "like the training inputs"),
+        ({"validation": data.Dataset([[0.0, 0.0]], [0], "cba")}, "other classes"),
+    ],
+)
+def test_bad_input(options, message):
+    with pytest.raises(InputError, match=message):
+        fit(mlp(), **options)

@@ -1,0 +1,141 @@
+import dataclasses
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+from flax import nnx
+
+from jaxreject import InputError, data, metrics, models, workflows
+from jaxreject.workflows import TrainConfig
+from jaxreject.workflows._config import resolve
+from tests.helpers import gaussians, snapshot, write_idx, write_idx_pair
+
+QUICK = TrainConfig("digits", model="mlp", epochs=2)
+DIGITS = data.split(data.load("digits"))
+
+
+@pytest.fixture(scope="module")
+def quick_run(tmp_path_factory):
+    return workflows.train(QUICK, tmp_path_factory.mktemp("runs") / "quick")
+
+
+@pytest.fixture
+def copied(quick_run, tmp_path):
+    return shutil.copytree(quick_run.path, tmp_path / "moved")
+
+
+@pytest.mark.parametrize("method", ["gce", "sigmoid", "defer", "cs", "ce"])
+def test_every_method_learns_the_digits_and_loads_back(method, tmp_path):
+    workflows.train(TrainConfig("digits", method=method, model="mlp", epochs=15), tmp_path)
+    run = workflows.load(tmp_path)
+    results, decisions = run.metrics, run.predict(DIGITS.test.inputs)
+    assert results["test"]["zero_one_c"] < 0.07  # Abstaining on everything scores 0.1.
+    assert results["test"]["accepted_error"] < 0.03
+    assert results["baselines"]["never_abstain"]["zero_one_c"] < 0.06
+    assert (
+        metrics.zero_one_c(decisions, DIGITS.test.labels, cost=0.1) == results["test"]["zero_one_c"]
+    )
+    thresholded = any("thresholding" in name for name in results["baselines"])
+    assert thresholded == (method in ("gce", "defer", "ce"))
+
+
+def test_the_folder_holds_the_resolved_config_and_a_self_contained_report(quick_run):
+    record = json.loads((quick_run.path / "config.json").read_text())
+    assert None not in record["config"].values()
+    assert {"python", "jaxreject", "jax", "flax", "optax"} <= record["versions"].keys()
+    assert quick_run.metrics["test"].keys() == {"zero_one_c", "rejection_rate", "accepted_error"}
+    assert len(quick_run.metrics["history"]) == 2
+    plots = {path.stem for path in quick_run.path.glob("*.png")}
+    assert plots == {"learning_curve", "risk_coverage", "rejections_per_class"}
+    links = re.findall(r'(?:src|href)="(.{14})', (quick_run.path / "report.html").read_text())
+    assert links == ["data:image/png"] * 3
+
+
+def test_scaling_comes_from_the_training_rows_alone(quick_run):
+    np.testing.assert_allclose(quick_run.model.mean[...].item(), DIGITS.train.inputs.mean(), 1e-6)
+    np.testing.assert_allclose(
+        quick_run.model.deviation[...].item(), DIGITS.train.inputs.std(), 1e-6
+    )
+
+
+def test_a_finished_run_is_returned_unchanged_also_after_a_move(quick_run, copied):
+    before = snapshot(copied)
+    again = workflows.train(QUICK, copied)
+    assert snapshot(copied) == before
+    np.testing.assert_array_equal(again.logits(DIGITS.test), quick_run.logits(DIGITS.test))
+
+
+def test_an_unfinished_run_is_trained_again(quick_run, copied):
+    (copied / "metrics.json").unlink()
+    with pytest.raises(InputError, match="not finished"):
+        workflows.load(copied)
+    assert workflows.train(QUICK, copied).metrics["history"] == quick_run.metrics["history"]
+
+
+def test_another_run_is_never_overwritten(copied):
+    before = snapshot(copied)
+    with pytest.raises(InputError, match=r"cost is 0\.1 there and 0\.2 here"):
+        workflows.train(dataclasses.replace(QUICK, cost=0.2), copied)
+    assert snapshot(copied) == before
+
+
+@pytest.mark.parametrize("name", ["thesis.tex", "config.json", "metrics.json"])
+def test_other_files_are_never_overwritten(tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    before = snapshot(tmp_path)
+    for out in (tmp_path, tmp_path / name, tmp_path / name / "below"):
+        with pytest.raises(InputError, match="another --out"):
+            workflows.train(QUICK, out)
+    assert snapshot(tmp_path) == before
+
+
+def test_changed_data_is_another_run_and_rejecting_everything_is_reported(tmp_path):
+    noise = np.random.default_rng(0).integers(256, size=(60, 2, 2)).astype(np.uint8)
+    folder = write_idx_pair(tmp_path / "<b>", "train", noise, np.arange(60) % 2)
+    config = TrainConfig(folder, method="ce", cost=0, epochs=1, validation_share=0)
+    run = workflows.train(config, tmp_path / "run")
+    assert run.metrics["test"] == {"zero_one_c": 0, "rejection_rate": 1, "accepted_error": None}
+    assert "<b>" not in (run.path / "report.html").read_text()
+    write_idx(folder / "train-images-idx3-ubyte", noise[::-1])
+    with pytest.raises(InputError, match="fingerprint"):
+        workflows.train(config, tmp_path / "run")
+
+
+def test_a_failed_run_leaves_its_folder_free(tmp_path):
+    with pytest.raises(FloatingPointError):
+        workflows.train(dataclasses.replace(QUICK, learning_rate=1e30), tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_ones_own_module_is_passed_back(tmp_path):
+    def own(width, seed):
+        return models.MLP(64, 11, widths=(width,), rngs=nnx.Rngs(seed))
+
+    run = workflows.train(TrainConfig("digits", epochs=1), tmp_path, model=own(8, 0))
+    loaded = workflows.load(tmp_path, model=own(8, 1))
+    np.testing.assert_array_equal(loaded.logits(DIGITS.test), run.logits(DIGITS.test))
+    with pytest.raises(InputError, match="stores no code"):
+        workflows.load(tmp_path)
+    with pytest.raises(InputError, match=r"\(8, 11\) in the checkpoint and \(9, 11\) in the model"):
+        workflows.load(tmp_path, model=own(9, 0))
+    with pytest.raises(InputError, match=r"shape \(N, 8, 8, 1\); got \(2, 64\)"):
+        run.predict(np.zeros((2, 64)))
+
+
+def test_a_newer_format_and_a_lost_checkpoint_are_refused(copied):
+    shutil.rmtree(copied / "checkpoints")
+    with pytest.raises(InputError, match="Cannot read the checkpoint"):
+        workflows.load(copied)
+    config = copied / "config.json"
+    config.write_text(config.read_text().replace('"version": 1', '"version": 99'))
+    with pytest.raises(InputError, match="Upgrade jaxreject"):
+        workflows.load(copied)
+
+
+def test_defaults_follow_the_data():
+    images, points = (resolve(TrainConfig("x"), d) for d in (DIGITS.train, gaussians(50_000)[0]))
+    assert (images.model, points.model) == ("cnn", "mlp")
+    assert images.epochs > points.epochs
+    assert images.batch_size < points.batch_size
