@@ -83,6 +83,12 @@ def test_batches_are_full_and_cover_the_data(size):
     assert (first != second).any()
 
 
+def test_a_long_epoch_does_not_deadlock_simulated_devices():
+    wide = data.Dataset(np.ones((128 * 250, 784), np.uint8), np.arange(128 * 250) % 3)
+    model = models.MLP(784, 4, rngs=nnx.Rngs(0))
+    assert fit(model, train=wide, batch_size=128, devices=FOUR).kept_epoch == 1
+
+
 class NoiseRecorder(nnx.Module):
     """Each input has its own weight, which moves only when dropout lets that input through."""
 

@@ -19,6 +19,10 @@ from jaxreject.training._devices import Devices, first_replica
 from jaxreject.training._inference import Classifier, Forward, decide
 from jaxreject.training._step import TrainState, make_step, split_model
 
+# Enough to keep the devices busy. With no bound, the queue of steps grows until, on jaxlib 0.10,
+# simulated CPU devices deadlock in their all-reduce.
+_STEPS_IN_FLIGHT = 4
+
 
 class Epoch(NamedTuple):
     """One epoch's figures. Those on validation data are None where there is none."""
@@ -161,6 +165,8 @@ def fit(
         for batch in _batches.epoch_batches(train, batch_size, seed=seed, epoch=number):
             state, loss = step(state, group.shard(batch))
             losses.append(loss)  # Read after the epoch, so that no step waits for the host.
+            if len(losses) > _STEPS_IN_FLIGHT:
+                losses[-1 - _STEPS_IN_FLIGHT].block_until_ready()
             done = (number - 1) * steps + len(losses)
             report(Progress(done, epochs * steps, history[-1] if history else None))
 
