@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from jaxreject import (
         data,
         decisions,
+        links,
         losses,
         methods,
         metrics,
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
         posthoc,
         reports,
         training,
+        weights,
         workflows,
     )
 
@@ -26,6 +28,7 @@ __all__ = [
     "InputError",
     "data",
     "decisions",
+    "links",
     "losses",
     "methods",
     "metrics",
@@ -33,6 +36,7 @@ __all__ = [
     "posthoc",
     "reports",
     "training",
+    "weights",
     "workflows",
 ]
 

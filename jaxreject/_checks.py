@@ -50,6 +50,7 @@ class Interval:
 
 
 UNIT = Interval(0, 1)
+FINITE = Interval(-math.inf, math.inf, "()")
 POSITIVE = Interval(0, math.inf, "()")
 NON_NEGATIVE = Interval(0, math.inf, "[)")
 COST = Interval(0, 1, advice="It is the price of abstaining, where a mistake costs 1: try 0.1.")
@@ -120,6 +121,11 @@ def scalar(name: str, value: ArrayLike, interval: Interval, dtype: DTypeLike) ->
     return in_range(name, value, interval, dtype)
 
 
+def probabilities(value: ArrayLike, name: str = "probabilities") -> Array:
+    """Numbers in [0, 1] in float32 at least, checked as `in_range` does."""
+    return in_range(name, as_array(value), PROBABILITY, floats(value).dtype)
+
+
 def cost_shape(cost: Any, examples: Shape) -> Any:
     """`cost` as an array, if it is one number or one for each example."""
     cost = as_array(cost)
@@ -130,3 +136,10 @@ def cost_shape(cost: Any, examples: Shape) -> Any:
 def nan_unless(valid: ArrayLike, dtype: DTypeLike) -> Array:
     """A factor of 1 or NaN. Unlike a `where`, a factor reaches the gradient too."""
     return jnp.where(valid, 1, jnp.nan).astype(dtype)
+
+
+def spoiled_by(values: Array, *checked: Array, valid: Any = True) -> Array:
+    """`values`, with NaN in them and their gradient where `in_range` gave NaN or not `valid`."""
+    for argument in checked:
+        valid &= ~jnp.isnan(argument)
+    return values * nan_unless(valid, values.dtype)

@@ -5,9 +5,13 @@ and `expm1(-20.)` round to 0. Each rule here is written with the stable function
 keeps the higher derivatives right too.
 """
 
+import math
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
 
 Pair = tuple[Array, Array]
 
@@ -30,6 +34,30 @@ def expm1(x: Array) -> Array:
 expm1.defjvps(lambda dx, _, x: jnp.exp(x) * dx)
 
 
+def log1p_ratio(x: Array) -> Array:
+    """log(1 + x) / x for x in [-1/2, 1], by the series of 2 atanh(x / (2 + x)).
+
+    It is smooth through 0, and on a CPU several times faster than XLA's `log1p`.
+    """
+    inverse = 1 / (2 + x)
+    square = jnp.square(x * inverse)  # At most 1/9, so each term gains a factor of 9.
+    terms = math.ceil(-math.log(jnp.finfo(x.dtype).eps, 9))
+    total: Any = 0
+    for k in reversed(range(terms)):
+        total = total * square + 2 / (2 * k + 1)
+    return total * inverse
+
+
+@jax.custom_jvp
+def softplus(x: Array) -> Array:
+    """log(1 + exp(x))."""
+    tail = jnp.exp(-jnp.abs(x))
+    return jnp.maximum(x, 0) + tail * log1p_ratio(tail)
+
+
+softplus.defjvps(lambda dx, _, x: sigmoid(x) * dx)
+
+
 def weighted(weight: Array, term: Array) -> Array:
     """weight * term, where a weight of 0 silences an infinite term too."""
     return weight * jnp.where((weight == 0) & jnp.isinf(term), 0, term)
@@ -38,6 +66,7 @@ def weighted(weight: Array, term: Array) -> Array:
 def saturate(x: Array, rate: Array) -> Array:
     """(1 - exp(-rate x)) / rate for x >= 0, which is x at rate 0."""
     infinite = jnp.isinf(x)
+    limit = jnp.where(rate == 0, x, 1 / jnp.where(infinite & (rate != 0), rate, 1))
     x = jnp.where(infinite, 0, x)
     t = rate * x
     small = t < jnp.finfo(t.dtype).eps ** 0.25
@@ -45,7 +74,70 @@ def saturate(x: Array, rate: Array) -> Array:
     s = jnp.where(small, t, 0)
     series = x * (1 - s / 2 * (1 - s / 3 * (1 - s / 4)))
     finite = jnp.where(small, series, -expm1(-t) / jnp.where(small, 1, rate))
-    return jnp.where(infinite, 1 / jnp.where(infinite, rate, 1), finite)
+    return jnp.where(infinite, limit, finite)
+
+
+class Shifted(NamedTuple):
+    """A probability less a margin, q = max(sigmoid(x) - margin, 0), and what follows from it."""
+
+    q: Array
+    rest: Array  # 1 - q, where q > 0
+    surprise: Array  # -log(1 - q)
+    ratio: Array  # -log(1 - q) / q
+
+
+def shifted(x: Array, margin: Array) -> Shifted:
+    """Each part of `Shifted`, computed from the side on which it keeps its digits."""
+    q = sigmoid(x) * (1 - margin) - sigmoid(-x) * margin
+    q, rest = jnp.where(q < 0, 0, q), sigmoid(-x) + margin
+    small = q < 0.5
+    series = log1p_ratio(-jnp.where(small, q, 0))
+    # The rest underflows only at margin 0, and -log sigmoid(-x) is x by then.
+    vanished = rest < jnp.finfo(x.dtype).tiny
+    direct = jnp.where(vanished, x, -jnp.log(jnp.where(vanished, 1, rest)))
+    ratio = jnp.where(small, series, direct / jnp.where(small, 1, q))
+    return Shifted(q, rest, jnp.where(small, q * series, direct), ratio)
+
+
+def _log_or_zero(q: Array) -> Array:
+    return jnp.log(jnp.where(q == 0, 1, q))
+
+
+def _focus(q: Array, gamma: Array) -> Array:
+    """q ** gamma, and 0 at q = 0 whatever gamma is: below its margin the loss is flat."""
+    return jnp.where(q == 0, 0, jnp.exp(gamma * _log_or_zero(q)))
+
+
+@jax.custom_jvp
+def focal(x: Array, gamma: Array, margin: Array) -> Array:
+    """-q**gamma log(1 - q), with q = max(sigmoid(x) - margin, 0)."""
+    parts = shifted(x, margin)
+    return _focus(parts.q, gamma) * parts.surprise
+
+
+def _focal_jvp(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> Pair:
+    x, gamma, margin = primals
+    value, (q, rest, _, ratio) = focal(*primals), shifted(x, margin)
+    focus = _focus(q, gamma)
+
+    def by_x() -> Array:
+        # sigmoid(-x) / rest, in a form that outlives the underflow of its numerator.
+        shift = _log_or_zero(margin / (1 + margin))
+        share = jnp.where(margin == 0, 1, sigmoid(-x - shift) / (1 + margin))
+        return focus * sigmoid(x) * (gamma * weighted(sigmoid(-x), ratio) + share)
+
+    def by_gamma() -> Array:
+        return weighted(_log_or_zero(q), value)
+
+    def by_margin() -> Array:
+        return -focus * (weighted(gamma, ratio) + 1 / rest)
+
+    partials = zip((by_x, by_gamma, by_margin), tangents, strict=True)
+    terms = (partial() * t for partial, t in partials if not isinstance(t, SymbolicZero))
+    return value, sum(terms, jnp.zeros_like(value))
+
+
+focal.defjvp(_focal_jvp, symbolic_zeros=True)
 
 
 def one_hot(labels: Array, logits: Array) -> Array:

@@ -57,8 +57,7 @@ def chow(probabilities: ArrayLike, *, cost: ArrayLike) -> Array:
         >>> print(chow([[0.95, 0.05], [0.6, 0.4]], cost=0.1))
         [ 0 -1]
     """
-    p = _checks.class_scores("probabilities", probabilities)
-    p = _checks.in_range("probabilities", p, _checks.PROBABILITY, p.dtype)
+    p = _checks.class_scores("probabilities", _checks.probabilities(probabilities))
     cost = _checks.in_range("cost", _checks.cost_shape(cost, p.shape[:-1]), _checks.COST, p.dtype)
     return _best_class_if(jnp.max(p, axis=-1) > 1 - cost, p)
 

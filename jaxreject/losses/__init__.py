@@ -5,17 +5,32 @@ least. A wrong shape, or a concrete value out of range, raises `ValueError`; a t
 range gives NaN in the loss and its gradient.
 """
 
+from jaxreject.losses._binary import asymmetric, binary_cross_entropy, binary_focal, spa
+from jaxreject.losses._label_pairs import label_pair_regularizer
 from jaxreject.losses._multiclass import (
     cross_entropy,
     generalized_cross_entropy,
+    mean_absolute_error,
+    one_vs_all,
+    pairwise,
     pairwise_sigmoid,
+    softmax_focal,
 )
 from jaxreject.losses._rejection import cost_sensitive, rejection_surrogate
 
 __all__ = [
+    "asymmetric",
+    "binary_cross_entropy",
+    "binary_focal",
     "cost_sensitive",
     "cross_entropy",
     "generalized_cross_entropy",
+    "label_pair_regularizer",
+    "mean_absolute_error",
+    "one_vs_all",
+    "pairwise",
     "pairwise_sigmoid",
     "rejection_surrogate",
+    "softmax_focal",
+    "spa",
 ]

@@ -30,10 +30,7 @@ class Inputs(NamedTuple):
 
     def finish(self, values: Array, *hyperparameters: Array) -> Array:
         """`values`, with NaN where an input was out of range and 0 where masked."""
-        valid = self.valid
-        for hyperparameter in hyperparameters:
-            valid &= ~jnp.isnan(hyperparameter)
-        values *= _checks.nan_unless(valid, values.dtype)
+        values = _checks.spoiled_by(values, *hyperparameters, valid=self.valid)
         return values if self.where is None else jnp.where(self.where, values, 0)
 
 
@@ -45,11 +42,11 @@ def _blank(values: Any, where: Any) -> Any:
     return choose(where, values, np.zeros((), values.dtype))
 
 
-def _mask(where: ArrayLike | None, shape: _checks.Shape) -> Any:
+def checked_mask(where: ArrayLike | None, *shapes: _checks.Shape) -> Any:
     if where is None:
         return None
     mask = _checks.as_array(where)
-    _checks.shape("where", mask, shape, meaning="one flag for each value of the loss")
+    _checks.shape("where", mask, *shapes, meaning="one flag for each label")
     if mask.dtype != bool:
         raise InputError(f"`where` must be boolean; got {mask.dtype}. To weight, multiply instead.")
     return mask
@@ -63,7 +60,7 @@ def multiclass(
     classes = _checks.as_array(labels)
     _checks.shape("labels", classes, logits.shape[:-1], meaning="one for each row of `logits`")
     _checks.integers("labels", classes)
-    mask = _mask(where, classes.shape)
+    mask = checked_mask(where, classes.shape)
     classes = _blank(classes, mask)
     if mask is not None:
         logits = jnp.where(mask[..., None], logits, 0)
@@ -77,3 +74,22 @@ def multiclass(
     classes = jnp.asarray(classes, int)
     valid = known.contains(classes)
     return Inputs(logits, jnp.where(valid, classes, 0), valid, mask)
+
+
+_BINARY = _checks.Interval(0, 1, advice="For labels of -1 and +1, pass `labels > 0`.")
+
+
+def binary(logits: ArrayLike, labels: ArrayLike, where: ArrayLike | None) -> Inputs:
+    """Checks logits against labels of the same shape. Hard labels come out as booleans."""
+    logits, targets = _checks.floats(logits), _checks.as_array(labels)
+    _checks.shape("labels", targets, logits.shape, meaning="one for each logit")
+    mask = checked_mask(where, targets.shape)
+    targets = _blank(targets, mask)
+    if mask is not None:
+        logits = jnp.where(mask, logits, 0)
+    if not _checks.is_traced(targets):
+        _BINARY.check("labels", targets)
+    targets = jnp.asarray(targets)
+    valid = jnp.asarray(True) if targets.dtype == bool else _BINARY.contains(targets)
+    is_soft = jnp.issubdtype(targets.dtype, jnp.floating)
+    return Inputs(logits, targets.astype(logits.dtype if is_soft else bool), valid, mask)

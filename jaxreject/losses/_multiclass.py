@@ -20,6 +20,12 @@ def sigmoid_loss(margins: Array) -> Array:
     return _numerics.sigmoid(-margins)
 
 
+def _elementwise(margin_loss: MarginLoss, margins: Array) -> Array:
+    values = jnp.asarray(margin_loss(margins), margins.dtype)
+    _checks.shape("margin_loss(z)", values, margins.shape, meaning="one value for each margin")
+    return values
+
+
 def cross_entropy(logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None) -> Array:
     """Softmax cross entropy, `-log p_y`.
 
@@ -34,6 +40,9 @@ def cross_entropy(logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | No
     Example:
         >>> print(f"{cross_entropy([0.0, -40.0], 0):.3e}")
         4.248e-18
+
+    References:
+        As the base of the surrogate, it is the DEFER loss of Mozannar and Sontag (2020).
     """
     x = _inputs.multiclass(logits, labels, where)
     return x.finish(_numerics.negative_log_softmax(x.logits, x.labels))
@@ -66,6 +75,88 @@ def generalized_cross_entropy(
     return x.finish(_numerics.saturate(surprise, gamma), gamma)
 
 
+def mean_absolute_error(
+    logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
+) -> Array:
+    """The mean absolute error (MAE), `1 - p_y`: half the L1 distance from p to the one-hot label.
+
+    Args:
+        logits: `[..., K]`.
+        labels: `[...]`, integers in [0, K).
+        where: `[...]`, false for examples that get zero value and gradient.
+
+    Returns:
+        `[...]`, one loss for each example.
+
+    Example:
+        >>> print(mean_absolute_error([0.0, 0.0, 0.0, 0.0], 2))
+        0.75
+
+    References:
+        GCE at gamma = 1. Consistent by Corollary 2 of Cao et al. (2022).
+    """
+    x = _inputs.multiclass(logits, labels, where)
+    return x.finish(-_numerics.expm1(-_numerics.negative_log_softmax(x.logits, x.labels)))
+
+
+def softmax_focal(
+    logits: ArrayLike, labels: ArrayLike, *, gamma: ArrayLike = 2.0, where: ArrayLike | None = None
+) -> Array:
+    """The focal loss, `-(1 - p_y) ** gamma * log p_y`. Its softmax is not a calibrated probability.
+
+    Args:
+        logits: `[..., K]`.
+        labels: `[...]`, integers in [0, K).
+        gamma: 0 or more. 0 is cross entropy.
+        where: `[...]`, false for examples that get zero value and gradient.
+
+    Returns:
+        `[...]`, one loss for each example.
+
+    Example:
+        >>> print(f"{softmax_focal([0.0, 0.0], 0):.4f}")  # log(2) / 4
+        0.1733
+
+    References:
+        Lin et al. (2017).
+    """
+    x = _inputs.multiclass(logits, labels, where)
+    gamma = x.scalar("gamma", gamma, _checks.NON_NEGATIVE)
+    # This is the binary focal loss of the log-odds against the label.
+    others = jnp.where(_numerics.one_hot(x.labels, x.logits), -jnp.inf, x.logits)
+    rival = jnp.argmax(others, axis=-1)
+    lead = _numerics.pick(others, rival) - _numerics.pick(x.logits, x.labels)
+    log_odds = lead + _numerics.negative_log_softmax(others, rival)
+    return x.finish(_numerics.focal(log_odds, gamma, jnp.zeros_like(gamma)), gamma)
+
+
+def pairwise(
+    logits: ArrayLike, labels: ArrayLike, *, margin_loss: MarginLoss, where: ArrayLike | None = None
+) -> Array:
+    """A pairwise comparison loss, the sum over j != y of `f(u_y - u_j)`. Memory is linear in K.
+
+    Args:
+        logits: `[..., K]`.
+        labels: `[...]`, integers in [0, K).
+        margin_loss: An elementwise f. The hinge is not consistent with 3 or more outputs.
+        where: `[...]`, false for examples that get zero value and gradient.
+
+    Returns:
+        `[...]`, one loss for each example.
+
+    Example:
+        >>> print(pairwise([2.0, 0.0, 1.5], 0, margin_loss=lambda z: jnp.maximum(1 - z, 0)))
+        0.5
+
+    References:
+        Zhang (2004).
+    """
+    x = _inputs.multiclass(logits, labels, where)
+    is_label = _numerics.one_hot(x.labels, x.logits)
+    margins = jnp.where(is_label, 1, _numerics.pick(x.logits, x.labels)[..., None] - x.logits)
+    return x.finish(jnp.sum(jnp.where(is_label, 0, _elementwise(margin_loss, margins)), axis=-1))
+
+
 def pairwise_sigmoid(
     logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
 ) -> Array:
@@ -86,7 +177,37 @@ def pairwise_sigmoid(
     References:
         Cao et al. (2022) use a loss of this name without stating it; this is the usual form.
     """
-    x = _inputs.multiclass(logits, labels, where)
+    return pairwise(logits, labels, margin_loss=sigmoid_loss, where=where)
+
+
+def own_and_others(x: _inputs.Inputs, margin_loss: MarginLoss) -> tuple[Array, Array]:
+    """f(u_y), and the sum over j != y of f(-u_j)."""
     is_label = _numerics.one_hot(x.labels, x.logits)
-    margins = jnp.where(is_label, 1, _numerics.pick(x.logits, x.labels)[..., None] - x.logits)
-    return x.finish(jnp.sum(jnp.where(is_label, 0, sigmoid_loss(margins)), axis=-1))
+    terms = _elementwise(margin_loss, jnp.where(is_label, x.logits, -x.logits))
+    return _numerics.pick(terms, x.labels), jnp.sum(jnp.where(is_label, 0, terms), axis=-1)
+
+
+def one_vs_all(
+    logits: ArrayLike, labels: ArrayLike, *, margin_loss: MarginLoss, where: ArrayLike | None = None
+) -> Array:
+    """One binary problem for each class, `f(u_y)` plus the sum over j != y of `f(-u_j)`.
+
+    Args:
+        logits: `[..., K]`.
+        labels: `[...]`, integers in [0, K).
+        margin_loss: An elementwise f. The hinge is not consistent with 3 or more outputs.
+        where: `[...]`, false for examples that get zero value and gradient.
+
+    Returns:
+        `[...]`, one loss for each example.
+
+    Example:
+        >>> print(one_vs_all([1.0, -1.0, 0.0], 0, margin_loss=lambda z: (1 - z) ** 2))
+        1.0
+
+    References:
+        Zhang (2004).
+    """
+    x = _inputs.multiclass(logits, labels, where)
+    own, others = own_and_others(x, margin_loss)
+    return x.finish(own + others)

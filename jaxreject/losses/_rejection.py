@@ -11,7 +11,12 @@ from jax.typing import ArrayLike
 
 from jaxreject import _checks, _numerics
 from jaxreject.losses import _inputs
-from jaxreject.losses._multiclass import MarginLoss, generalized_cross_entropy, sigmoid_loss
+from jaxreject.losses._multiclass import (
+    MarginLoss,
+    generalized_cross_entropy,
+    own_and_others,
+    sigmoid_loss,
+)
 
 
 def rejection_surrogate(
@@ -20,6 +25,7 @@ def rejection_surrogate(
     *,
     cost: ArrayLike,
     base: Callable[[Array, Array], Array] = generalized_cross_entropy,
+    normalize: bool = False,
     where: ArrayLike | None = None,
 ) -> Array:
     """A multi-class loss with a reject option, `base(u, y) + (1 - c) base(u, K)`.
@@ -33,6 +39,8 @@ def rejection_surrogate(
         labels: `[...]`, integers in [0, K).
         cost: In [0, 1]. One number, or `[...]` for a cost for each example.
         base: Any `base(logits, labels)` from `[N, K + 1]` and `[N]` to `[N]`.
+        normalize: Divide by `2 - c`, which makes the mean loss the base's risk on the
+            self-augmented distribution. Both forms are consistent.
         where: `[...]`, false for examples that get zero value and gradient.
 
     Returns:
@@ -43,7 +51,7 @@ def rejection_surrogate(
         1.1603
 
     References:
-        Cao et al. (2022), equation 4 and Theorem 4.
+        Cao et al. (2022), equation 4, Theorem 4 and, for `normalize`, Appendix G.1.
     """
     x = _inputs.multiclass(logits, labels, where, reject_outputs=1)
     cost = x.cost(cost, _checks.COST)
@@ -55,7 +63,8 @@ def rejection_surrogate(
         return values.reshape(targets.shape)
 
     reject = jnp.full_like(x.labels, rows.shape[-1] - 1)
-    return x.finish(base_at(x.labels) + _numerics.weighted(1 - cost, base_at(reject)), cost)
+    values = base_at(x.labels) + _numerics.weighted(1 - cost, base_at(reject))
+    return x.finish(values / (2 - cost) if normalize else values, cost)
 
 
 def cost_sensitive(
@@ -91,7 +100,5 @@ def cost_sensitive(
     """
     x = _inputs.multiclass(logits, labels, where)
     cost = x.cost(cost, _checks.COST_UNDER_HALF)
-    is_label = _numerics.one_hot(x.labels, x.logits)
-    terms = margin_loss(jnp.where(is_label, x.logits, -x.logits))
-    own, others = _numerics.pick(terms, x.labels), jnp.sum(jnp.where(is_label, 0, terms), axis=-1)
+    own, others = own_and_others(x, margin_loss)
     return x.finish(_numerics.weighted(cost, own) + (1 - cost) * others, cost)

@@ -1,0 +1,158 @@
+"""Between a binary loss's scores and probabilities.
+
+A network trained with SPA or ASY does not output log-odds, so **the sigmoid of its output is not
+its probability**. These maps are. Each is elementwise, keeps the shape of its first argument, and
+takes its loss's keywords: pass the values that you trained with.
+
+Notation: v is a score, and equation numbers are those of Cheng and Vasconcelos (2024).
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject import _checks, _families, _numerics
+
+__all__ = ["asymmetric_probability", "spa_log_odds", "spa_probability", "spa_score"]
+
+
+def _spa_offset(h: _families.Spa) -> Array:
+    return jnp.log(h.k_neg / h.zeta_neg) - jnp.log(h.k_pos / h.zeta_pos)
+
+
+def _spa_log_odds(v: Array, h: _families.Spa) -> Array:
+    softplus = _numerics.softplus
+    return _spa_offset(h) + softplus(-h.against_positive(v)) - softplus(-h.against_negative(v))
+
+
+def spa_log_odds(
+    logits: ArrayLike,
+    *,
+    k_pos: ArrayLike = 1.0,
+    b_pos: ArrayLike = 0.0,
+    zeta_pos: ArrayLike = 1.0,
+    k_neg: ArrayLike = 3.0,
+    b_neg: ArrayLike = 1.0,
+    zeta_neg: ArrayLike = 5.0,
+) -> Array:
+    """The log-odds of `spa_probability`, which keep their digits in both tails.
+
+    They are `log(k_neg zeta_pos / (k_pos zeta_neg)) + log sigmoid(k_neg (v - b_neg))
+    - log sigmoid(-k_pos (v - b_pos))`, by equation A.19.
+
+    Example:
+        >>> print(f"{spa_log_odds(-100.0):.2f}")
+        -303.51
+    """
+    v = _checks.floats(logits)
+    h = _families.spa(v.dtype, k_pos, b_pos, zeta_pos, k_neg, b_neg, zeta_neg)
+    return _checks.spoiled_by(_spa_log_odds(v, h), *h)
+
+
+def spa_probability(
+    logits: ArrayLike,
+    *,
+    k_pos: ArrayLike = 1.0,
+    b_pos: ArrayLike = 0.0,
+    zeta_pos: ArrayLike = 1.0,
+    k_neg: ArrayLike = 3.0,
+    b_neg: ArrayLike = 1.0,
+    zeta_neg: ArrayLike = 5.0,
+) -> Array:
+    """The probability that an SPA score stands for: `sigmoid(spa_log_odds(v))`, equation A.19.
+
+    Example:
+        >>> print(f"{spa_probability(0.9521):.3f}")  # where the sigmoid says 0.722
+        0.500
+    """
+    v = _checks.floats(logits)
+    h = _families.spa(v.dtype, k_pos, b_pos, zeta_pos, k_neg, b_neg, zeta_neg)
+    return _checks.spoiled_by(_numerics.sigmoid(_spa_log_odds(v, h)), *h)
+
+
+def _bisect(rising: Callable[[Array], Array], low: Array, high: Array) -> Array:
+    def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (bracket[0] + bracket[1]) / 2
+        value = rising(middle)
+        return jnp.where(value <= 0, middle, bracket[0]), jnp.where(value >= 0, middle, bracket[1])
+
+    # Twice the mantissa, since the bracket may be far wider than the root is large.
+    low, high = jax.lax.fori_loop(0, 2 * jnp.finfo(low.dtype).nmant, halve, (low, high))
+    return (low + high) / 2
+
+
+def spa_score(
+    probabilities: ArrayLike,
+    *,
+    k_pos: ArrayLike = 1.0,
+    b_pos: ArrayLike = 0.0,
+    zeta_pos: ArrayLike = 1.0,
+    k_neg: ArrayLike = 3.0,
+    b_neg: ArrayLike = 1.0,
+    zeta_neg: ArrayLike = 5.0,
+) -> Array:
+    """SPA's link: the score v that minimises its risk where the true probability is given.
+
+    This inverts `spa_probability` (equation A.19), which has no closed form. The root is found by
+    bisection and differentiated implicitly. Use it to set an output bias from a label's frequency,
+    or to turn a threshold on the probability into one on the score.
+
+    Example:
+        >>> print(f"{spa_score(0.5):.4f}")
+        0.9521
+    """
+    p = _checks.probabilities(probabilities)
+    h = _families.spa(p.dtype, k_pos, b_pos, zeta_pos, k_neg, b_neg, zeta_neg)
+    log_odds = jnp.log(p) - jnp.log1p(-p)
+    target = jnp.where(jnp.isinf(log_odds), 0, log_odds)
+    # Beyond both bends, one softplus is under log 2 and the other above its argument.
+    reach = jnp.abs(target - _spa_offset(h)) + 1
+    low = jnp.minimum(h.b_pos, h.b_neg) - reach / h.k_neg
+    high = jnp.maximum(h.b_pos, h.b_neg) + reach / h.k_pos
+    root = jax.lax.custom_root(
+        lambda v: _spa_log_odds(v, h) - target,
+        jnp.zeros_like(p),
+        solve=lambda rising, _: _bisect(rising, low, high),
+        tangent_solve=lambda linear, y: y / linear(jnp.ones_like(y)),
+    )
+    return _checks.spoiled_by(jnp.where(jnp.isinf(log_odds), log_odds, root), *h)
+
+
+def _log_steepness(v: Array, gamma: Array, margin: Array) -> Array:
+    """log h(q; gamma) of equation A.13, with q = max(sigmoid(v) - margin, 0)."""
+    q, rest, surprise, ratio = _numerics.shifted(v, margin)
+    # At margin 0, q underflows long before a small power of it does.
+    no_log = (margin == 0) | (q == 0)
+    log_q = jnp.where(margin == 0, -_numerics.softplus(-v), jnp.log(jnp.where(no_log, 1, q)))
+    log_h = _numerics.weighted(gamma, log_q) + jnp.log1p(gamma * _numerics.weighted(rest, ratio))
+    return jnp.where((margin > 0) & (q == 0), -jnp.inf, log_h + surprise)
+
+
+def asymmetric_probability(
+    logits: ArrayLike,
+    *,
+    gamma_pos: ArrayLike = 0.0,
+    gamma_neg: ArrayLike = 4.0,
+    margin: ArrayLike = 0.05,
+) -> Array:
+    """The probability that an ASY or focal score stands for, by equation A.16.
+
+    With p = sigmoid(v) and h the derivative of `-z**gamma log(1 - z)`, it is `h_neg / (h_neg +
+    h_pos)`, where `h_neg = h(p - margin; gamma_neg)` and `h_pos = h(1 - p; gamma_pos)`.
+
+    It is 0 below the margin. With a margin and `gamma_pos = 0`, as by default, it never reaches 1:
+    its limit is 0.964, and larger probabilities cannot be told apart. It assumes that the gradient
+    flowed through the focusing factors, as it does in `losses.asymmetric` and in timm.
+
+    Example:
+        >>> [f"{p:.3f}" for p in asymmetric_probability([-3.0, 0.0, jnp.inf])]
+        ['0.000', '0.128', '0.964']
+    """
+    v = _checks.floats(logits)
+    h = _families.asymmetric(v.dtype, gamma_pos, gamma_neg, margin)
+    negative = _log_steepness(v, h.gamma_neg, h.margin)
+    positive = _log_steepness(-v, h.gamma_pos, jnp.zeros_like(h.margin))
+    return _checks.spoiled_by(_numerics.sigmoid(negative - positive), *h)

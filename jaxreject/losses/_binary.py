@@ -1,0 +1,179 @@
+"""Binary losses, one value for each label of a multi-label network.
+
+Notation: v is a logit and p = sigmoid(v). A soft label y pays y times the loss of a positive plus
+1 - y times that of a negative. Boolean or integer labels are faster, as they need only one side.
+"""
+
+import functools
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject import _checks, _families, _numerics
+from jaxreject.losses import _inputs
+
+
+def _by_label(
+    labels: Array,
+    side: Callable[..., Array],
+    *,
+    positive: tuple[Array, ...],
+    negative: tuple[Array, ...],
+) -> Array:
+    """`side(*positive)` for a positive label and `side(*negative)` for a negative one."""
+    if labels.dtype == bool:
+        return side(*(jnp.where(labels, *pair) for pair in zip(positive, negative, strict=True)))
+    weighted = _numerics.weighted
+    return weighted(labels, side(*positive)) + weighted(1 - labels, side(*negative))
+
+
+def binary_cross_entropy(
+    logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
+) -> Array:
+    """Binary cross entropy (BCE): `-log p` for a positive and `-log(1 - p)` for a negative.
+
+    It is strictly proper, and its probability is the sigmoid.
+
+    Args:
+        logits: Any shape.
+        labels: The same shape: booleans, or numbers in [0, 1].
+        where: The same shape, false for elements that get zero value and gradient.
+
+    Returns:
+        The same shape, one loss for each element.
+
+    Example:
+        >>> print(binary_cross_entropy([-jnp.inf, -200.0], [0, 1]))
+        [  0. 200.]
+
+    References:
+        The symmetric baseline of Cheng and Vasconcelos (2024).
+    """
+    x = _inputs.binary(logits, labels, where)
+    return x.finish(
+        _by_label(x.labels, _numerics.softplus, positive=(-x.logits,), negative=(x.logits,))
+    )
+
+
+def binary_focal(
+    logits: ArrayLike, labels: ArrayLike, *, gamma: ArrayLike = 2.0, where: ArrayLike | None = None
+) -> Array:
+    """The focal loss: `-(1 - p)**gamma log p` if positive, and `-p**gamma log(1 - p)` if negative.
+
+    **Its probability is not the sigmoid.** Use `links.asymmetric_probability` with both gammas
+    equal and `margin=0`.
+
+    Args:
+        logits: Any shape.
+        labels: The same shape: booleans, or numbers in [0, 1].
+        gamma: 0 or more. 0 is binary cross entropy.
+        where: The same shape, false for elements that get zero value and gradient.
+
+    Returns:
+        The same shape, one loss for each element.
+
+    Example:
+        >>> print(binary_focal([-100.0, -100.0], [0, 1], gamma=0.5))
+        [  0. 100.]
+
+    References:
+        Lin et al. (2017).
+    """
+    x = _inputs.binary(logits, labels, where)
+    gamma = x.scalar("gamma", gamma, _checks.NON_NEGATIVE)
+    side = functools.partial(_numerics.focal, gamma=gamma, margin=jnp.zeros_like(gamma))
+    return x.finish(_by_label(x.labels, side, positive=(-x.logits,), negative=(x.logits,)), gamma)
+
+
+def asymmetric(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    gamma_pos: ArrayLike = 0.0,
+    gamma_neg: ArrayLike = 4.0,
+    margin: ArrayLike = 0.05,
+    where: ArrayLike | None = None,
+) -> Array:
+    """The asymmetric loss (ASY), which discounts easy negatives.
+
+    A positive pays `-(1 - p)**gamma_pos log p`, and a negative `-q**gamma_neg log(1 - q)` with
+    `q = max(p - margin, 0)`. The gradient flows through the focusing factors.
+
+    **Its probability is not the sigmoid.** Use `links.asymmetric_probability`.
+
+    Args:
+        logits: Any shape.
+        labels: The same shape: booleans, or numbers in [0, 1].
+        gamma_pos: The focusing power for positives, 0 or more.
+        gamma_neg: The focusing power for negatives, 0 or more.
+        margin: In [0, 1). A negative whose p is below it costs nothing.
+        where: The same shape, false for elements that get zero value and gradient.
+
+    Returns:
+        The same shape, one loss for each element.
+
+    Example:
+        >>> print(asymmetric([-20.0, -20.0], [0, 1]))
+        [ 0. 20.]
+
+    References:
+        Ridnik et al. (2021), as equation A.3 of Cheng and Vasconcelos (2024) states it.
+    """
+    x = _inputs.binary(logits, labels, where)
+    h = _families.asymmetric(x.logits.dtype, gamma_pos, gamma_neg, margin)
+    positive = (-x.logits, h.gamma_pos, jnp.zeros_like(h.margin))
+    negative = (x.logits, h.gamma_neg, h.margin)
+    return x.finish(_by_label(x.labels, _numerics.focal, positive=positive, negative=negative), *h)
+
+
+def spa(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    k_pos: ArrayLike = 1.0,
+    b_pos: ArrayLike = 0.0,
+    zeta_pos: ArrayLike = 1.0,
+    k_neg: ArrayLike = 3.0,
+    b_neg: ArrayLike = 1.0,
+    zeta_neg: ArrayLike = 5.0,
+    where: ArrayLike | None = None,
+) -> Array:
+    """The strictly proper asymmetric loss (SPA).
+
+    A positive pays `softplus(-k_pos (v - b_pos)) / zeta_pos`, and a negative
+    `softplus(k_neg (v - b_neg)) / zeta_neg`. With (k, b, zeta) = (1, 0, 1) on both sides it is BCE.
+
+    **Its probability is not the sigmoid.** Use `links.spa_probability` with the same keywords.
+
+    Args:
+        logits: Any shape.
+        labels: The same shape: booleans, or numbers in [0, 1].
+        k_pos: The steepness for positives, above 0.
+        b_pos: The score at which their loss bends.
+        zeta_pos: What their loss is divided by, above 0.
+        k_neg: The steepness for negatives, above 0.
+        b_neg: The score at which their loss bends.
+        zeta_neg: What their loss is divided by, above 0.
+        where: The same shape, false for elements that get zero value and gradient.
+
+    Returns:
+        The same shape, one loss for each element.
+
+    Example:
+        >>> [f"{loss:.1f}" for loss in spa([101.0, -100.0], [0, 1])]
+        ['60.0', '100.0']
+
+    References:
+        Cheng and Vasconcelos (2024), Theorem 3. The defaults are those of their code.
+    """
+    x = _inputs.binary(logits, labels, where)
+    h = _families.spa(x.logits.dtype, k_pos, b_pos, zeta_pos, k_neg, b_neg, zeta_neg)
+
+    def side(argument: Array, weight: Array) -> Array:
+        return weight * _numerics.softplus(argument)
+
+    positive = (h.against_positive(x.logits), 1 / h.zeta_pos)
+    negative = (h.against_negative(x.logits), 1 / h.zeta_neg)
+    return x.finish(_by_label(x.labels, side, positive=positive, negative=negative), *h)

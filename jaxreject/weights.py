@@ -1,0 +1,91 @@
+"""Weight functions w(p): how much a proper loss cares about errors near the probability p.
+
+A loss with partial losses l+ and l- is proper when `-l+'(p) / (1 - p) = l-'(p) / p = w(p) >= 0`
+(Lemma A.1 of Cheng and Vasconcelos, 2024). These are written out, and not obtained by autodiff, so
+that autodiff can check them. Each is elementwise and keeps the shape of `p`, which is in [0, 1].
+"""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject import _checks, _families, _numerics, links
+
+__all__ = ["asymmetric_sides", "binary_cross_entropy", "spa"]
+
+
+def binary_cross_entropy(p: ArrayLike) -> Array:
+    """BCE's weight, `1 / (p (1 - p))`.
+
+    Example:
+        >>> print(binary_cross_entropy(0.5))
+        4.0
+    """
+    p = _checks.probabilities(p, "p")
+    return 1 / (p * (1 - p))
+
+
+def spa(
+    p: ArrayLike,
+    *,
+    k_pos: ArrayLike = 1.0,
+    b_pos: ArrayLike = 0.0,
+    zeta_pos: ArrayLike = 1.0,
+    k_neg: ArrayLike = 3.0,
+    b_neg: ArrayLike = 1.0,
+    zeta_neg: ArrayLike = 5.0,
+) -> Array:
+    """SPA's weight at the probability after its link, which is not the sigmoid of the score.
+
+    By equation A.21 it is `(l-'(v) - l+'(v)) / (p (1 - p) z'(v))`, where v is `links.spa_score(p)`
+    and z is `links.spa_log_odds`.
+
+    Example:
+        >>> print(f"{spa(0.5, k_neg=1, b_neg=0, zeta_neg=1):.3f}")  # BCE's
+        4.000
+    """
+    p = _checks.probabilities(p, "p")
+    h = _families.spa(p.dtype, k_pos, b_pos, zeta_pos, k_neg, b_neg, zeta_neg)
+    v = links.spa_score(p, **h._asdict())
+    up, down, sigmoid = h.against_positive(v), h.against_negative(v), _numerics.sigmoid
+    slopes = h.k_pos / h.zeta_pos * sigmoid(up) + h.k_neg / h.zeta_neg * sigmoid(down)
+    log_odds_slope = h.k_pos * sigmoid(-up) + h.k_neg * sigmoid(-down)
+    return slopes / log_odds_slope / (p * (1 - p))
+
+
+def _steepness_factor(z: Array, rest: Array, gamma: Array) -> Array:
+    """h(z; gamma) / z**gamma of equation A.13, given `rest = 1 - z` with all its digits."""
+    small = z < 0.5
+    series = _numerics.log1p_ratio(-jnp.where(small, z, 0))
+    ratio = jnp.where(small, series, -jnp.log(rest) / jnp.where(small, 1, z))
+    return 1 / rest + _numerics.weighted(gamma, ratio)
+
+
+def asymmetric_sides(
+    p: ArrayLike,
+    *,
+    gamma_pos: ArrayLike = 0.0,
+    gamma_neg: ArrayLike = 4.0,
+    margin: ArrayLike = 0.05,
+) -> tuple[Array, Array]:
+    """The two sides of Lemma A.1 for ASY, which has no weight because they differ.
+
+    Here p is the sigmoid of the score, which is not ASY's probability.
+
+    Returns:
+        `-l+'(p) / (1 - p)` and `l-'(p) / p`: equations A.6 and A.7. The second is 0 for p at or
+        below the margin.
+
+    Example:
+        >>> print([f"{side:.3f}" for side in asymmetric_sides(0.5)])
+        ['4.000', '0.585']
+    """
+    p = _checks.probabilities(p, "p")
+    h = _families.asymmetric(p.dtype, gamma_pos, gamma_neg, margin)
+    positive = (1 - p) ** (h.gamma_pos - 1) * _steepness_factor(1 - p, p, h.gamma_pos)
+    flat = p <= h.margin
+    live = jnp.where(flat, 1, p)
+    q, rest = live - h.margin, jnp.where(flat, 1, 1 - p + h.margin)
+    focus_over_p = jnp.exp(h.gamma_neg * jnp.log(q) - jnp.log(live))
+    negative = jnp.where(flat, 0, focus_over_p * _steepness_factor(q, rest, h.gamma_neg))
+    return _checks.spoiled_by(positive, *h), _checks.spoiled_by(negative, *h)

@@ -1,0 +1,212 @@
+"""What every loss, link and weight promises: transformations, masks, dtypes and errors."""
+
+import dataclasses
+import functools
+import re
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+
+from jaxreject import links, losses, weights
+from tests.helpers import float64
+
+RNG = np.random.default_rng(0)
+LOGITS = RNG.normal(0, 2, (4, 2, 5)).astype(np.float32)
+CLASSES, TAGS = RNG.integers(4, size=(4, 2)), RNG.integers(2, size=(4, 2, 5))
+PROBABILITIES = RNG.uniform(0.1, 0.9, (4, 2, 5)).astype(np.float32)
+
+
+@dataclasses.dataclass(eq=False)
+class Case:
+    function: object
+    first: np.ndarray
+    labels: tuple
+    keywords: dict
+
+    def __call__(self, first, *labels, **keywords):
+        result = self.function(first, *(labels or self.labels), **self.keywords | keywords)
+        return sum(result) if isinstance(result, tuple) else result
+
+
+def loss_case(name, labels, **keywords):
+    function = getattr(losses, name)
+    if name in ("pairwise", "one_vs_all"):
+        function = functools.partial(function, margin_loss=lambda z: jax.nn.softplus(-z))
+    return name, Case(function, LOGITS, (labels,), keywords)
+
+
+SPA = {"k_pos": 1.5, "b_pos": 0.1, "zeta_pos": 1.0, "k_neg": 3.0, "b_neg": 1.0, "zeta_neg": 5.0}
+ASY = {"gamma_pos": 1.0, "gamma_neg": 4.0, "margin": 0.05}
+LOSSES = dict(
+    [
+        loss_case("cross_entropy", CLASSES),
+        loss_case("generalized_cross_entropy", CLASSES, gamma=0.7),
+        loss_case("mean_absolute_error", CLASSES),
+        loss_case("softmax_focal", CLASSES, gamma=2.0),
+        loss_case("pairwise", CLASSES),
+        loss_case("pairwise_sigmoid", CLASSES),
+        loss_case("one_vs_all", CLASSES),
+        loss_case("rejection_surrogate", CLASSES, cost=0.1),
+        loss_case("cost_sensitive", CLASSES, cost=0.1),
+        loss_case("binary_cross_entropy", TAGS),
+        loss_case("binary_focal", TAGS, gamma=2.0),
+        loss_case("asymmetric", TAGS, **ASY),
+        loss_case("spa", PROBABILITIES, **SPA),
+        loss_case("label_pair_regularizer", TAGS),
+    ]
+)
+ALL = LOSSES | {
+    "links.spa_log_odds": Case(links.spa_log_odds, LOGITS, (), SPA),
+    "links.spa_probability": Case(links.spa_probability, LOGITS, (), SPA),
+    "links.spa_score": Case(links.spa_score, PROBABILITIES, (), SPA),
+    "links.asymmetric_probability": Case(links.asymmetric_probability, LOGITS, (), ASY),
+    "weights.binary_cross_entropy": Case(weights.binary_cross_entropy, PROBABILITIES, (), {}),
+    "weights.spa": Case(weights.spa, PROBABILITIES, (), SPA),
+    "weights.asymmetric_sides": Case(weights.asymmetric_sides, PROBABILITIES, (), ASY),
+}
+
+
+def each(cases):
+    return pytest.mark.parametrize("case", cases.values(), ids=cases)
+
+
+def gradient_of(case):
+    return jax.grad(lambda x, *labels, **keywords: case(x, *labels, **keywords).sum())
+
+
+def test_no_public_function_is_left_out():
+    others = [f"{m.__name__.split('.')[1]}.{name}" for m in (links, weights) for name in m.__all__]
+    assert sorted(ALL) == sorted(losses.__all__ + others)
+
+
+@each(ALL)
+def test_jit_traces_once_and_vmap_and_pmap_agree(case):
+    traces = []
+
+    @jax.jit
+    def compiled(x, *labels, **keywords):
+        traces.append(None)
+        return case(x, *labels, **keywords)
+
+    expected = compiled(case.first, *case.labels, **case.keywords)
+    halved = {name: value / 2 for name, value in case.keywords.items()}
+    at_half = compiled(case.first, *case.labels, **halved)
+    assert len(traces) == 1
+    np.testing.assert_allclose(jax.pmap(case)(case.first, *case.labels), expected, 1e-4, 1e-6)
+    sweep = {name: np.float32([value, value / 2]) for name, value in case.keywords.items()}
+    swept = jax.jit(jax.vmap(case))(
+        *(np.stack([x, x]) for x in (case.first, *case.labels)), **sweep
+    )
+    np.testing.assert_allclose(swept, [expected, at_half], 1e-4, 1e-6)
+
+
+@each(ALL)
+def test_float64_stays_and_derivatives_match_differences(case):
+    with float64():
+        x, labels = case.first[0, 0].astype(float), [y[0, 0] for y in case.labels]
+
+        @jax.jit
+        def derivatives(x):
+            def total(x):
+                return case(x, *labels).sum()
+
+            along = jax.jvp(total, (x,), (jnp.arange(5.0),))
+            return *along, jax.grad(total)(x), jax.hessian(total)(x) @ jnp.arange(5.0)
+
+        value, slope, gradient, curvature = derivatives(x)
+        ahead, behind = (derivatives(x + step * np.arange(5)) for step in (1e-6, -1e-6))
+        assert value.dtype == np.float64
+        np.testing.assert_allclose(slope, (ahead[0] - behind[0]) / 2e-6, 1e-6)
+        np.testing.assert_allclose(slope, gradient @ np.arange(5.0), 1e-10)
+        np.testing.assert_allclose(curvature, (ahead[2] - behind[2]) / 2e-6, 1e-5, 1e-7)
+
+
+@each(ALL)
+def test_it_lowers_for_tpu_and_cuda_with_no_matrix_product(case):
+    both = jax.jit(lambda *arguments: (case(*arguments), gradient_of(case)(*arguments)))
+    exported = jax.export.export(both, platforms=["tpu", "cuda"])(case.first, *case.labels)
+    assert exported.platforms == ("tpu", "cuda")
+    assert not re.search(r"stablehlo\.(dot|convolution)|xf64", exported.mlir_module())
+
+
+@each(LOSSES)
+def test_where_gives_zero_whatever_is_there(case):
+    (labels,) = case.labels
+    where = np.ones(labels.shape, bool)
+    where[:3, 0] = False
+    logits, spoilt = case.first.copy(), labels.copy()
+    logits[:3, 0], spoilt[:3, 0] = [[np.nan], [np.inf], [-np.inf]], -7
+
+    @jax.jit
+    def both(x, y, where):
+        return case(x, y, where=where), gradient_of(case)(x, y, where=where)
+
+    clean = both(case.first, labels, np.ones_like(where))
+    for got, expected in zip(both(logits, spoilt, where), map(np.array, clean), strict=True):
+        expected[:3, 0] = 0
+        np.testing.assert_array_equal(got, expected)
+    assert jax.eval_shape(lambda x: case(x, spoilt, where=where), logits).shape == clean[0].shape
+
+
+@each(LOSSES)
+def test_a_bad_label_raises_or_traced_spoils_its_own_example(case):
+    labels = case.labels[0].copy()
+    labels[0, 0] = -1
+    with pytest.raises(ValueError, match="`labels` must be in"):
+        case(case.first, labels)
+    both = jax.jit(lambda x, y: (case(x, y), gradient_of(case)(x, y)))
+    for result in both(case.first, labels):
+        assert np.isnan(result[0, 0]).any()
+        assert np.isfinite(result[1:]).all()
+    logits = case.first.copy()
+    logits[0, 0] = np.nan
+    assert np.isnan(both(logits, *case.labels)[0][0, 0]).all()
+
+
+@each({name: case for name, case in ALL.items() if case.keywords})
+def test_a_bad_hyperparameter_raises_or_traced_gives_nan(case):
+    both = jax.jit(lambda **k: (case(case.first, **k), gradient_of(case)(case.first, **k)))
+    for name in case.keywords:
+        bad = np.inf if name.startswith("b_") else -0.5
+        with pytest.raises(ValueError, match=f"`{name}` must be in"):
+            case(case.first, **{name: bad})
+        with pytest.raises(ValueError, match=f"`{name}` must have shape"):
+            case(case.first, **{name: np.full(5, 0.1)})
+        value, gradient = both(**case.keywords | {name: bad})
+        assert np.isnan(value).all(), name
+        assert np.isnan(gradient).any(axis=-1).all(), name
+
+
+@each(LOSSES)
+def test_a_shape_that_would_broadcast_is_refused(case):
+    (labels,) = case.labels
+    with pytest.raises(ValueError, match=r"`labels` must have shape \(4, 2"):
+        case(case.first, labels[:1])
+    with pytest.raises(ValueError, match="`where` must have shape"):
+        case(case.first, where=np.ones(labels.shape[1:], bool))
+
+
+def test_more_mistakes_are_named():
+    with pytest.raises(ValueError, match=r"-1 and \+1, pass `labels > 0`"):
+        losses.spa(LOGITS, 2 * TAGS - 1)
+    with pytest.raises(ValueError, match="`labels` must be integer"):
+        losses.cross_entropy(LOGITS, CLASSES.astype(float))
+    with pytest.raises(ValueError, match="one value for each margin"):
+        losses.pairwise(LOGITS, CLASSES, margin_loss=jnp.sum)
+    with pytest.raises(ValueError, match="`labels` must be in"):
+        jax.jit(lambda x: losses.cross_entropy(x, CLASSES + 5))(LOGITS)
+
+
+@pytest.mark.parametrize("name", ["rejection_surrogate", "spa"])
+def test_linen_and_nnx_models_get_the_same_gradient(name):
+    case, linen, module = LOSSES[name], nn.Dense(5), nnx.Linear(5, 5, rngs=nnx.Rngs(0))
+    params = {"params": {"kernel": module.kernel[...], "bias": module.bias[...]}}
+    from_linen = jax.jit(jax.grad(lambda p: case(linen.apply(p, LOGITS)).mean()))(params)["params"]
+    from_nnx = nnx.jit(nnx.grad(lambda m: case(m(LOGITS)).mean()))(module)
+    assert optax.tree.norm(from_linen) > 0.01
+    np.testing.assert_allclose(from_nnx["kernel"][...], from_linen["kernel"], 1e-5, 1e-7)

@@ -1,0 +1,113 @@
+"""The formulas in 120-digit arithmetic. Derivatives are differences, not formulas of their own."""
+
+import mpmath
+import numpy as np
+
+mp = mpmath.mp.clone()
+mp.dps = 120
+STEP = mp.mpf(10) ** -30
+
+
+def exact(x):
+    return mp.mpf(float(x))
+
+
+def derivative(function, x):
+    return (function(x + STEP) - function(x - STEP)) / (2 * STEP)
+
+
+def gradient(function, row):
+    return [
+        derivative(lambda x, j=j: function([*row[:j], x, *row[j + 1 :]]), row[j])
+        for j in range(len(row))
+    ]
+
+
+def sigmoid(x):
+    return 1 / (1 + mp.exp(-x))
+
+
+def softplus(x):
+    return mp.log1p(mp.exp(x))
+
+
+def cross_entropy(u, y):
+    return mp.log1p(mp.fsum(mp.exp(x - u[y]) for j, x in enumerate(u) if j != y))
+
+
+def generalized_cross_entropy(u, y, gamma=0.7):
+    return -mp.expm1(-gamma * cross_entropy(u, y)) / gamma if gamma else cross_entropy(u, y)
+
+
+def mean_absolute_error(u, y):
+    return 1 - mp.exp(-cross_entropy(u, y))
+
+
+def softmax_focal(u, y, gamma):
+    return (-mp.expm1(-cross_entropy(u, y))) ** gamma * cross_entropy(u, y)
+
+
+def pairwise_sigmoid(u, y):
+    return mp.fsum(sigmoid(x - u[y]) for j, x in enumerate(u) if j != y)
+
+
+def cost_sensitive(u, y, cost):
+    others = mp.fsum(sigmoid(x) for j, x in enumerate(u) if j != y)
+    return cost * sigmoid(-u[y]) + (1 - cost) * others
+
+
+def binary_cross_entropy(v, positive):
+    return softplus(-v if positive else v)
+
+
+def asymmetric(v, positive, gamma_pos, gamma_neg, margin):
+    if positive:
+        return sigmoid(-v) ** gamma_pos * softplus(-v)
+    q = sigmoid(v) - margin
+    if q <= 0:
+        return mp.zero
+    return -(q**gamma_neg) * (mp.log1p(-q) if q < 0.5 else mp.log(sigmoid(-v) + margin))
+
+
+def binary_focal(v, positive, gamma):
+    return asymmetric(v, positive, gamma, gamma, 0)
+
+
+def spa(v, positive, k_pos, b_pos, zeta_pos, k_neg, b_neg, zeta_neg):
+    if positive:
+        return softplus(-k_pos * (v - b_pos)) / zeta_pos
+    return softplus(k_neg * (v - b_neg)) / zeta_neg
+
+
+def spa_log_odds(v, k_pos, b_pos, zeta_pos, k_neg, b_neg, zeta_neg):
+    negative = k_neg / zeta_neg * sigmoid(k_neg * (v - b_neg))
+    return mp.log(negative / (k_pos / zeta_pos * sigmoid(-k_pos * (v - b_pos))))
+
+
+def spa_probability(v, **keywords):
+    return sigmoid(spa_log_odds(v, **keywords))
+
+
+def steepness(z, rest, gamma):
+    """Equation A.13, given rest = 1 - z."""
+    if z <= 0:
+        return mp.zero
+    log_rest = mp.log1p(-z) if z < 0.5 else mp.log(rest)
+    return (z**gamma - gamma * z ** (gamma - 1) * rest * log_rest) / rest
+
+
+def asymmetric_probability(v, gamma_pos, gamma_neg, margin):
+    negative = steepness(sigmoid(v) - margin, sigmoid(-v) + margin, gamma_neg)
+    return negative / (negative + steepness(sigmoid(-v), sigmoid(v), gamma_pos))
+
+
+def assert_close(got, expected, *, tolerance, scale=None, floor=1e-33, inputs=None):
+    """Every error is within `tolerance` of `scale` (the expected value by default) or `floor`."""
+    got, expected = np.asarray(got, np.float64), np.asarray(expected, np.float64)
+    scale = np.abs(expected if scale is None else np.asarray(scale, np.float64))
+    missed = np.argwhere(~(np.abs(got - expected) <= np.maximum(tolerance * scale, floor)))
+    examples = [
+        (None if inputs is None else inputs[at[0]], got[tuple(at)], expected[tuple(at)])
+        for at in missed[:4]
+    ]
+    assert not len(missed), f"{len(missed)} of {got.size} missed; (input, got, exact): {examples}"
