@@ -16,6 +16,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxreject._errors import InputError
+from jaxreject._numerics import nan_unless
 
 Shape = tuple[int, ...]
 
@@ -109,7 +110,7 @@ def integers(name: str, value: Any) -> None:
 def in_range(name: str, value: Any, interval: Interval, dtype: DTypeLike) -> Array:
     """`value` as `dtype`. Out of range it raises if concrete, and is NaN if traced."""
     if is_traced(value):
-        return jnp.asarray(value, dtype) * nan_unless(interval.contains(value), dtype)
+        return nan_unless(interval.contains(value), jnp.asarray(value, dtype))
     interval.check(name, value)
     return jnp.asarray(value, dtype)
 
@@ -133,13 +134,8 @@ def cost_shape(cost: Any, examples: Shape) -> Any:
     return cost
 
 
-def nan_unless(valid: ArrayLike, dtype: DTypeLike) -> Array:
-    """A factor of 1 or NaN. Unlike a `where`, a factor reaches the gradient too."""
-    return jnp.where(valid, 1, jnp.nan).astype(dtype)
-
-
 def spoiled_by(values: Array, *checked: Array, valid: Any = True) -> Array:
     """`values`, with NaN in them and their gradient where `in_range` gave NaN or not `valid`."""
     for argument in checked:
         valid &= ~jnp.isnan(argument)
-    return values * nan_unless(valid, values.dtype)
+    return nan_unless(jnp.asarray(valid), values)

@@ -6,6 +6,7 @@ keeps the higher derivatives right too.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -58,9 +59,37 @@ def softplus(x: Array) -> Array:
 softplus.defjvps(lambda dx, _, x: sigmoid(x) * dx)
 
 
+def _chain(value: Array, tangents: tuple[Any, ...], *partials: Callable[[], Array]) -> Pair:
+    """A JVP from partial derivatives. Only those of differentiated arguments are computed."""
+    pairs = zip(partials, tangents, strict=True)
+    terms = (partial() * t for partial, t in pairs if not isinstance(t, SymbolicZero))
+    return value, sum(terms, jnp.zeros_like(value))
+
+
+@jax.custom_jvp
 def weighted(weight: Array, term: Array) -> Array:
     """weight * term, where a weight of 0 silences an infinite term too."""
-    return weight * jnp.where((weight == 0) & jnp.isinf(term), 0, term)
+    return jnp.where(weight == 0, jnp.where(jnp.isnan(term), term, 0), weight * term)
+
+
+def _weighted_jvp(primals: Pair, tangents: tuple[Any, ...]) -> Pair:
+    weight, term = primals
+    silenced = (weight == 0) & jnp.isinf(term)
+    return _chain(
+        weighted(*primals), tangents, lambda: jnp.where(silenced, 0, term), lambda: weight
+    )
+
+
+weighted.defjvp(_weighted_jvp, symbolic_zeros=True)
+
+
+@jax.custom_jvp
+def nan_unless(valid: Array, x: Array) -> Array:
+    """x where valid, and elsewhere NaN in both the value and the gradient."""
+    return jnp.where(valid, x, jnp.nan)
+
+
+nan_unless.defjvps(None, lambda dx, _, valid, x: dx * jnp.where(valid, 1, jnp.nan).astype(dx.dtype))
 
 
 def saturate(x: Array, rate: Array) -> Array:
@@ -89,9 +118,9 @@ class Shifted(NamedTuple):
 def shifted(x: Array, margin: Array) -> Shifted:
     """Each part of `Shifted`, computed from the side on which it keeps its digits."""
     q = sigmoid(x) * (1 - margin) - sigmoid(-x) * margin
-    q, rest = jnp.where(q < 0, 0, q), sigmoid(-x) + margin
+    q, rest = jnp.maximum(q, 0), sigmoid(-x) + margin
     small = q < 0.5
-    series = log1p_ratio(-jnp.where(small, q, 0))
+    series = log1p_ratio(-jnp.minimum(q, 0.5))
     # The rest underflows only at margin 0, and -log sigmoid(-x) is x by then.
     vanished = rest < jnp.finfo(x.dtype).tiny
     direct = jnp.where(vanished, x, -jnp.log(jnp.where(vanished, 1, rest)))
@@ -117,6 +146,8 @@ def focal(x: Array, gamma: Array, margin: Array) -> Array:
 
 def _focal_jvp(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> Pair:
     x, gamma, margin = primals
+    # Recomputing the value's parts for the slope is faster than XLA's storing them for it.
+    x = jax.lax.optimization_barrier(x)
     value, (q, rest, _, ratio) = focal(*primals), shifted(x, margin)
     focus = _focus(q, gamma)
 
@@ -132,9 +163,7 @@ def _focal_jvp(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> Pair:
     def by_margin() -> Array:
         return -focus * (weighted(gamma, ratio) + 1 / rest)
 
-    partials = zip((by_x, by_gamma, by_margin), tangents, strict=True)
-    terms = (partial() * t for partial, t in partials if not isinstance(t, SymbolicZero))
-    return value, sum(terms, jnp.zeros_like(value))
+    return _chain(value, tangents, by_x, by_gamma, by_margin)
 
 
 focal.defjvp(_focal_jvp, symbolic_zeros=True)
@@ -155,20 +184,25 @@ def _below(x: Array, top: Array) -> Array:
     return jnp.where(x == top, 0, x - top)
 
 
-def _softmax_parts(logits: Array) -> tuple[Array, Array, Array]:
-    """Each row's top logit, exp(logits - top), and that row's sum less the top's own 1."""
+def _top_and_excess(logits: Array) -> Pair:
+    """Each row's top logit, and by how much its logsumexp exceeds that."""
     top = jnp.max(logits, axis=-1)
-    is_top = logits == top[..., None]
-    terms = jnp.exp(_below(logits, top[..., None]))
-    ties = jnp.sum(is_top, axis=-1, dtype=logits.dtype) - 1
-    return top, terms, jnp.sum(jnp.where(is_top, 0, terms), axis=-1) + ties
+    total = jnp.sum(jnp.exp(logits - jnp.where(jnp.isinf(top), 0, top)[..., None]), axis=-1)
+    # total - 1 cancels when the top stands alone. The others are then over log 2 below it, so this
+    # factor is 1 for them and 0 for the top. On a CPU, a `where` in its place or a term shared with
+    # `total` would cost a temporary as large as the logits.
+    is_other = jnp.minimum(2 * (top[..., None] - logits), 1)
+    others = jnp.sum(jnp.exp(logits - top[..., None]) * is_other, axis=-1)
+    rest = jnp.where(total < 1.5, others, total - 1)
+    return top, jnp.where(jnp.isinf(top), 0, jnp.log1p(rest))
 
 
 @jax.custom_jvp
 def softmax(logits: Array) -> Array:
-    """Softmax over the last axis, with the limit at infinite logits."""
-    _, terms, rest = _softmax_parts(logits)
-    return terms * (1 / (1 + rest))[..., None]
+    """Softmax over the last axis, with the limit where one logit is infinite."""
+    # The barrier keeps XLA from storing `logits - top` to share it with the sums.
+    top, excess = jax.lax.optimization_barrier(_top_and_excess(logits))
+    return jnp.exp(_below(logits, top[..., None]) - excess[..., None])
 
 
 @softmax.defjvp
@@ -184,8 +218,8 @@ def negative_log_softmax(logits: Array, labels: Array) -> Array:
     The passes over the logits do not depend on the labels, so XLA shares them between the two
     calls that a rejection surrogate makes.
     """
-    top, _, rest = _softmax_parts(logits)
-    return jnp.log1p(rest) - _below(pick(logits, labels), top)
+    top, excess = _top_and_excess(logits)
+    return excess - _below(pick(logits, labels), top)
 
 
 @negative_log_softmax.defjvp

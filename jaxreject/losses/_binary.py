@@ -1,11 +1,8 @@
 """Binary losses, one value for each label of a multi-label network.
 
 Notation: v is a logit and p = sigmoid(v). A soft label y pays y times the loss of a positive plus
-1 - y times that of a negative. Boolean or integer labels are faster, as they need only one side.
+1 - y times that of a negative.
 """
-
-import functools
-from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array
@@ -15,18 +12,8 @@ from jaxreject import _checks, _families, _numerics
 from jaxreject.losses import _inputs
 
 
-def _by_label(
-    labels: Array,
-    side: Callable[..., Array],
-    *,
-    positive: tuple[Array, ...],
-    negative: tuple[Array, ...],
-) -> Array:
-    """`side(*positive)` for a positive label and `side(*negative)` for a negative one."""
-    if labels.dtype == bool:
-        return side(*(jnp.where(labels, *pair) for pair in zip(positive, negative, strict=True)))
-    weighted = _numerics.weighted
-    return weighted(labels, side(*positive)) + weighted(1 - labels, side(*negative))
+def _by_label(labels: Array, positive: Array, negative: Array) -> Array:
+    return _numerics.weighted(labels, positive) + _numerics.weighted(1 - labels, negative)
 
 
 def binary_cross_entropy(
@@ -52,9 +39,8 @@ def binary_cross_entropy(
         The symmetric baseline of Cheng and Vasconcelos (2024).
     """
     x = _inputs.binary(logits, labels, where)
-    return x.finish(
-        _by_label(x.labels, _numerics.softplus, positive=(-x.logits,), negative=(x.logits,))
-    )
+    positive, negative = _numerics.softplus(-x.logits), _numerics.softplus(x.logits)
+    return x.finish(_by_label(x.labels, positive, negative))
 
 
 def binary_focal(
@@ -83,8 +69,10 @@ def binary_focal(
     """
     x = _inputs.binary(logits, labels, where)
     gamma = x.scalar("gamma", gamma, _checks.NON_NEGATIVE)
-    side = functools.partial(_numerics.focal, gamma=gamma, margin=jnp.zeros_like(gamma))
-    return x.finish(_by_label(x.labels, side, positive=(-x.logits,), negative=(x.logits,)), gamma)
+    positive, negative = (
+        _numerics.focal(v, gamma, jnp.zeros_like(gamma)) for v in (-x.logits, x.logits)
+    )
+    return x.finish(_by_label(x.labels, positive, negative), gamma)
 
 
 def asymmetric(
@@ -123,9 +111,9 @@ def asymmetric(
     """
     x = _inputs.binary(logits, labels, where)
     h = _families.asymmetric(x.logits.dtype, gamma_pos, gamma_neg, margin)
-    positive = (-x.logits, h.gamma_pos, jnp.zeros_like(h.margin))
-    negative = (x.logits, h.gamma_neg, h.margin)
-    return x.finish(_by_label(x.labels, _numerics.focal, positive=positive, negative=negative), *h)
+    positive = _numerics.focal(-x.logits, h.gamma_pos, jnp.zeros_like(h.margin))
+    negative = _numerics.focal(x.logits, h.gamma_neg, h.margin)
+    return x.finish(_by_label(x.labels, positive, negative), *h)
 
 
 def spa(
@@ -170,10 +158,6 @@ def spa(
     """
     x = _inputs.binary(logits, labels, where)
     h = _families.spa(x.logits.dtype, k_pos, b_pos, zeta_pos, k_neg, b_neg, zeta_neg)
-
-    def side(argument: Array, weight: Array) -> Array:
-        return weight * _numerics.softplus(argument)
-
-    positive = (h.against_positive(x.logits), 1 / h.zeta_pos)
-    negative = (h.against_negative(x.logits), 1 / h.zeta_neg)
-    return x.finish(_by_label(x.labels, side, positive=positive, negative=negative), *h)
+    positive = _numerics.softplus(h.against_positive(x.logits)) / h.zeta_pos
+    negative = _numerics.softplus(h.against_negative(x.logits)) / h.zeta_neg
+    return x.finish(_by_label(x.labels, positive, negative), *h)

@@ -80,7 +80,7 @@ _BINARY = _checks.Interval(0, 1, advice="For labels of -1 and +1, pass `labels >
 
 
 def binary(logits: ArrayLike, labels: ArrayLike, where: ArrayLike | None) -> Inputs:
-    """Checks logits against labels of the same shape. Hard labels come out as booleans."""
+    """Checks logits against labels of the same shape. The labels come out as floats."""
     logits, targets = _checks.floats(logits), _checks.as_array(labels)
     _checks.shape("labels", targets, logits.shape, meaning="one for each logit")
     mask = checked_mask(where, targets.shape)
@@ -89,7 +89,5 @@ def binary(logits: ArrayLike, labels: ArrayLike, where: ArrayLike | None) -> Inp
         logits = jnp.where(mask, logits, 0)
     if not _checks.is_traced(targets):
         _BINARY.check("labels", targets)
-    targets = jnp.asarray(targets)
-    valid = jnp.asarray(True) if targets.dtype == bool else _BINARY.contains(targets)
-    is_soft = jnp.issubdtype(targets.dtype, jnp.floating)
-    return Inputs(logits, targets.astype(logits.dtype if is_soft else bool), valid, mask)
+    targets = jnp.asarray(targets, logits.dtype)
+    return Inputs(logits, targets, _BINARY.contains(targets), mask)

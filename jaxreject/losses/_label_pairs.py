@@ -60,9 +60,8 @@ def label_pair_regularizer(
     if mask is not None and mask.shape != z.shape:
         mask = mask[..., None].repeat(z.shape[-1], axis=-1)
     x = _inputs.binary(z, labels, mask)
-    positive = x.labels.astype(z.dtype)
-    negative = 1 - positive if mask is None else jnp.where(mask, 1 - positive, 0)
-    total = _sum_over_pairs(x.logits, positive, negative, hard=x.labels.dtype == bool)
+    negative = 1 - x.labels if mask is None else jnp.where(mask, 1 - x.labels, 0)
+    hard = not jnp.issubdtype(_checks.as_array(labels).dtype, jnp.floating)
+    total = _sum_over_pairs(x.logits, x.labels, negative, hard=hard)
     num_pairs = max(z.shape[-1] * (z.shape[-1] - 1) // 2, 1)
-    valid = jnp.broadcast_to(x.valid, z.shape).all(axis=-1)
-    return _checks.spoiled_by(total / float(num_pairs), valid=valid)
+    return _checks.spoiled_by(total / float(num_pairs), valid=x.valid.all(axis=-1))

@@ -1,0 +1,1 @@
+"""Benchmarks and experiments. They call the library, and are no part of the package."""

@@ -1,0 +1,130 @@
+"""The summed loss and its gradient on 4M logits, beside optax, PyTorch and timm.
+
+    python -m experiments.benchmarks.losses
+
+It runs on JAX's default device. PyTorch and timm take part where they can use the same one.
+"""
+
+import argparse
+import functools
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from experiments.benchmarks import _timing, peers
+from jaxreject import losses
+
+ROWS, CLASSES = 4096, 1000
+FLOOR = "floor: one exp pass"
+# Ours, its peer, the least ratio of speeds that is acceptable, and the goal.
+TARGETS = [
+    ("spa", "optax BCE", 1.5, 3.0),
+    ("asymmetric", "optax focal", 1.5, 4.0),
+    ("binary_cross_entropy", "PyTorch BCE", 0.6, 1.0),
+    ("rejection_surrogate", "optax cross entropy", 0.3, 0.8),
+]
+
+
+def compile_jax(function: Callable[..., Any], *arrays: Any) -> tuple[Callable[[], Any], int | None]:
+    """A call that waits for its result, and the bytes of its temporary buffers."""
+    arrays = jax.device_put(arrays)
+    compiled = jax.jit(function).lower(*arrays).compile()
+    temporary = getattr(compiled.memory_analysis(), "temp_size_in_bytes", None)
+    return lambda: jax.block_until_ready(compiled(*arrays)), temporary
+
+
+def value_and_gradient(loss: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.value_and_grad(lambda logits, labels: loss(logits, labels).sum())
+
+
+def torch_calls(logits: Any, labels: Any) -> dict[str, Callable[[], Any]]:
+    if not all(map(importlib.util.find_spec, ("torch", "timm"))):
+        return {}
+    import torch
+
+    device = {"cpu": "cpu", "gpu": "cuda"}.get(jax.default_backend())
+    if device is None or (device == "cuda" and not torch.cuda.is_available()):
+        return {}
+    x, y = (
+        torch.tensor(logits, device=device, requires_grad=True),
+        torch.tensor(labels, device=device),
+    )
+
+    def run(loss: Callable[..., Any]) -> None:
+        torch.autograd.grad(loss(x, y), x)
+        if device == "cuda":
+            torch.cuda.synchronize()
+
+    return {
+        "PyTorch BCE": functools.partial(run, torch.nn.BCEWithLogitsLoss(reduction="sum")),
+        "timm asymmetric": functools.partial(run, peers.timm_asymmetric_loss(gamma_pos=0)),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=7)
+    rounds = parser.parse_args().rounds
+    rng = np.random.default_rng(0)
+    logits = 3 * rng.standard_normal((ROWS, CLASSES), np.float32)
+    augmented = 3 * rng.standard_normal((ROWS, CLASSES + 1), np.float32)
+    tags, classes = rng.random(logits.shape) < 0.05, rng.integers(CLASSES, size=ROWS)
+    floats = tags.astype(np.float32)
+
+    ours = {name: getattr(losses, name) for name in ("spa", "asymmetric", "binary_cross_entropy")}
+    cases = {name: (loss, logits, floats) for name, loss in ours.items()}
+    cases |= {f"{name}, boolean labels": (loss, logits, tags) for name, loss in ours.items()}
+    cases |= {
+        "rejection_surrogate": (
+            functools.partial(losses.rejection_surrogate, cost=0.1),
+            augmented,
+            classes,
+        ),
+        "optax BCE": (optax.sigmoid_binary_cross_entropy, logits, floats),
+        "optax focal": (optax.sigmoid_focal_loss, logits, floats),
+        "optax cross entropy": (
+            optax.softmax_cross_entropy_with_integer_labels,
+            augmented,
+            classes,
+        ),
+    }
+    compiled = {FLOOR: compile_jax(jnp.exp, logits)}
+    compiled |= {
+        name: compile_jax(value_and_gradient(f), *data) for name, (f, *data) in cases.items()
+    }
+    in_torch = torch_calls(logits, floats)
+    seconds = _timing.median_seconds(
+        {n: call for n, (call, _) in compiled.items()} | in_torch, rounds
+    )
+
+    def megabytes(name: str) -> str:
+        temporary = compiled[name][1] if name in compiled else None
+        return "" if temporary is None else f"{temporary / 1e6:.0f}"
+
+    def ratio(name: str, peer: str) -> str:
+        return f"{seconds[peer] / seconds[name]:.2f}x" if peer in seconds else "not run"
+
+    print(_timing.describe_machine(["jax", "optax", *(["torch", "timm"] if in_torch else [])]))
+    _timing.print_table(
+        ["work", "ms", "times the floor", "temporary MB"],
+        (
+            [n, f"{1e3 * t:.1f}", f"{t / seconds[FLOOR]:.1f}", megabytes(n)]
+            for n, t in seconds.items()
+        ),
+    )
+    _timing.print_table(
+        ["ours", "peer", "our speed", "at least", "goal"],
+        (
+            [n, peer, ratio(n, peer), f"{least:g}x", f"{goal:g}x"]
+            for n, peer, least, goal in TARGETS
+        ),
+    )
+
+
+if __name__ == "__main__":
+    main()
