@@ -23,16 +23,20 @@ Shape = tuple[int, ...]
 
 @dataclasses.dataclass(frozen=True)
 class Interval:
-    """The values that an argument may take. `ends` holds its two brackets."""
+    """The values that an argument may take. `ends` holds its two brackets.
+
+    A value within `slack` of a closed end is taken for that end, badly rounded.
+    """
 
     low: float
     high: float
     ends: str = "[]"
     advice: str = ""
+    slack: float = 0
 
     def contains(self, value: Any) -> Any:
-        above = value >= self.low if self.ends[0] == "[" else value > self.low
-        below = value <= self.high if self.ends[1] == "]" else value < self.high
+        above = value >= self.low - self.slack if self.ends[0] == "[" else value > self.low
+        below = value <= self.high + self.slack if self.ends[1] == "]" else value < self.high
         return above & below
 
     def check(self, name: str, value: Any) -> None:
@@ -58,7 +62,9 @@ COST = Interval(0, 1, advice="It is the price of abstaining, where a mistake cos
 COST_UNDER_HALF = Interval(
     0, 0.5, "[)", "The cost-sensitive loss holds only there: lower the cost, or use method `gce`."
 )
-PROBABILITY = Interval(0, 1, advice="If these are logits, pass them through their link first.")
+PROBABILITY = Interval(
+    0, 1, advice="If these are logits, pass them through their link first.", slack=1e-3
+)
 
 
 def is_traced(*values: Any) -> bool:
@@ -124,7 +130,19 @@ def scalar(name: str, value: ArrayLike, interval: Interval, dtype: DTypeLike) ->
 
 def probabilities(value: ArrayLike, name: str = "probabilities") -> Array:
     """Numbers in [0, 1] in float32 at least, checked as `in_range` does."""
-    return in_range(name, as_array(value), PROBABILITY, floats(value).dtype)
+    p = in_range(name, as_array(value), PROBABILITY, floats(value).dtype)
+    return jnp.where(p > 1, 1, jnp.where(p < 0, 0, p))
+
+
+def rows_sum_to_one(p: Any) -> None:
+    """Refuses rows `[N, K]` that are further from a distribution than rounding explains."""
+    sums = p.sum(axis=1)
+    row = np.argmax(np.abs(sums - 1))
+    if abs(sums[row] - 1) > 0.05:
+        raise InputError(
+            f"Row {row} of `probabilities` sums to {sums[row]:.3g}, not 1. Class probabilities "
+            "come from a softmax over all classes."
+        )
 
 
 def cost_shape(cost: Any, examples: Shape) -> Any:

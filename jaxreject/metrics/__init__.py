@@ -1,11 +1,44 @@
 """Metrics, as fractions. They take NumPy, JAX or anything else that `np.asarray` takes."""
 
+from jaxreject.metrics._calibration import (
+    Bins,
+    CalibrationErrors,
+    calibration_errors,
+    calibration_noise_floor,
+    top_label,
+    top_label_calibration_errors,
+)
+from jaxreject.metrics._coverage import RiskCoverage, augrc, aurc, risk_coverage
+from jaxreject.metrics._ranking import average_precision, mean_average_precision
 from jaxreject.metrics._rejection import (
-    RiskCoverage,
     accepted_error,
     rejection_rate,
-    risk_coverage,
     zero_one_c,
+    zero_one_c_interval,
 )
+from jaxreject.metrics._scores import brier_score, log_loss
+from jaxreject.metrics._streaming import CalibrationState, RejectionFigures, RejectionState
 
-__all__ = ["RiskCoverage", "accepted_error", "rejection_rate", "risk_coverage", "zero_one_c"]
+__all__ = [
+    "Bins",
+    "CalibrationErrors",
+    "CalibrationState",
+    "RejectionFigures",
+    "RejectionState",
+    "RiskCoverage",
+    "accepted_error",
+    "augrc",
+    "aurc",
+    "average_precision",
+    "brier_score",
+    "calibration_errors",
+    "calibration_noise_floor",
+    "log_loss",
+    "mean_average_precision",
+    "rejection_rate",
+    "risk_coverage",
+    "top_label",
+    "top_label_calibration_errors",
+    "zero_one_c",
+    "zero_one_c_interval",
+]

@@ -5,28 +5,74 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from jaxreject import _checks
 from jaxreject._errors import InputError
 
 
-def numbers(name: str, value: ArrayLike) -> NDArray[Any]:
-    """A non-empty array of numbers with no NaN, in its own precision or float32 at least."""
+def numbers(name: str, value: ArrayLike, mask: NDArray[np.bool_] | None = None) -> NDArray[Any]:
+    """A non-empty array of numbers with no NaN, in its own precision, and 0 where masked."""
     array = np.asarray(value)
     if array.dtype.kind in "OSUc":
         raise InputError(f"`{name}` must hold real numbers; got {array.dtype}.")
     if array.size == 0:
         raise InputError(f"`{name}` is empty; a metric needs at least one example.")
-    if array.dtype.kind not in "biuf":  # bfloat16 and its kin, which NumPy cannot sort quickly
-        array = array.astype(np.float32)
+    if array.dtype.kind not in "biu" and array.dtype.itemsize < 4:
+        array = array.astype(np.float32)  # Exact, and NumPy is slow on half precision.
+    if mask is not None:
+        _checks.shape("where", mask, array.shape, meaning=f"like `{name}`")
+        array = np.where(mask, array, np.zeros((), array.dtype))
     if array.dtype.kind == "f" and np.isnan(array.min()):
         first = np.argwhere(np.isnan(array))[0].tolist()
         raise InputError(f"`{name}` has NaN, first at index {first}. Drop or mend those rows.")
     return array
 
 
-def flags(name: str, value: ArrayLike) -> NDArray[np.bool_]:
+def flags(name: str, value: ArrayLike, mask: NDArray[np.bool_] | None = None) -> NDArray[np.bool_]:
     """A boolean array, from booleans or from numbers that are all 0 or 1."""
-    array = numbers(name, value)
+    array = numbers(name, value, mask)
     as_flags = array.astype(bool, copy=False)
     if array.dtype != bool and not np.array_equal(array, as_flags):
         raise InputError(f"`{name}` must be 0 or 1; got {array[array != as_flags].flat[0]:g}.")
     return as_flags
+
+
+def mask(where: ArrayLike | None) -> NDArray[np.bool_] | None:
+    if where is None:
+        return None
+    known = flags("where", where)
+    if not known.any():
+        raise InputError("`where` is false everywhere; a metric needs at least one example.")
+    return known
+
+
+def probabilities(value: ArrayLike, mask: NDArray[np.bool_] | None = None) -> NDArray[Any]:
+    """Floats in [0, 1], with those just outside it read as its ends."""
+    array = numbers("probabilities", value, mask)
+    if array.dtype.kind != "f":
+        array = array.astype(np.float64)
+    ends = np.array([array.min(), array.max()])
+    _checks.PROBABILITY.check("probabilities", ends)
+    return array.clip(0, 1) if ends[0] < 0 or ends[1] > 1 else array
+
+
+def binary(
+    predicted: ArrayLike, labels: ArrayLike, where: ArrayLike | None
+) -> tuple[NDArray[Any], NDArray[np.bool_], NDArray[np.bool_] | None]:
+    """Probabilities of the positive class, their labels and the mask, all of one shape."""
+    known = mask(where)
+    p = probabilities(predicted, known)
+    _checks.shape("labels", np.asarray(labels), p.shape, meaning="one for each probability")
+    return p, flags("labels", labels, known), known
+
+
+def multiclass(predicted: ArrayLike, labels: ArrayLike) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Rows of class probabilities `[N, K]`, and their labels `[N]`."""
+    p, classes = probabilities(predicted), numbers("labels", labels)
+    if p.ndim < 2 or p.shape[-1] < 2:
+        raise InputError(f"`probabilities` needs rows of two or more classes; got shape {p.shape}.")
+    _checks.shape("labels", classes, p.shape[:-1], meaning="one for each row of `probabilities`")
+    _checks.integers("labels", classes)
+    _checks.Interval(0, p.shape[-1], "[)").check("labels", classes)
+    p = p.reshape(-1, p.shape[-1])
+    _checks.rows_sum_to_one(p)
+    return p, classes.ravel()

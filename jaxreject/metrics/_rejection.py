@@ -1,6 +1,6 @@
 """How well a classifier with a reject option does."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,8 +9,9 @@ from jaxreject import _checks
 from jaxreject.decisions import REJECT
 from jaxreject.metrics import _inputs
 
-_DECISION = _checks.Interval(REJECT, np.inf, "[)", "A decision is a class index, or REJECT (-1).")
-_LABEL = _checks.Interval(0, np.inf, "[)", "Leave out padding and unlabelled rows.")
+DECISION = _checks.Interval(REJECT, np.inf, "[)", "A decision is a class index, or REJECT (-1).")
+LABEL = _checks.Interval(0, np.inf, "[)", "Leave out padding and unlabelled rows.")
+_RESAMPLES = 2000
 
 
 def _indices(name: str, value: ArrayLike, interval: _checks.Interval) -> NDArray[Any]:
@@ -22,11 +23,18 @@ def _indices(name: str, value: ArrayLike, interval: _checks.Interval) -> NDArray
 
 def _outcomes(decisions: ArrayLike, labels: ArrayLike) -> tuple[NDArray[Any], NDArray[Any]]:
     """Which examples were rejected, and which were answered wrongly."""
-    decisions = _indices("decisions", decisions, _DECISION)
-    labels = _indices("labels", labels, _LABEL)
+    decisions = _indices("decisions", decisions, DECISION)
+    labels = _indices("labels", labels, LABEL)
     _checks.shape("labels", labels, decisions.shape, meaning="one for each decision")
     rejected = decisions == REJECT
     return rejected, ~rejected & (decisions != labels)
+
+
+def _costs_paid(decisions: ArrayLike, labels: ArrayLike, cost: ArrayLike) -> NDArray[np.float64]:
+    rejected, wrong = _outcomes(decisions, labels)
+    cost = _checks.cost_shape(cost, rejected.shape)
+    _checks.COST.check("cost", cost)
+    return np.where(rejected, np.asarray(cost, np.float64), wrong)
 
 
 def zero_one_c(decisions: ArrayLike, labels: ArrayLike, *, cost: ArrayLike) -> float:
@@ -38,56 +46,32 @@ def zero_one_c(decisions: ArrayLike, labels: ArrayLike, *, cost: ArrayLike) -> f
         >>> zero_one_c([0, 1, REJECT, REJECT], [0, 0, 1, 1], cost=0.25)
         0.375
     """
-    rejected, wrong = _outcomes(decisions, labels)
-    cost = _checks.cost_shape(cost, rejected.shape)
-    _checks.COST.check("cost", cost)
-    return float(np.mean(np.where(rejected, np.asarray(cost, np.float64), wrong)))
+    return float(np.mean(_costs_paid(decisions, labels, cost)))
+
+
+def zero_one_c_interval(
+    decisions: ArrayLike, labels: ArrayLike, *, cost: ArrayLike, level: float = 0.95, seed: int = 0
+) -> tuple[float, float]:
+    """A percentile bootstrap interval for `zero_one_c`, over the draw of these examples.
+
+    It says nothing of how the risk varies between training runs, and it is too narrow when there
+    are only a few mistakes.
+    """
+    _checks.Interval(0, 1, "()").check("level", level)
+    paid, counts = np.unique(_costs_paid(decisions, labels, cost), return_counts=True)
+    # Resampling the counts of the distinct costs equals resampling the rows, in any order.
+    rng, total = np.random.default_rng(seed), counts.sum()
+    means = [rng.multinomial(total, counts / total) @ paid / total for _ in range(_RESAMPLES)]
+    low, high = np.quantile(means, [(1 - level) / 2, (1 + level) / 2])
+    return float(low), float(high)
 
 
 def rejection_rate(decisions: ArrayLike) -> float:
     """The share of examples that were rejected: one minus the coverage."""
-    return float(np.mean(_indices("decisions", decisions, _DECISION) == REJECT))
+    return float(np.mean(_indices("decisions", decisions, DECISION) == REJECT))
 
 
 def accepted_error(decisions: ArrayLike, labels: ArrayLike) -> float:
     """The error rate among the examples that were answered, or NaN if none was."""
     rejected, wrong = _outcomes(decisions, labels)
     return float("nan") if rejected.all() else float(wrong.sum() / (~rejected).sum())
-
-
-class RiskCoverage(NamedTuple):
-    """One point for each distinct confidence, from the most confident down.
-
-    Attributes:
-        threshold: The lowest confidence that is answered.
-        coverage: The share of examples at or above it.
-        risk: The error rate among those.
-    """
-
-    threshold: NDArray[Any]
-    coverage: NDArray[np.float64]
-    risk: NDArray[np.float64]
-
-
-def risk_coverage(confidence: ArrayLike, errors: ArrayLike) -> RiskCoverage:
-    """The error rate against the share answered, as a threshold on the confidence falls.
-
-    Tied examples enter together, so the order of the rows does not matter.
-
-    Args:
-        confidence: Any score that is higher where the answer is likelier to be right.
-        errors: The same shape, true where the model's best class is wrong.
-
-    Example:
-        >>> curve = risk_coverage([0.9, 0.6, 0.6, 0.8], [0, 1, 0, 0])
-        >>> print(curve.coverage, curve.risk)
-        [0.25 0.5  1.  ] [0.   0.   0.25]
-    """
-    confidence, errors = _inputs.numbers("confidence", confidence), _inputs.flags("errors", errors)
-    _checks.shape("errors", errors, confidence.shape, meaning="one for each confidence")
-    # Two plain sorts are several times faster than one argsort and its gathers.
-    ranked, ranked_errors = np.sort(confidence, axis=None), np.sort(confidence[errors])
-    starts = np.flatnonzero(np.append(True, ranked[1:] != ranked[:-1]))
-    threshold, answered = ranked[starts], ranked.size - starts
-    wrong = ranked_errors.size - np.searchsorted(ranked_errors, threshold)
-    return RiskCoverage(threshold[::-1], (answered / ranked.size)[::-1], (wrong / answered)[::-1])

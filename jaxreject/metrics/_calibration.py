@@ -1,0 +1,229 @@
+"""Binned calibration errors, and the values that chance alone gives them."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from jaxreject import _checks
+from jaxreject._errors import InputError, check_choice
+from jaxreject.metrics import _inputs
+
+Binning = Literal["width", "mass"]
+AceOver = Literal["filled", "all"]
+
+_SIMULATIONS = 400
+_GROUPS_A_BIN = 32
+
+
+class Bins(NamedTuple):
+    """A reliability diagram's data. Each field has a leading label axis with `per_label`.
+
+    Attributes:
+        edges: `[M + 1]`. A bin is (low, high], and the first includes 0.
+        count: `[M]`, how many predictions each bin holds.
+        probability: `[M]`, their mean, or NaN in an empty bin.
+        frequency: `[M]`, the share of them that were positive, or NaN in an empty bin.
+    """
+
+    edges: NDArray[np.float64]
+    count: NDArray[np.int64]
+    probability: NDArray[np.float64]
+    frequency: NDArray[np.float64]
+
+
+class CalibrationErrors(NamedTuple):
+    """Summaries of the bins' gaps `|frequency - probability|`; arrays with `per_label`.
+
+    Attributes:
+        ece: The expected calibration error: the gaps' mean, weighted by the bins' counts.
+        ace: The average calibration error: their plain mean. Prefer it where positives are rare,
+            since the lowest bin then holds nearly all of the ECE's weight.
+        mce: The largest gap.
+        bins: The bins themselves.
+    """
+
+    ece: Any
+    ace: Any
+    mce: Any
+    bins: Bins
+
+
+def summarise(
+    edges: Any, count: Any, total: Any, positives: Any, ace_over: str
+) -> CalibrationErrors:
+    """The errors from each bin's count, sum of probabilities and number of positives."""
+    check_choice("`ace_over`", ace_over, ("filled", "all"))
+    with np.errstate(invalid="ignore"):
+        bins = Bins(np.asarray(edges, np.float64), count, total / count, positives / count)
+        gaps = np.where(count > 0, np.abs(bins.frequency - bins.probability), 0)
+        ece = np.sum(gaps * count, axis=-1) / count.sum(axis=-1)
+        divisor = np.count_nonzero(count, axis=-1) if ace_over == "filled" else count.shape[-1]
+        errors = ece, gaps.sum(axis=-1) / divisor, gaps.max(axis=-1)
+    # A label that is masked everywhere has no errors, which is not errors of 0.
+    return _record([np.where(np.isnan(ece), np.nan, error) for error in errors], bins)
+
+
+def _record(errors: list[Any], bins: Bins) -> CalibrationErrors:
+    ece, ace, mce = (error if error.ndim else float(error) for error in errors)
+    return CalibrationErrors(ece, ace, mce, bins)
+
+
+def equal_width_edges(num_bins: int, dtype: Any) -> NDArray[np.float64]:
+    """The edges as `dtype` rounds them, so that a float32 0.1 counts as on the edge at 0.1."""
+    _checks.count("num_bins", num_bins)
+    edges = np.arange(num_bins + 1) / num_bins
+    return edges.astype(dtype).astype(np.float64) if jnp.issubdtype(dtype, jnp.floating) else edges
+
+
+def _edges(ranked: NDArray[Any], num_bins: int, binning: str, dtype: Any) -> NDArray[Any]:
+    check_choice("`binning`", binning, ("width", "mass"))
+    edges = equal_width_edges(num_bins, dtype).astype(ranked.dtype)
+    if binning == "mass" and ranked.size:
+        # An edge is a value, so all of its ties fall below it.
+        edges[1:-1] = ranked[(np.arange(1, num_bins) * ranked.size - 1) // num_bins]
+    return edges
+
+
+def _cuts(ranked: NDArray[Any], edges: NDArray[Any]) -> NDArray[np.intp]:
+    """Where each bin starts in sorted values, and where the last ends."""
+    return np.append(0, np.searchsorted(ranked, edges[1:], side="right"))
+
+
+def _sums(ranked: NDArray[Any], cuts: NDArray[np.intp]) -> NDArray[np.float64]:
+    sums, filled = np.zeros(len(cuts) - 1), np.diff(cuts) > 0
+    sums[filled] = np.add.reduceat(ranked, cuts[:-1][filled], dtype=np.float64)
+    return sums
+
+
+def check_label_axis(probabilities: Any, per_label: bool) -> None:
+    if per_label and probabilities.ndim < 2:
+        raise InputError(f"`per_label` needs shape [examples, labels]; got {probabilities.shape}.")
+
+
+def _groups(known: Any, per_label: bool, *arrays: NDArray[Any]) -> Iterator[list[NDArray[Any]]]:
+    """The arrays' unmasked entries, flat: all together, or one label at a time."""
+    check_label_axis(arrays[0], per_label)
+    for at in [(..., label) for label in range(arrays[0].shape[-1])] if per_label else [(...,)]:
+        yield [array[at].ravel() if known is None else array[at][known[at]] for array in arrays]
+
+
+def calibration_errors(
+    probabilities: ArrayLike,
+    labels: ArrayLike,
+    *,
+    num_bins: int = 15,
+    binning: Binning = "width",
+    per_label: bool = False,
+    ace_over: AceOver = "filled",
+    where: ArrayLike | None = None,
+) -> CalibrationErrors:
+    """ECE, ACE and MCE of binary or multi-label probabilities.
+
+    For K exclusive classes, use `top_label_calibration_errors`.
+
+    Args:
+        probabilities: Any shape, each the probability that its label is positive.
+        labels: The same shape, 0 or 1.
+        num_bins: How many bins.
+        binning: Bins of equal "width", or of equal "mass" as far as keeping ties together allows.
+        per_label: Give one result for each entry of the last axis, and do not pool them.
+        ace_over: Average ACE over the "filled" bins, or over "all" of them as equation B.2 of Cheng
+            and Vasconcelos (2024) does.
+        where: The same shape, false for entries to leave out.
+
+    Example:
+        >>> round(calibration_errors([0.95, 1.0], [1, 0], num_bins=10).ece, 6)
+        0.475
+    """
+    given = np.asarray(probabilities)
+    p, y, known = _inputs.binary(given, labels, where)
+    groups = []
+    for values, positive in _groups(known, per_label, p, y):
+        # Sorting is quicker than scattering, and makes the sums independent of the rows' order.
+        ranked = np.sort(values)
+        edges = _edges(ranked, num_bins, binning, given.dtype)
+        cuts, positives = _cuts(ranked, edges), np.diff(_cuts(np.sort(values[positive]), edges))
+        groups.append((edges, np.diff(cuts), _sums(ranked, cuts), positives))
+    fields = map(np.stack, zip(*groups, strict=True)) if per_label else groups[0]
+    return summarise(*fields, ace_over=ace_over)  # type: ignore[misc]
+
+
+def top_label(probabilities: ArrayLike, labels: ArrayLike) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Each row's top probability, and whether its class is right: a binary calibration problem.
+
+    Args:
+        probabilities: `[..., K]`, each row summing to 1.
+        labels: `[...]`, integers in [0, K).
+    """
+    p, classes = _inputs.multiclass(probabilities, labels)
+    best = p.argmax(axis=1)
+    return p[np.arange(len(p)), best].astype(np.asarray(probabilities).dtype), best == classes
+
+
+def top_label_calibration_errors(
+    probabilities: ArrayLike,
+    labels: ArrayLike,
+    *,
+    num_bins: int = 15,
+    binning: Binning = "width",
+    ace_over: AceOver = "filled",
+) -> CalibrationErrors:
+    """`calibration_errors` of `top_label(probabilities, labels)`, as in Guo et al. (2017).
+
+    Example:
+        >>> round(top_label_calibration_errors([[0.8, 0.2], [0.2, 0.8]], [1, 1]).ece, 6)
+        0.3
+    """
+    confidence, right = top_label(probabilities, labels)
+    return calibration_errors(
+        confidence, right, num_bins=num_bins, binning=binning, ace_over=ace_over
+    )
+
+
+def _simulate_positives(ranked: NDArray[Any], cuts: NDArray[np.intp], rng: Any) -> NDArray[Any]:
+    """Each bin's number of positives in many draws of labels from the probabilities themselves.
+
+    Neighbours in a bin are nearly equal, so one binomial for each small group stands for them.
+    """
+    steps = np.arange(_GROUPS_A_BIN) * np.diff(cuts)[:, None] // _GROUPS_A_BIN
+    fine = np.append(cuts[:-1, None] + steps, cuts[-1])
+    sizes = np.diff(fine)
+    means = np.minimum(_sums(ranked, fine) / np.maximum(sizes, 1), 1)
+    draws = rng.binomial(sizes, means, (_SIMULATIONS, len(sizes)))
+    return draws.reshape(_SIMULATIONS, -1, _GROUPS_A_BIN).sum(axis=-1)
+
+
+def calibration_noise_floor(
+    probabilities: ArrayLike,
+    *,
+    num_bins: int = 15,
+    binning: Binning = "width",
+    per_label: bool = False,
+    ace_over: AceOver = "filled",
+    where: ArrayLike | None = None,
+    seed: int = 0,
+) -> CalibrationErrors:
+    """The mean errors that these probabilities would show if they were perfectly calibrated.
+
+    An error near its floor is no evidence of miscalibration. Labels are simulated independently;
+    where real ones move together, the true floor is somewhat higher. The arguments are those of
+    `calibration_errors`, and the bins come back with each frequency equal to its probability.
+
+    Example:
+        >>> round(calibration_noise_floor([0.5] * 100).ece, 2)
+        0.04
+    """
+    given, known = np.asarray(probabilities), _inputs.mask(where)
+    rng, groups = np.random.default_rng(seed), []
+    for (values,) in _groups(known, per_label, _inputs.probabilities(given, known)):
+        ranked = np.sort(values)
+        edges = _edges(ranked, num_bins, binning, given.dtype)
+        cuts = _cuts(ranked, edges)
+        drawn = _simulate_positives(ranked, cuts, rng)
+        *errors, bins = summarise(edges, np.diff(cuts), _sums(ranked, cuts), drawn, ace_over)
+        groups.append((*np.mean(errors, axis=1), *bins._replace(frequency=bins.probability)))
+    fields = list(map(np.stack, zip(*groups, strict=True)) if per_label else groups[0])
+    return _record(fields[:3], Bins(*fields[3:]))

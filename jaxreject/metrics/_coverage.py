@@ -1,0 +1,94 @@
+"""How well a confidence ranks right answers above wrong ones."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import special
+
+from jaxreject import _checks
+from jaxreject.metrics import _inputs
+
+
+def _ranked(confidence: ArrayLike, errors: ArrayLike) -> tuple[NDArray[Any], NDArray[Any]]:
+    """All the confidences, and those of the errors, each in rising order."""
+    confidence, errors = _inputs.numbers("confidence", confidence), _inputs.flags("errors", errors)
+    _checks.shape("errors", errors, confidence.shape, meaning="one for each confidence")
+    # Two plain sorts are several times faster than one argsort and its gathers.
+    return np.sort(confidence, axis=None), np.sort(confidence[errors])
+
+
+class RiskCoverage(NamedTuple):
+    """One point for each distinct confidence, from the most confident down.
+
+    Attributes:
+        threshold: The lowest confidence that is answered.
+        coverage: The share of examples at or above it.
+        risk: The error rate among those.
+    """
+
+    threshold: NDArray[Any]
+    coverage: NDArray[np.float64]
+    risk: NDArray[np.float64]
+
+
+def risk_coverage(confidence: ArrayLike, errors: ArrayLike) -> RiskCoverage:
+    """The error rate against the share answered, as a threshold on the confidence falls.
+
+    Tied examples enter together, so the order of the rows does not matter.
+
+    Args:
+        confidence: Any score that is higher where the answer is likelier to be right.
+        errors: The same shape, true where the model's best class is wrong.
+
+    Example:
+        >>> curve = risk_coverage([0.9, 0.6, 0.6, 0.8], [0, 1, 0, 0])
+        >>> print(curve.coverage, curve.risk)
+        [0.25 0.5  1.  ] [0.   0.   0.25]
+    """
+    ranked, ranked_errors = _ranked(confidence, errors)
+    starts = np.flatnonzero(np.append(True, ranked[1:] != ranked[:-1]))
+    threshold, answered = ranked[starts], ranked.size - starts
+    wrong = ranked_errors.size - np.searchsorted(ranked_errors, threshold)
+    return RiskCoverage(threshold[::-1], (answered / ranked.size)[::-1], (wrong / answered)[::-1])
+
+
+def _area(
+    confidence: ArrayLike, errors: ArrayLike, first_ranks: Callable[[Any, int], Any]
+) -> float:
+    """An area to which each error adds by its rank, and a tied one by its group's mean.
+
+    `first_ranks(r, n)` is the area if exactly the r most confident of n examples are wrong.
+    """
+    ranked, ranked_errors = _ranked(confidence, errors)
+    n = ranked.size
+    above, through = (n - np.searchsorted(ranked, ranked_errors, s) for s in ("right", "left"))  # type: ignore[call-overload]
+    return float(np.sum((first_ranks(through, n) - first_ranks(above, n)) / (through - above)))
+
+
+def aurc(confidence: ArrayLike, errors: ArrayLike) -> float:
+    """The area under the risk-coverage curve. Lower is better.
+
+    It is the mean over k = 1..n of the error rate among the k most confident examples. Tied
+    examples share their mean error, so the order of the rows does not matter.
+
+    Example:
+        >>> round(aurc([0.9, 0.9], [0, 1]), 6)
+        0.5
+    """
+    # The rate is 1 up to k = r and r / k after it, and digamma sums those harmonic terms.
+    digamma = special.digamma
+    return _area(confidence, errors, lambda r, n: r / n * (1 + digamma(n + 1) - digamma(r + 1)))
+
+
+def augrc(confidence: ArrayLike, errors: ArrayLike) -> float:
+    """`aurc` with the errors counted over all n examples, and not over the k answered.
+
+    One confident mistake cannot dominate it (Traub et al., 2024).
+
+    Example:
+        >>> augrc([0.9, 0.8], [0, 1])
+        0.25
+    """
+    return _area(confidence, errors, lambda r, n: r / n * (n - (r - 1) / 2) / n)

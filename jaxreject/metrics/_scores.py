@@ -1,0 +1,61 @@
+"""Proper scores of probabilities, which need no bins."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from jaxreject._errors import InputError
+from jaxreject.metrics import _inputs
+
+
+def _is_multiclass(probabilities: ArrayLike, labels: ArrayLike, where: ArrayLike | None) -> bool:
+    multiclass = np.ndim(probabilities) == np.ndim(labels) + 1
+    if multiclass and where is not None:
+        raise InputError("`where` is for binary labels. With class labels, index the rows instead.")
+    return multiclass
+
+
+def _mean(values: NDArray[Any], known: NDArray[np.bool_] | None = None) -> float:
+    return float(np.mean(values, dtype=np.float64, where=True if known is None else known))
+
+
+def brier_score(
+    probabilities: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
+) -> float:
+    """The mean squared distance from the probabilities to the labels.
+
+    Labels shaped like the probabilities are binary, and all entries that `where` leaves are pooled.
+    Labels with one axis fewer are class indices, and the squares are summed over the classes; for
+    two classes they are then halved to match the binary score, as in scikit-learn.
+
+    Example:
+        >>> brier_score([0.5, 1.0], [1, 1])
+        0.125
+    """
+    if not _is_multiclass(probabilities, labels, where):
+        p, y, known = _inputs.binary(probabilities, labels, where)
+        return _mean(np.square(p - y), known)
+    p, classes = _inputs.multiclass(probabilities, labels)
+    gaps = p - (classes[:, None] == np.arange(p.shape[1]))
+    return _mean(np.square(gaps).sum(axis=1)) / (2 if p.shape[1] == 2 else 1)
+
+
+def log_loss(
+    probabilities: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
+) -> float:
+    """The mean of minus the natural log of the probability given to the truth.
+
+    The arguments are read as by `brier_score`. Nothing is clipped: a probability of exactly 0 for
+    what happened gives infinity, where scikit-learn gives a number set by the dtype.
+
+    Example:
+        >>> round(log_loss([[0.5, 0.25, 0.25]], [0]), 4)
+        0.6931
+    """
+    with np.errstate(divide="ignore"):
+        if _is_multiclass(probabilities, labels, where):
+            p, classes = _inputs.multiclass(probabilities, labels)
+            return _mean(-np.log(p[np.arange(len(p)), classes]))
+        p, y, known = _inputs.binary(probabilities, labels, where)
+        return _mean(-np.where(y, np.log(p), np.log1p(-p)), known)

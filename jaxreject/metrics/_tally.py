@@ -1,0 +1,52 @@
+"""Exact sums inside `jit`, with no float64 and no int64.
+
+A tally is a fixed-point number whose last axis holds five base-2**15 digits, from 2**-30 up. Float32
+stops counting at 2**24; integers add exactly and in any order. The spare bits let up to 65,536
+tallies be added, as `psum` does, before a carry is needed.
+"""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+_BITS = 15
+_BASE = 2**_BITS
+_DIGITS, _FRACTION_DIGITS = 5, 2
+
+
+def zeros(*shape: int) -> Array:
+    return jnp.zeros((*shape, _DIGITS), jnp.int32)
+
+
+def carried(tally: Array) -> Array:
+    """The same number with every digit but the highest under the base."""
+    digits = list(jnp.moveaxis(tally, -1, 0))
+    for place in range(_DIGITS - 1):
+        digits[place + 1] += digits[place] >> _BITS
+        digits[place] &= _BASE - 1
+    return jnp.stack(digits, axis=-1)
+
+
+def add_up(values: Array, groups: Any = 0, num_groups: int = 1) -> Array:
+    """`[num_groups]` tallies of booleans, or of numbers in [0, 1] rounded to 2**-30."""
+    if values.dtype == bool:
+        digits = {_FRACTION_DIGITS: values}
+    else:
+        fixed = jnp.round(values * float(_BASE**_FRACTION_DIGITS)).astype(jnp.int32)
+        digits = {0: fixed & (_BASE - 1), 1: fixed >> _BITS}
+    # No block is long enough for a digit's sum to overflow.
+    blocks = jnp.arange(values.size) >> _BITS
+    groups = jnp.broadcast_to(groups, values.shape).ravel()
+    sums = zeros(math.ceil(values.size / _BASE), num_groups)
+    for place, digit in digits.items():
+        sums = sums.at[blocks, groups, place].add(digit.ravel().astype(jnp.int32))
+    return carried(carried(sums).sum(axis=0, dtype=jnp.int32))
+
+
+def read(tally: Array) -> NDArray[np.float64]:
+    """The numbers, on the host."""
+    return np.asarray(tally, np.float64) @ float(_BASE) ** (np.arange(_DIGITS) - _FRACTION_DIGITS)
