@@ -1,0 +1,111 @@
+"""Multi-label probabilities: a loss's link, then a scale and bias fitted on held-out rows."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from numpy.typing import NDArray
+from scipy import optimize, special
+
+from jaxreject import _checks, _numerics
+from jaxreject.metrics import _inputs
+
+Link = Callable[[Array], Array]
+
+
+def _as_pytree(link: Link) -> Link:
+    """`link` in a form that can be an argument of a jitted function."""
+    if isinstance(link, functools.partial):
+        return jax.tree_util.Partial(link.func, *link.args, **link.keywords)
+    is_leaf = jax.tree.structure(link) == jax.tree.structure(0)
+    return jax.tree_util.Partial(link) if is_leaf and callable(link) else link
+
+
+def _log_odds(link: Link, logits: Array) -> Array:
+    if getattr(link, "func", link) is jax.nn.sigmoid:
+        return logits
+    return jax.scipy.special.logit(link(logits))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class ProbabilityRule:
+    """Reads multi-label scores as probabilities, `sigmoid(scale * logit(link(v)) + bias)`.
+
+    Attributes:
+        probability: The loss's own map from a score to a probability, such as
+            `links.spa_probability`, or a `functools.partial` of it with the loss's keywords.
+        scale: Above 0, so the ranking stays the model's.
+        bias: Added to the log-odds.
+    """
+
+    probability: Link = jax.nn.sigmoid
+    scale: float = 1.0
+    bias: float = 0.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "probability", _as_pytree(self.probability))
+
+    def __call__(self, logits: ArrayLike) -> Array:
+        """A probability for each score."""
+        log_odds = _log_odds(self.probability, _checks.floats(logits))
+        return _numerics.sigmoid(self.scale * log_odds + self.bias)
+
+
+def _scale_and_bias(z: NDArray[np.float64], y: NDArray[np.bool_]) -> tuple[float, float, float]:
+    """The logistic fit of labels on log-odds, and the log loss that it saves, in total."""
+    # Platt's (1999) targets keep the fit finite on separable data.
+    positives = y.sum()
+    targets = np.where(y, (positives + 1) / (positives + 2), 1 / (len(y) - positives + 2))
+    spread = z.std() or 1.0
+    unit = (z - z.mean()) / spread
+
+    def objective(point: NDArray[Any]) -> tuple[float, NDArray[Any]]:
+        fitted = point[0] * unit + point[1]
+        residuals = special.expit(fitted) - targets
+        loss = np.logaddexp(0, fitted).sum() - targets @ fitted
+        return loss, np.array([residuals @ unit, residuals.sum()])
+
+    start = [1.0, special.logit(targets.mean())]
+    best = optimize.minimize(objective, start, jac=True, bounds=[(1e-6, None), (None, None)])
+    scale = best.x[0] / spread
+    saved = objective(np.array([spread, z.mean()]))[0] - best.fun
+    return float(scale), float(best.x[1] - scale * z.mean()), saved
+
+
+def fit_probability_rule(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    probability: Link = jax.nn.sigmoid,
+    where: ArrayLike | None = None,
+) -> ProbabilityRule:
+    """The link, then one scale and bias for all labels if the held-out rows favour them.
+
+    They are kept only if they save more log loss than chance would: log n over n scores, which is
+    the Bayesian information criterion. Otherwise the rule is the link alone. A score that the link
+    reads as exactly 0 or 1 stays so, and is left out of the fit.
+
+    Args:
+        logits: Any shape, the model's scores on rows that it was not trained on.
+        labels: The same shape, 0 or 1.
+        probability: The link of the loss that the model was trained with.
+        where: The same shape, false for unknown labels.
+    """
+    known = _inputs.mask(where)
+    scores = _inputs.numbers("logits", logits, known)
+    _checks.shape("labels", np.asarray(labels), scores.shape, meaning="one for each logit")
+    y = _inputs.flags("labels", labels, known)
+    z = np.asarray(_log_odds(probability, _checks.floats(scores)), np.float64)
+    _inputs.numbers("logit(probability(logits))", z, known)
+    used = np.isfinite(z) if known is None else np.isfinite(z) & known
+    if used.any() and np.ptp(y[used].astype(int)):
+        scale, bias, saved = _scale_and_bias(z[used], y[used])
+        if saved > np.log(used.sum()):
+            return ProbabilityRule(probability, scale, bias)
+    return ProbabilityRule(probability)
