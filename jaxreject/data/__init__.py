@@ -1,7 +1,32 @@
 """Readers, one for each format, that all give the same `Dataset` record."""
 
 from jaxreject.data._dataset import Dataset, Source
+from jaxreject.data._describe import Description, describe
+from jaxreject.data._encoder import Encoder, fit_encoder
+from jaxreject.data._inputs import Inputs, load_inputs
 from jaxreject.data._load import load
+from jaxreject.data._options import ReadOptions
+from jaxreject.data._scores import Scores, TopScores, load_scores
 from jaxreject.data._splits import Splits, split
+from jaxreject.data._table import Table
+from jaxreject.data._write import write_table
 
-__all__ = ["Dataset", "Source", "Splits", "load", "split"]
+__all__ = [
+    "Dataset",
+    "Description",
+    "Encoder",
+    "Inputs",
+    "ReadOptions",
+    "Scores",
+    "Source",
+    "Splits",
+    "Table",
+    "TopScores",
+    "describe",
+    "fit_encoder",
+    "load",
+    "load_inputs",
+    "load_scores",
+    "split",
+    "write_table",
+]

@@ -2,14 +2,18 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 
 from jaxreject import _checks
 from jaxreject._errors import InputError
+from jaxreject.data._table import Table
+
+_SOFT_LABEL = _checks.Interval(0, 1, advice="Give one 0/1 column for each label.")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
@@ -17,38 +21,60 @@ class Dataset:
     """Labelled examples in memory.
 
     Attributes:
-        inputs: `[N, ...]`. Images are `[N, height, width, channels]`.
-        labels: `[N]`, integers in [0, K).
+        inputs: An array `[N, ...]`, a SciPy CSR array `[N, D]`, or a `Table` that is still to be
+            encoded. Images are `[N, height, width, channels]`.
+        labels: `[N]`, integers in [0, K). For multi-label data `[N, K]`, booleans or soft labels
+            in [0, 1].
         class_names: K names. By default "0", "1" and so on, up to the largest label.
         costs: `[N]` or None. The cost of abstaining on each example, in place of the method's.
+        known: `[N, K]` or None. False where a multi-label example's label is not known; `labels`
+            holds 0 there.
+        feature_names: The D names of an array's columns, where its file has them.
+        notes: What the reader assumed or left out, for `describe`.
     """
 
-    inputs: NDArray[Any]
+    inputs: Any
     labels: NDArray[Any]
     class_names: tuple[str, ...]
     costs: NDArray[Any] | None
+    known: NDArray[Any] | None
+    feature_names: tuple[str, ...] | None = dataclasses.field(repr=False)
+    notes: tuple[str, ...] = dataclasses.field(repr=False)
 
     def __init__(
         self,
-        inputs: ArrayLike,
+        inputs: Any,
         labels: ArrayLike,
         class_names: Sequence[str] | None = None,
         costs: ArrayLike | None = None,
+        known: ArrayLike | None = None,
+        *,
+        feature_names: Sequence[str] | None = None,
+        notes: Sequence[str] = (),
     ) -> None:
-        inputs, labels = checked_inputs(inputs), np.asarray(labels)
-        _checks.shape("labels", labels, inputs.shape[:1], meaning="one for each input")
-        _checks.integers("labels", labels)
-        names = range(int(labels.max()) + 1) if class_names is None else class_names
-        _checks.Interval(0, len(names), "[)", "Number the classes from 0.").check("labels", labels)
+        inputs = inputs if isinstance(inputs, Table) else checked_inputs(inputs)
+        labels, size = np.asarray(labels), inputs.shape[0]
+        known = None if known is None else np.asarray(known)
+        if labels.ndim == 2:
+            labels, names = _checked_label_sets(labels, class_names, known, size)
+        elif known is None:
+            labels, names = _checked_classes(labels, class_names, size)
+        else:
+            raise InputError("`known` is for multi-label data. Drop the examples with no class.")
         if costs is not None:
             costs = np.asarray(costs)
-            _checks.shape("costs", costs, labels.shape, meaning="one for each input")
+            _checks.shape("costs", costs, (size,), meaning="one for each input")
             _checks.COST.check("costs", costs)
+        if feature_names is not None and (len(feature_names),) != inputs.shape[1:]:
+            raise InputError(f"`feature_names` must name each column of inputs {inputs.shape}.")
         vars(self).update(
             inputs=inputs,
-            labels=labels.astype(np.int32),
+            labels=labels,
             class_names=tuple(map(str, names)),
             costs=costs,
+            known=known,
+            feature_names=None if feature_names is None else tuple(feature_names),
+            notes=tuple(notes),
         )
 
     def __len__(self) -> int:
@@ -58,29 +84,92 @@ class Dataset:
     def num_classes(self) -> int:
         return len(self.class_names)
 
+    @property
+    def multilabel(self) -> bool:
+        return self.labels.ndim == 2
+
+    def positives(self) -> NDArray[Any]:
+        """A multi-label set's labels as booleans. A soft label counts from one half."""
+        return self.labels if self.labels.dtype == bool else self.labels >= 0.5
+
     def take(self, rows: NDArray[Any] | slice) -> "Dataset":
         """The examples at `rows`, with the same classes."""
-        costs = None if self.costs is None else self.costs[rows]
-        return Dataset(self.inputs[rows], self.labels[rows], self.class_names, costs)
+        costs, known = (
+            None if array is None else array[rows] for array in (self.costs, self.known)
+        )
+        inputs, labels = self.inputs[rows], self.labels[rows]
+        names = self.feature_names
+        return Dataset(inputs, labels, self.class_names, costs, known, feature_names=names)
 
     def fingerprint(self) -> str:
         """A hash that changes with any input, label, class name or cost."""
         digest = hashlib.sha256(repr((self.inputs.shape, self.class_names)).encode())
-        for array in (self.inputs, self.labels, self.costs):
-            if array is not None:
+        for array in (*_arrays(self.inputs), self.labels, self.costs, self.known):
+            if array is None:
+                continue
+            if array.dtype == object:
+                digest.update(ascii(array.tolist()).encode())
+            else:
                 digest.update(np.ascontiguousarray(array).view(np.uint8).data)
         return digest.hexdigest()[:16]
 
 
-def checked_inputs(inputs: ArrayLike) -> NDArray[Any]:
-    """One or more examples, all finite numbers."""
-    array = np.asarray(inputs)
-    if array.dtype.kind in "OSU":
+def _arrays(inputs: Any) -> Iterator[NDArray[Any]]:
+    if isinstance(inputs, Table):
+        yield np.array([column.kind for column in inputs.columns.values()], object)
+        yield from (column.values for column in inputs.columns.values())
+    elif sparse.issparse(inputs):
+        yield from (inputs.indptr.astype(np.int64), inputs.indices.astype(np.int64), inputs.data)
+    else:
+        yield inputs
+
+
+def _checked_classes(
+    labels: NDArray[Any], class_names: Sequence[str] | None, size: int
+) -> tuple[NDArray[Any], Sequence[Any]]:
+    _checks.shape("labels", labels, (size,), meaning="one for each input")
+    _checks.integers("labels", labels)
+    names = range(int(labels.max()) + 1) if class_names is None else class_names
+    _checks.Interval(0, len(names), "[)", "Number the classes from 0.").check("labels", labels)
+    return labels.astype(np.int32), names
+
+
+def _checked_label_sets(
+    labels: NDArray[Any], class_names: Sequence[str] | None, known: NDArray[Any] | None, size: int
+) -> tuple[NDArray[Any], Sequence[Any]]:
+    names = range(labels.shape[1]) if class_names is None else class_names
+    meaning = "a row for each input and a column for each label"
+    _checks.shape("labels", labels, (size, len(names)), meaning=meaning)
+    if known is not None:
+        _checks.shape("known", known, labels.shape, meaning="like `labels`")
+        if known.dtype != bool:
+            raise InputError(f"`known` must be booleans; got {known.dtype}.")
+        labels = np.where(known, labels, np.zeros((), labels.dtype))
+    if labels.dtype != bool:
+        _SOFT_LABEL.check("labels", labels)
+    return labels.astype(np.float32 if labels.dtype.kind == "f" else bool, copy=False), names
+
+
+def checked_inputs(inputs: Any) -> Any:
+    """One or more examples, all finite numbers, as a NumPy array or a CSR array."""
+    if isinstance(inputs, Table):
+        raise InputError("`inputs` is a raw table. Encode it first: see `data.fit_encoder`.")
+    is_sparse = sparse.issparse(inputs)
+    array: Any = sparse.csr_array(inputs) if is_sparse else np.asarray(inputs)
+    if array.dtype.kind in "OSUMmc":
         raise InputError(f"`inputs` must be an array of numbers; got {array.dtype}.")
-    if array.ndim == 0 or array.size == 0:
+    if array.ndim == 0 or 0 in array.shape:
         raise InputError(f"`inputs` needs at least one example; got shape {array.shape}.")
-    if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
-        row = np.argwhere(~np.isfinite(array))[0, 0]
+    if is_sparse and not array.has_canonical_format:
+        array = array.copy()
+        array.sum_duplicates()
+    values = array.data if is_sparse else array
+    if (
+        array.dtype.kind == "f"
+        and not np.isfinite([values.min(initial=0), values.max(initial=0)]).all()
+    ):
+        row = np.argwhere(~np.isfinite(values))[0, 0]
+        row = np.searchsorted(array.indptr, row, "right") - 1 if is_sparse else row
         raise InputError(f"Example {row} of `inputs` has NaN or infinity. Fill it in or drop it.")
     return array
 

@@ -1,8 +1,9 @@
 """Seeded, stratified splits."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxreject import _checks
 from jaxreject._errors import InputError
@@ -17,24 +18,51 @@ class Splits(NamedTuple):
     test: Dataset
 
 
+def _strata(data: Dataset) -> NDArray[Any]:
+    """Each example's class, or the rank of its rarest label, which a plain draw serves worst."""
+    if not data.multilabel:
+        return data.labels
+    positives = data.positives()
+    by_rarity = positives[:, np.argsort(positives.sum(0), kind="stable")]
+    return np.where(by_rarity.any(1), by_rarity.argmax(1), data.num_classes)
+
+
 def _hold_out(data: Dataset, share: float, rng: np.random.Generator) -> tuple[Dataset, Dataset]:
     """The rest and a stratified `share`. Every class keeps at least one example in the rest."""
-    sizes = np.bincount(data.labels)
+    strata = _strata(data)
+    sizes = np.bincount(strata)
     # Rounding the running total, and not each class, keeps the overall share exact.
     quotas = np.diff(np.floor(np.cumsum(sizes) * share + 0.5), prepend=0)
     quotas = np.minimum(quotas, sizes - 1)
     shuffled = rng.permutation(len(data))
-    by_class = shuffled[np.argsort(data.labels[shuffled], kind="stable")]
-    classes = data.labels[by_class]
+    by_class = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    classes = strata[by_class]
     rank_in_class = np.arange(len(data)) - np.searchsorted(classes, classes)
     held = np.zeros(len(data), bool)
     held[by_class] = rank_in_class < quotas[classes]
+    if data.multilabel:
+        # A label that only occurs beside rarer ones has no stratum to keep it.
+        positives = data.positives()
+        lost = positives.any(0) & ~positives[~held].any(0)
+        held[positives[:, lost].argmax(0)] = False
     if not held.any():
         raise InputError(
             f"{len(data)} examples are too few to hold out a share of {share:g}. "
             "Bring more data, raise the share, or set the validation share to 0."
         )
     return data.take(~held), data.take(held)
+
+
+def _check_learnable(train: Dataset) -> None:
+    if (train.labels != train.labels[0]).any():
+        return
+    if train.multilabel:
+        raise InputError("Every training example has the same labels. Check --label.")
+    only = train.class_names[train.labels[0]]
+    raise InputError(
+        f"Every training example has class {only!r}; a classifier needs two. "
+        "Check --label, or add examples of another class."
+    )
 
 
 def split(
@@ -46,6 +74,8 @@ def split(
 ) -> Splits:
     """Splits a source three ways, keeping the share of each class.
 
+    A multi-label example counts under its rarest label.
+
     Args:
         source: Its own test split is used where it has one.
         validation_share: The share of the training part that is held out. It may be 0.
@@ -56,9 +86,7 @@ def split(
     _checks.Interval(0, 1, "()").check("test_share", test_share)
     _checks.count("seed", seed, least=0)
     train, test = Source(source) if isinstance(source, Dataset) else source
-    if np.ptp(train.labels) == 0:
-        only = train.class_names[train.labels[0]]
-        raise InputError(f"Every training example has class {only!r}; a classifier needs two.")
+    _check_learnable(train)
     rng = np.random.default_rng(seed)
     if test is None:
         train, test = _hold_out(train, test_share, rng)

@@ -51,7 +51,7 @@ def _builder(name: str) -> Any:
         known = ["digits", *tfds.list_builders(with_community_datasets=False)]
         raise InputError(
             f"Unknown data set {name!r}: it is no path, and TFDS has no such name."
-            f"{suggestion(name, known)} Give `digits`, a TFDS name or a folder of IDX files."
+            f"{suggestion(name, known)} Give a data file, `digits`, a TFDS name or an IDX folder."
         ) from None
 
 

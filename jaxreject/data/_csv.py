@@ -1,0 +1,106 @@
+"""Delimited text, through the standard library's parser, which keeps cells and lines exact."""
+
+import contextlib
+import csv
+import io
+import pathlib
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from jaxreject._errors import InputError
+from jaxreject.data import _files, _header, _limits
+from jaxreject.data._grid import Grid, Row
+from jaxreject.data._options import ReadOptions
+
+_DELIMITERS = ",;\t|"
+
+
+class _BadQuote(InputError):
+    pass
+
+
+@contextlib.contextmanager
+def _long_cells() -> Iterator[None]:
+    before = csv.field_size_limit(_limits.BYTES.most)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)
+
+
+def _rows(path: pathlib.Path, content: bytes, delimiter: str, **dialect: Any) -> Iterator[Row]:
+    padded = delimiter == " " or f'{delimiter} "'.encode() in content
+    text = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=padded, **dialect)
+    line = 1
+    try:
+        for cells in reader:
+            # A stray quote that another one closes would swallow the rows between them.
+            if dialect.get("strict") and reader.line_num > line and len(cells) > 1:
+                spanned = max(cells, key=lambda cell: cell.count("\n"))
+                if delimiter == "\t" and spanned.count("\t") >= len(cells) - 1:
+                    raise csv.Error("it runs over whole rows")
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise _BadQuote(
+            f"{path}, line {line}: a quoted cell is not closed properly ({error}). "
+            'Close it, and write a quote inside a cell as "".'
+        ) from None
+
+
+def _delimiter(
+    path: pathlib.Path, content: bytes, options: ReadOptions, expected: Sequence[str]
+) -> str:
+    """The one that finds the columns asked for, and then gives rows of one width."""
+    scores = {}
+    head = content[: max(1 << 20, 4 * content.find(b"\n"))]
+    head = head if len(head) == len(content) else head[: head.rfind(b"\n") + 1]
+    for delimiter in _DELIMITERS:
+        if sample := _header.sample_of(_rows(path, head, delimiter), options):
+            _limits.COLUMNS.check(path, len(sample[0][1]))
+            layout = _header.layout_of(sample, options, expected)
+            wide = len(layout.names) > 1
+            agreement = _header.agreement(sample, layout) if wide or layout.matches else 0
+            scores[delimiter] = (layout.matches, agreement, wide)
+    best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1 and scores[best[0]][1:] == (1, True):
+        raise InputError(
+            f"{path} splits evenly at both {best[0]!r} and {best[1]!r}. Choose with --delimiter."
+        )
+    return best[0] if best else ","
+
+
+def _parse(
+    path: pathlib.Path,
+    content: bytes,
+    delimiter: str,
+    options: ReadOptions,
+    expected: Sequence[str],
+) -> Grid:
+    def attempt(content: bytes, **dialect: Any) -> Grid:
+        return _header.grid_of(path, _rows(path, content, delimiter, **dialect), options, expected)
+
+    with contextlib.suppress(_BadQuote):
+        return attempt(content, strict=True)
+    after_quote = rb'" +(?=' + re.escape(delimiter.encode()) + rb"|$)"
+    try:
+        return attempt(re.sub(after_quote, b'"', content, flags=re.MULTILINE), strict=True)
+    except _BadQuote:
+        if delimiter != "\t":
+            raise
+    # Many programs write tab-separated text with no quoting at all.
+    return attempt(content, quoting=csv.QUOTE_NONE)
+
+
+def read(path: pathlib.Path, options: ReadOptions, expected: Sequence[str]) -> Grid:
+    content, delimiter = _files.read_utf8(path, options.encoding), options.delimiter
+    if hint := re.match(rb'"?sep=([ -~\t])"?[,;\t]*(?=\n)', content, re.IGNORECASE):  # Excel's own.
+        content, delimiter = content[hint.end() :], delimiter or hint[1].decode()
+    with _long_cells():
+        delimiter = delimiter or _delimiter(path, content, options, expected)
+        grid = _parse(path, content, delimiter, options, expected)
+    # Semicolons are what a spreadsheet writes where 1.234 means over a thousand.
+    grid.usual_decimal = None if delimiter == ";" else "."
+    return grid

@@ -1,0 +1,98 @@
+"""Matching what people type: column names, and the spellings of one value."""
+
+import fnmatch
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from jaxreject._errors import InputError, suggestion
+
+LABEL_NAMES = ("label", "labels", "class", "target", "tags", "y")
+TRUTH = {
+    **dict.fromkeys(["1", "true", "t", "yes", "y", "wahr", "ja", "vrai", "oui"], 1.0),
+    **dict.fromkeys(["0", "false", "f", "no", "n", "falsch", "nein", "faux", "non"], 0.0),
+}
+IDENTIFIER = re.compile(
+    r"(.*[ _.-])?(id|idx|index|uuid|key|row)|column 1|unnamed: 0", re.IGNORECASE
+)
+_WHOLE = re.compile(r"\+?(-?(?:0|[1-9]\d*))(?:[.,]0+)?")
+
+
+def folded(name: str) -> str:
+    """A name without what a person would not notice: letter case, and the kind of gaps."""
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+def plain(value: str) -> str:
+    """`+1` and `1.0` as `1`. Anything else, `007` included, stays as it is."""
+    match = _WHOLE.fullmatch(value)
+    return match[1] if match else value
+
+
+def truth(value: str) -> float | None:
+    return TRUTH.get(plain(value).lower())
+
+
+def is_yes_no(values: Iterable[str]) -> bool:
+    """Whether all are spellings of yes and no. T, F and N together are three classes."""
+    lower = {value.lower() for value in values}
+    mixed_letters = lower & {"t", "f"} and lower & {"y", "n"}
+    return all(truth(value) is not None for value in lower) and not mixed_letters
+
+
+def natural_order(values: Iterable[str]) -> list[str]:
+    """Sorted by size if all are numbers, else as text."""
+    ordered = sorted(values)
+    if all(re.fullmatch(r"[-+]?\d+(\.\d+)?", value) for value in ordered):
+        ordered.sort(key=float)
+    return ordered
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    names = list(names)
+    shown = ", ".join(f"{name!r:.40}" for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+class Names:
+    """The names of a file's columns or arrays, to look up."""
+
+    def __init__(self, names: Iterable[str], owner: object, noun: str = "column") -> None:
+        self.all, self.owner, self.noun = list(names), owner, noun
+        self._exact = set(self.all)
+        self._folded: dict[str, list[str]] = {}
+        for name in self.all:
+            self._folded.setdefault(folded(name), []).append(name)
+
+    def get(self, name: str) -> str | None:
+        if name in self._exact:
+            return name
+        matches = self._folded.get(folded(name), [])
+        return matches[0] if len(matches) == 1 else None
+
+    def among(self, names: Iterable[str]) -> list[str]:
+        """Those of `names` that the file has, in its spelling."""
+        return [found for name in names if (found := self.get(name)) is not None]
+
+    def one(self, name: str, purpose: str) -> str:
+        if (found := self.get(name)) is not None:
+            return found
+        advice = " If it has no header, name its columns with --columns." * (self.noun == "column")
+        raise InputError(
+            f"{self.owner} has no {self.noun} {name!r} ({purpose}). It has {listing(self.all)}."
+            f"{suggestion(name, self.all[:1000]) or advice}"
+        )
+
+    def select(self, patterns: Sequence[str], purpose: str | None = None) -> list[str]:
+        """What names, comma lists and globs match. With a `purpose`, each must match something."""
+        found: list[str] = []
+        for pattern in patterns:
+            for part in [pattern] if self.get(pattern) else pattern.split(","):
+                matches = self.among([part]) or self._glob(part.strip().casefold())
+                found += matches or ([self.one(part, purpose)] if purpose else [])
+        return list(dict.fromkeys(found))
+
+    def _glob(self, pattern: str) -> list[str]:
+        if not set(pattern) & set("*?["):
+            return []
+        return [name for name in self.all if fnmatch.fnmatchcase(name.casefold(), pattern)]

@@ -1,0 +1,96 @@
+"""What a user can say about a file."""
+
+import codecs
+import dataclasses
+from collections.abc import Sequence
+
+from jaxreject import _checks
+from jaxreject._errors import InputError, check_choice
+
+_SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_LISTS = ("label", "ignore", "columns", "numeric", "categorical", "text")
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadOptions:
+    """How to read a file. Field `foo_bar` is the command line's `--foo-bar`.
+
+    Column names match in any letter case. Where a field takes several, an entry may also be a
+    pattern such as `tag_*`, or a list with commas.
+
+    Attributes:
+        label: One class column, one column of delimited tags, or several 0/1 columns; in a .npz,
+            the array. By default what an ARFF file declares, or the column called `label`,
+            `labels`, `class`, `target`, `tags` or `y`.
+        cost_column: The column with each example's cost of abstaining, in [0, 1].
+        ignore: Columns to leave out, such as identifiers.
+        columns: The names of all columns, in order, for a file with no header.
+        numeric: Columns to read as numbers, whatever they look like.
+        categorical: Columns to read as categories. On the label column: each cell is one class.
+        text: Columns to read as free text.
+        tag_separator: What stands between the tags in the label column. It makes the data
+            multi-label. By default a comma, semicolon or bar, where the cells show it.
+        class_names: A text file with one name on each line, for classes numbered from 0.
+        delimiter: The character between cells, or `tab` or `space`. By default it is detected.
+        decimal: The decimal mark, `.` or `,`, for numbers such as 1,234 that can be read both ways.
+        encoding: The encoding of a file that is not Unicode. By default Windows-1252.
+        header_line: The line, from 1, that holds the column names. By default it is detected.
+        sheet: The name of the xlsx sheet. By default the one that has the columns asked for.
+        labels_xml: Mulan's list of the label attributes. By default the XML beside the ARFF file.
+
+    Example:
+        >>> ReadOptions(label="species", delimiter="tab").label
+        ('species',)
+    """
+
+    label: Sequence[str] = ()
+    cost_column: str | None = None
+    ignore: Sequence[str] = ()
+    columns: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    text: Sequence[str] = ()
+    tag_separator: str | None = None
+    class_names: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    header_line: int | None = None
+    sheet: str | None = None
+    labels_xml: str | None = None
+
+    def __post_init__(self) -> None:
+        # Tuples, so that options read back from JSON equal those that were written.
+        fields = vars(self)
+        fields.update({name: as_names(fields[name]) for name in _LISTS})
+        for name in ("delimiter", "tag_separator"):
+            fields[name] = _SPELLED_OUT.get(fields[name], fields[name])
+        for name in ("class_names", "labels_xml"):
+            fields[name] = fields[name] and str(fields[name])
+        if len(self.columns) == 1:
+            fields["columns"] = tuple(name.strip() for name in self.columns[0].split(","))
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise InputError(
+                f"--delimiter must be one character, `tab` or `space`; got {self.delimiter!r}."
+            )
+        if self.tag_separator == "":
+            raise InputError(
+                "--tag-separator is empty. Give what stands between tags, such as ','."
+            )
+        if self.decimal is not None:
+            check_choice("--decimal", self.decimal, (".", ","))
+        if self.header_line is not None:
+            _checks.count("--header-line", self.header_line)
+        try:
+            "".encode(codecs.lookup(self.encoding or "utf-8").name)
+        except LookupError:
+            raise InputError(
+                f"Unknown --encoding {self.encoding!r}. Give one such as cp1250 or shift_jis."
+            ) from None
+
+
+def as_names(names: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(map(str, names or ()))
+
+
+DEFAULTS = ReadOptions()
