@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         posthoc,
         reports,
         training,
+        verify,
         weights,
         workflows,
     )
@@ -36,6 +37,7 @@ __all__ = [
     "posthoc",
     "reports",
     "training",
+    "verify",
     "weights",
     "workflows",
 ]

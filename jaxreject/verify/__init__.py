@@ -1,0 +1,26 @@
+"""Checks of any `loss(logits, labels)` by autodiff: its properness, its link and its consistency.
+
+They compute in float64 on the CPU, and leave the caller's JAX settings as they were. A pass is
+numerical evidence on a stated range, not a proof.
+"""
+
+from jaxreject.verify._calibration import calibration_function
+from jaxreject.verify._consistency import Consistency, assert_consistent, consistency
+from jaxreject.verify._properness import Properness, assert_proper, properness
+from jaxreject.verify._recovery import ProbabilityTable, recover_probability
+from jaxreject.verify._theory import estimation_bound, gce_regret_bound, self_augmented
+
+__all__ = [
+    "Consistency",
+    "ProbabilityTable",
+    "Properness",
+    "assert_consistent",
+    "assert_proper",
+    "calibration_function",
+    "consistency",
+    "estimation_bound",
+    "gce_regret_bound",
+    "properness",
+    "recover_probability",
+    "self_augmented",
+]

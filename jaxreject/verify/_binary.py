@@ -1,0 +1,162 @@
+"""A binary loss as two partial losses, and the scores that minimise its risk.
+
+Notation: v is a score, l+ and l- are the losses of a positive and a negative label, and the risk at
+a true probability p is p l+(v) + (1 - p) l-(v).
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+from scipy import special
+
+from jaxreject.verify import _calling
+from jaxreject.verify._calling import Floats, Loss
+
+Flags = NDArray[np.bool_]
+
+# Evenly spaced in magnitude, to suit any scale of score. The uneven ends keep 0 and other round
+# numbers out, where autodiff takes an arbitrary side of `abs` and `maximum`.
+SCORES = 1e-3 * np.sinh(np.linspace(-21.4, 21.41, 6144))
+_ROWS = 1024
+
+
+def _partials(loss: Loss, label_type: type, scores: Array) -> tuple[Array, Array]:
+    logits = jnp.repeat(scores, 2)[:, None]
+    labels = jnp.tile(jnp.array([0, 1], label_type), len(scores))[:, None]
+
+    def call(logits: Array) -> Array:
+        form = _calling.BINARY_FORM
+        return _calling.checked_call("loss", loss, logits, labels, shape=logits.shape, form=form)
+
+    values, pull_back = jax.vjp(call, logits)
+    return values.reshape(-1, 2), pull_back(jnp.ones_like(values))[0].reshape(-1, 2)
+
+
+def _compiled_partials(loss: Loss) -> Callable[[Floats], tuple[Floats, Floats]]:
+    errors = []
+    for label_type in (float, bool, int):
+        try:
+            return _calling.compiled(functools.partial(_partials, loss, label_type), (), rows=_ROWS)
+        except _calling.WrongForm as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def bisect(is_past: Callable[[Floats], Flags], low: Floats, high: Floats) -> tuple[Floats, Floats]:
+    """Narrows each bracket around the point at which `is_past` turns true."""
+    for _ in range(40):
+        middle = (low + high) / 2
+        past = is_past(middle)
+        low, high = np.where(past, low, middle), np.where(past, middle, high)
+    return low, high
+
+
+def in_runs(flags: Flags) -> Flags:
+    """The flags that have a flagged neighbour. One alone may be a kink, of measure zero."""
+    padded = np.pad(flags, 1)
+    return flags & (padded[:-2] | padded[2:])
+
+
+def runs(flags: Flags) -> NDArray[np.intp]:
+    """The start and the stop of each run of flags, one pair a row."""
+    return np.flatnonzero(np.diff(np.pad(flags, 1))).reshape(-1, 2)
+
+
+def _mixed(sides: Floats, log_odds: Floats) -> Floats:
+    return sides[..., 0] * special.expit(-log_odds) + sides[..., 1] * special.expit(log_odds)
+
+
+class Minimisers(NamedTuple):
+    """The best score for each true probability."""
+
+    scores: Floats
+    risks: Floats
+    own: Flags  # Lemma A.3 reads the probability back from the score, so no other shares it.
+    endless: Flags  # The risk falls all the way to an infinite score; `scores` is merely far out.
+    blocked: Flags  # The search ended at a NaN.
+
+
+class BinaryLoss:
+    """A loss, compiled and tabulated on `SCORES`. Columns are l- and l+, in the labels' order."""
+
+    def __init__(self, loss: Loss) -> None:
+        self.at = _compiled_partials(loss)
+        self.eps, self.true_gradient = _calling.quality("loss", self.at, np.linspace(-3, 3.1, 256))
+        self.values, self.slopes = self.at(SCORES)
+        total = (self.values + self.slopes).sum(axis=1)
+        self.finite, self.nan = np.isfinite(total), np.isnan(self.values + self.slopes).sum(1) > 0
+        self._typical_slope = np.abs(self.slopes[self.finite]).min(axis=1).max(initial=0)
+
+    def log_odds(self, scores: Floats) -> Floats:
+        """Lemma A.3 in log-odds, log(l-' / -l+'). It is infinite beyond a partial's own minimum."""
+        negative, positive = self.at(scores)[1].T
+        ratio = np.log(np.abs(negative)) - np.log(np.abs(positive))
+        return np.where(np.sign(negative) * np.sign(positive) > 0, np.inf * np.sign(ratio), ratio)
+
+    def noise(self, log_odds: Floats) -> Floats:
+        """The rounding error in `log_odds` of a formula that subtracts a probability from 1."""
+        return 16 * self.eps * (2 + 2 * np.cosh(log_odds))
+
+    def nan_spans(self, low: float = -np.inf, high: float = np.inf) -> str:
+        """A sentence on the spans of NaN that reach between two scores, or nothing."""
+        ends = np.concatenate([[-np.inf], SCORES[1:-1], [np.inf]])
+        spans = ends[runs(self.nan) - np.array([0, 1])]
+        spans = spans[(spans[:, 1] >= low) & (spans[:, 0] <= high)]
+        if not len(spans):
+            return ""
+        where = " and ".join(f"from {start:.3g} to {stop:.3g}" for start, stop in spans[:3])
+        more = f", and in {len(spans) - 3} more spans" if len(spans) > 3 else ""
+        in_values = np.isnan(self.values[(spans[0, 0] <= SCORES) & (spans[-1, 1] >= SCORES)]).any()
+        return f"The {'loss' if in_values else 'gradient'} is NaN at scores {where}{more}."
+
+    def is_dead(self, slopes: Floats) -> Flags:
+        """Where both partial losses have all but stopped changing."""
+        return np.abs(slopes).sum(axis=1) <= 0.1 * np.sqrt(self.eps) * self._typical_slope
+
+    def _is_jagged(self, scores: Floats) -> Flags:
+        """Where Lemma A.3 is rounding noise, as with `jax.nn.sigmoid`'s gradient beyond 30."""
+        jagged = self.is_dead(self.at(scores)[1])
+        if jagged.any():
+            approach = np.outer(scores[jagged], np.linspace(0.9, 1, 24))
+            steps = np.diff(self.log_odds(approach.ravel()).reshape(approach.shape))
+            jagged[jagged] = (steps > 0).any(axis=1) & (steps < 0).any(axis=1)
+        return jagged
+
+    def _bracket(self, log_odds: Floats) -> tuple[int, int, int]:
+        """The grid point of least risk, and the two around the minimum downhill from it."""
+        weights = special.expit([-log_odds, log_odds])
+        start = int(np.argmin(np.where(self.finite, self.values @ weights, np.inf)))
+        # Values tie within rounding over many points, and slopes do not.
+        slopes = np.where(self.finite, self.slopes @ weights, 0)
+        if slopes[start] < 0:
+            stop = start + int(np.argmin(np.append(slopes[start:] < 0, False)))
+            return start, stop - 1, min(stop, len(SCORES) - 1)
+        if slopes[start] > 0:
+            stop = start - int(np.argmin(np.append(slopes[start::-1] > 0, False)))
+            return start, max(stop, 0), stop + 1
+        return start, start, start
+
+    def minimisers(self, log_odds: Floats) -> Minimisers:
+        """The global minimiser of the risk at each of the true `log_odds`."""
+        start, below, above = np.array([self._bracket(z) for z in log_odds]).T
+
+        def is_past(scores: Floats) -> Flags:
+            risks, slopes = (_mixed(part, log_odds) for part in self.at(scores))
+            return np.where(np.isfinite(risks + slopes), slopes >= 0, self.finite[below])
+
+        low, high = bisect(is_past, SCORES[below], SCORES[above])
+        scores = np.where(self.finite[below], low, high)
+        risks = np.fmin(_mixed(self.at(scores)[0], log_odds), _mixed(self.values[start], log_odds))
+        misread = np.maximum(*(np.abs(self.log_odds(side) - log_odds) for side in (low, high)))
+        own = (misread <= 1e-3 + self.noise(log_odds)) & ~self._is_jagged(scores)
+        # Either side will do: a naive formula is NaN just beyond where its slopes die.
+        dead = self.is_dead(self.at(0.9 * scores)[1]) | self.is_dead(self.at(1.1 * scores)[1])
+        endless = in_runs(~own) & (dead | (np.abs(scores) >= -SCORES[0]))
+        blocked = ~own & (self.nan[below] | self.nan[above]) & ~(endless & self.finite[start])
+        return Minimisers(scores, risks, own, endless, blocked)

@@ -1,0 +1,184 @@
+"""The map from a loss's scores to probabilities (Lemma A.3 of Cheng and Vasconcelos, 2024)."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from scipy import special
+
+from jaxreject import _checks, _numerics
+from jaxreject._errors import InputError
+from jaxreject.verify._binary import SCORES, BinaryLoss, Minimisers, in_runs
+from jaxreject.verify._calling import Floats, Loss
+
+_REACH = 16.0  # In log-odds. Beyond it a probability is within 1.2e-7 of 0 or 1.
+_MOST_KNOTS = 20_000
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class ProbabilityTable:
+    """A monotone function from score to probability, piecewise linear in log-odds.
+
+    It is a pytree of finite numbers that holds no code, and it can be rebuilt from lists of them.
+
+    Attributes:
+        knots: Rising scores, each exact in float32.
+        values: The log-odds at each.
+        end_slopes: The slopes of the log-odds below the first knot and above the last.
+    """
+
+    knots: Any
+    values: Any
+    end_slopes: Any
+
+    def __post_init__(self) -> None:
+        # JAX also builds instances, from tracers and placeholders, which must pass untouched.
+        if not isinstance(self.knots, list | tuple):
+            return
+        arrays = {}
+        for name, value in vars(self).items():
+            _checks.FINITE.check(name, value)
+            arrays[name] = np.asarray(value, np.float64)
+        knots = arrays["knots"]
+        _checks.shape("values", arrays["values"], knots.shape, meaning="one for each knot")
+        _checks.shape("end_slopes", arrays["end_slopes"], (2,), meaning="one for each end")
+        if knots.ndim != 1 or len(knots) < 2 or (np.diff(knots) <= 0).any():
+            raise InputError("`knots` must be two or more rising scores. Recover the table again.")
+        vars(self).update(arrays)
+
+    def __call__(self, scores: ArrayLike) -> Array:
+        """The probability that each score stands for, in float32 at least."""
+        return _numerics.sigmoid(self.log_odds(scores))
+
+    def log_odds(self, scores: ArrayLike) -> Array:
+        """The log-odds of those probabilities, which keep their digits in both tails."""
+        v = _checks.floats(scores)
+        knots, values, slopes = (
+            jnp.asarray(field, v.dtype) for field in (self.knots, self.values, self.end_slopes)
+        )
+        below, above = v < knots[0], v > knots[-1]
+        inside = jnp.where(below, knots[0], jnp.where(above, knots[-1], v))
+        beyond = _numerics.weighted(jnp.where(below, slopes[0], slopes[1]), v - inside)
+        return jnp.interp(inside.ravel(), knots, values).reshape(v.shape) + beyond
+
+    @property
+    def probability_range(self) -> tuple[float, float]:
+        """The least and the greatest probability that was tabulated."""
+        ends = special.expit(np.asarray(self.values, np.float64))
+        return float(ends.min()), float(ends.max())
+
+    def __repr__(self) -> str:
+        return f"ProbabilityTable({np.size(self.knots)} knots)"
+
+
+def _in_float32(scores: Floats) -> Floats:
+    # Subnormal gaps between knots would be flushed to zero.
+    return np.round(scores, 12).astype(np.float32).astype(np.float64)
+
+
+def _first_knots(loss: BinaryLoss, best: Minimisers) -> Floats:
+    """The minimisers, with both sides of each kink, and out to where the slopes die away."""
+    own = best.scores[best.own]
+    lived = np.concatenate([SCORES[loss.finite & ~loss.is_dead(loss.slopes)], own])
+    far = np.clip(best.scores[best.endless], lived.min(), lived.max())
+    shared = best.scores[~best.own & ~best.endless]
+    step = 2e-7 * np.abs(shared) + 1e-11
+    return np.unique(_in_float32(np.concatenate([own, far, shared - step, shared + step])))
+
+
+def _refined(loss: BinaryLoss, log_odds: Callable[[Floats], Floats], knots: Floats) -> Floats:
+    """Halves each interval until a straight line through it is good to 1e-7 in probability."""
+    low, high, found = knots[:-1], knots[1:], [knots]
+    while len(low) and sum(map(len, found)) < _MOST_KNOTS:
+        # Two points inside, as the error at one alone vanishes around an inflection.
+        share = np.array([0, 0.3, 0.7, 1])[:, None]
+        z = log_odds((low + share * (high - low)).ravel()).reshape(4, -1)
+        allowed = np.minimum(1e-7 * (2 + 2 * np.cosh(z)), 2e-5) + loss.noise(z)
+        bent = (np.abs(z[0] + share * (z[3] - z[0]) - z) > allowed).any(axis=0)
+        middle = _in_float32((low + high) / 2)
+        split = bent & (low < middle) & (middle < high)
+        found.append(middle[split])
+        low, high = np.append(low[split], middle[split]), np.append(middle[split], high[split])
+    return np.sort(np.concatenate(found))
+
+
+def _end_slope(knots: Floats, values: Floats, reach: float) -> float:
+    """The slope over the last unit of rising log-odds, or 0 where they level off."""
+    if values[-1] < reach - 0.5:
+        return 0.0
+    inner = np.flatnonzero(values <= max(values[-1] - 1, values[0]))[-1]
+    slope = (values[-1] - values[inner]) / (knots[-1] - knots[inner])
+    # At the edge of a flat part the slope has no limit, and would overflow float32.
+    return float(min(slope, 100 * np.ptp(values) / np.ptp(knots)))
+
+
+def tabulate(loss: BinaryLoss) -> ProbabilityTable:
+    """`recover_probability` of a loss that is already compiled."""
+    reach = min(_REACH, -np.log(100 * loss.eps))
+    targets = np.linspace(-reach, reach, 256)
+    best = loss.minimisers(targets)
+    informative = in_runs(best.own)
+    # A formula may fail far out, but not among the scores of ordinary probabilities.
+    usual = np.abs(targets) < 7
+    judged = best.scores[usual & best.own]
+    nan = loss.nan_spans(judged.min(), judged.max()) if len(judged) else ""
+    if nan := loss.nan_spans() if best.blocked[usual].any() else nan:
+        raise InputError(f"{nan} Mend that, for example with `jax.nn.log_sigmoid`.")
+    if not informative.any():
+        raise InputError(
+            "No link recovers a probability from this loss: as with the hinge, whole ranges of "
+            "probabilities share each best score. See `verify.properness(loss)`, and use a loss "
+            "such as `losses.binary_cross_entropy`."
+        )
+    rises = np.diff(best.scores[informative])
+    sign = np.sign(rises.sum())
+    if (sign * rises < 0).any():
+        raise InputError(
+            "This loss's best score neither rises nor falls with the probability, so it has no "
+            "monotone link. Use a loss that pushes positives one way and negatives the other."
+        )
+    ordered = np.maximum.accumulate(best.scores[:: int(sign)])
+    bounds = np.pad(targets, 1, mode="edge")
+
+    def rising_log_odds(scores: Floats) -> Floats:
+        # A score that minimises no risk takes a value between those of its neighbours that do.
+        low = bounds[np.searchsorted(ordered, scores, "left")]
+        high = bounds[np.searchsorted(ordered, scores, "right") + 1]
+        z = sign * loss.log_odds(scores)
+        return np.clip(np.where(np.isnan(z), (low + high) / 2, z), low, high)
+
+    knots = _refined(loss, rising_log_odds, _first_knots(loss, best))
+    values = np.maximum.accumulate(rising_log_odds(knots))
+    slopes = [_end_slope(-knots[::-1], -values[::-1], reach), _end_slope(knots, values, reach)]
+    return ProbabilityTable(knots, sign * values, sign * np.array(slopes))
+
+
+def recover_probability(loss: Loss) -> ProbabilityTable:
+    """The function that turns the scores of a model trained with `loss` into probabilities.
+
+    By Lemma A.3 of Cheng and Vasconcelos (2024) it is `l-'(v) / (l-'(v) - l+'(v))`. Autodiff in
+    float32 gets that wrong in the tails, so it is tabulated here once, in float64. The result works
+    under `jit`, `vmap` and `grad`. It is within 1e-6 on its `probability_range`, which is 1.1e-7
+    to 1 - 1.1e-7 if the loss tells all those apart, and monotone beyond it.
+
+    Args:
+        loss: Any elementwise `loss(logits, labels)`, with labels of 0 and 1.
+
+    Raises:
+        InputError: If the scores say nothing of the probability, as with the hinge, or the loss
+            is NaN among them.
+
+    Example:
+        >>> from jaxreject import losses
+        >>> probability = recover_probability(losses.binary_focal)
+        >>> print(f"{probability(1.0):.3f}")  # where the sigmoid says 0.731
+        0.936
+    """
+    with np.errstate(all="ignore"):
+        return tabulate(BinaryLoss(loss))

@@ -1,0 +1,114 @@
+"""The distribution and the bounds of Cao et al. (2022), as formulas."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from numpy.typing import ArrayLike as HostArrayLike
+
+from jaxreject import _checks
+from jaxreject.verify._calling import Floats
+
+_CONFIDENCE = _checks.Interval(0, 1, "()", "It is the chance that the bound fails: try 0.05.")
+
+
+def _checked(name: str, value: HostArrayLike, interval: _checks.Interval) -> Floats:
+    interval.check(name, value)
+    return np.asarray(value, np.float64)
+
+
+def _number(name: str, value: float, interval: _checks.Interval) -> Floats:
+    _checks.shape(name, np.asarray(value), (), meaning="one number")
+    return _checked(name, value, interval)
+
+
+def self_augmented(probabilities: ArrayLike, *, cost: ArrayLike) -> Array:
+    """The posterior of the self-augmented distribution, `(p, 1 - c) / (2 - c)` (Definition 4).
+
+    Ordinary classification on it is classification with rejection on the original.
+
+    Args:
+        probabilities: `[..., K]`, the class posterior.
+        cost: In [0, 1]. One number, or `[...]` for a cost for each example.
+
+    Returns:
+        `[..., K + 1]`. The last is the probability of the reject class.
+
+    Example:
+        >>> print([f"{q:.1f}" for q in self_augmented([0.75, 0.25], cost=0.75)])
+        ['0.6', '0.2', '0.2']
+    """
+    p = _checks.class_scores("probabilities", _checks.probabilities(probabilities))
+    cost = _checks.in_range("cost", _checks.cost_shape(cost, p.shape[:-1]), _checks.COST, p.dtype)
+    cost = jnp.broadcast_to(cost, p.shape[:-1])[..., None]
+    return jnp.concatenate([p, 1 - cost], axis=-1) / (2 - cost)
+
+
+def gce_regret_bound(
+    excess: HostArrayLike, *, num_classes: int, cost: float, gamma: float = 0.7
+) -> Floats:
+    """The most 0-1-c regret that a model can have at a given excess risk of the GCE surrogate.
+
+    Below gamma = 1 it is `sqrt((2 - c) C excess)`, with the constant of Appendix E, `C = 2
+    num_classes ** (2 gamma / (1 - gamma) + gamma + gamma**2) / (1 - gamma)`. At gamma = 1 it is
+    `num_classes * excess` (Corollary 2). C is very loose: see `calibration_function`.
+
+    Args:
+        excess: Any shape: the mean of `losses.rejection_surrogate`, less the least possible.
+        num_classes: The base's number of outputs, K + 1.
+        cost: In [0, 1].
+        gamma: In [0, 1].
+
+    Example:
+        >>> print(f"{gce_regret_bound(1e-4, num_classes=3, cost=0.2):.3f}")
+        0.864
+    """
+    _checks.count("num_classes", num_classes, least=2)
+    excess = _checked("excess", excess, _checks.NON_NEGATIVE)
+    c, g = _number("cost", cost, _checks.COST), _number("gamma", gamma, _checks.UNIT)
+    if g == 1:
+        return num_classes * excess
+    log_constant = np.log(2 / (1 - g)) + (2 * g / (1 - g) + g + g**2) * np.log(num_classes)
+    with np.errstate(divide="ignore", over="ignore"):  # C overflows as gamma nears 1.
+        return np.exp((np.log((2 - c) * excess) + log_constant) / 2)
+
+
+def estimation_bound(
+    rademacher: HostArrayLike,
+    *,
+    num_examples: int,
+    lipschitz: float,
+    loss_bound: float,
+    cost: float,
+    delta: float = 0.05,
+) -> float:
+    """How far the empirical minimiser's surrogate risk can be above the best in its class.
+
+    By Theorem 3, with probability 1 - delta, it is at most `(2 - c) (4 sqrt(2) lipschitz
+    sum(rademacher) + loss_bound sqrt(2 log(2 / delta) / num_examples))`.
+
+    Args:
+        rademacher: `[K + 1]`, the Rademacher complexity of each output's class of functions.
+        num_examples: The size of the training set.
+        lipschitz: The base's Lipschitz constant in its logits. GCE's is at most sqrt(2).
+        loss_bound: The base's largest value. GCE's is 1 / gamma.
+        cost: In [0, 1].
+        delta: In (0, 1).
+
+    Example:
+        >>> bound = estimation_bound(
+        ...     [0.001] * 3, num_examples=10**6, lipschitz=1, loss_bound=1, cost=0.2
+        ... )
+        >>> print(f"{bound:.4f}")
+        0.0354
+    """
+    complexities = _checked("rademacher", rademacher, _checks.NON_NEGATIVE)
+    outputs = (max(complexities.size, 2),)
+    _checks.shape("rademacher", complexities, outputs, meaning="one for each output")
+    _checks.count("num_examples", num_examples)
+    capacity = 4 * np.sqrt(2) * _number("lipschitz", lipschitz, _checks.NON_NEGATIVE)
+    chance = np.sqrt(2 * np.log(2 / _number("delta", delta, _CONFIDENCE)) / num_examples)
+    chance *= _number("loss_bound", loss_bound, _checks.NON_NEGATIVE)
+    return float(
+        (2 - _number("cost", cost, _checks.COST)) * (capacity * complexities.sum() + chance)
+    )
