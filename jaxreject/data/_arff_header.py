@@ -1,5 +1,6 @@
 """What an ARFF file declares: its attributes, and which of them are labels."""
 
+import contextlib
 import pathlib
 import re
 from collections.abc import Iterator
@@ -101,16 +102,23 @@ def _xml_labels(path: pathlib.Path) -> list[str]:
     return [e.get("name", "") for e in elements if e.tag.rpartition("}")[2] == "label"]
 
 
+def _sole_list(files: list[pathlib.Path], names: Names) -> list[str]:
+    """The labels in a folder's only XML file, unless that is about something else."""
+    with contextlib.suppress(InputError):
+        listed = _xml_labels(files[0]) if len(files) == 1 else []
+        if len(found := set(names.among(listed))) == len(listed):
+            return [name for name in names.all if name in found]
+    return []
+
+
 def _mulan_labels(path: pathlib.Path, names: Names, given: str | None) -> list[str]:
     if given:
         xml = pathlib.Path(given).expanduser()
     else:
         beside = [other for other in path.parent.iterdir() if other.suffix.lower() == ".xml"]
-        alike = [other for other in beside if path.name.lower().startswith(other.stem.lower())]
-        if not alike:  # The only XML file in the folder may be about something else.
-            listed = _xml_labels(beside[0]) if len(beside) == 1 else []
-            found = set(names.among(listed))
-            return [name for name in names.all if name in found] * (len(found) == len(listed))
+        alike = [o for o in beside if re.match(rf"{re.escape(o.stem)}(?![a-z])", path.name, re.I)]
+        if not alike:
+            return _sole_list(beside, names)
         xml = max(alike, key=lambda other: len(other.stem))
     found = {names.one(name, f"a label in {xml.name}") for name in _xml_labels(xml)}
     return [name for name in names.all if name in found]

@@ -3,9 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from jaxreject._errors import InputError
 from jaxreject.data import _numbers
@@ -25,7 +27,7 @@ def _strings(grid: Grid, name: str, kind: Kind) -> Column:
     return Column(kind, np.array(tidy, object)[codes])
 
 
-def _numeric(kind: Kind, values: np.ndarray) -> Column:
+def _numeric(kind: Kind, values: NDArray[Any]) -> Column:
     small = values.astype(np.float32)
     return Column(kind, small if np.array_equal(small, values, equal_nan=True) else values)
 
@@ -45,12 +47,16 @@ def _is_text(values: Sequence[str], size: int) -> bool:
     return bool(words >= 2 and varied) or bool(words >= 4 and len(values) > 20)
 
 
+def _any_match(cells: Any, pattern: str) -> bool:
+    return pc.any(pc.match_substring_regex(cells.unique(), pattern)).as_py()
+
+
 def _infer(reader: _numbers.NumberReader, name: str) -> Column:
     cells = reader.grid.cells(name)
     column = _numbers.readings(cells)
     share = column.share()
     # Leading zeros on whole numbers mark a code, such as a postcode.
-    if share > 0.5 and pc.any(pc.match_substring_regex(cells.unique(), r"^0\d+$")).as_py():
+    if share > 0.5 and _any_match(cells, r"^0\d+$") and not _any_match(cells, r"\d[.,]\d"):
         return _strings(reader.grid, name, "category")
     if share > 0.5 or column.missing.all():
         return _numeric("number", reader.read(name, column, advice=_OR_ELSE))

@@ -6,7 +6,7 @@ import io
 import pathlib
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxreject._errors import InputError
 from jaxreject.data import _files, _header, _limits
@@ -50,26 +50,51 @@ def _rows(path: pathlib.Path, content: bytes, delimiter: str, **dialect: Any) ->
         ) from None
 
 
+class _Fit(NamedTuple):
+    """How well a delimiter fits, from the weightiest evidence down."""
+
+    names_found: int
+    convincing: bool
+    evenness: float
+    splits: bool
+
+
+def _fit(head: bytes, delimiter: str, sample: list[Row], layout: _header.Layout) -> _Fit:
+    width, evenness = _header.evenness(sample, layout)
+    if width == 1 and not layout.matches:
+        return _Fit(0, False, 0, False)
+    # With no header to go by, a comma that a space follows is more likely part of a sentence.
+    mark = delimiter.encode()
+    prose = (
+        not layout.has_header and delimiter in ",;" and head.count(mark + b" ") == head.count(mark)
+    )
+    splits = width > 1 and not prose
+    return _Fit(layout.matches, splits and evenness > 0.6, evenness, splits)
+
+
 def _delimiter(
     path: pathlib.Path, content: bytes, options: ReadOptions, expected: Sequence[str]
 ) -> str:
     """The one that finds the columns asked for, and then gives rows of one width."""
-    scores = {}
+    fits = {}
     head = content[: max(1 << 20, 4 * content.find(b"\n"))]
-    head = head if len(head) == len(content) else head[: head.rfind(b"\n") + 1]
+    head = head if len(head) == len(content) else head[: head.rfind(b"\n") + 1] or content
     for delimiter in _DELIMITERS:
         if sample := _header.sample_of(_rows(path, head, delimiter), options):
             _limits.COLUMNS.check(path, len(sample[0][1]))
             layout = _header.layout_of(sample, options, expected)
-            wide = len(layout.names) > 1
-            agreement = _header.agreement(sample, layout) if wide or layout.matches else 0
-            scores[delimiter] = (layout.matches, agreement, wide)
-    best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
-    if len(best) > 1 and scores[best[0]][1:] == (1, True):
+            fits[delimiter] = _fit(head, delimiter, sample, layout)
+    if not fits:
+        return ","
+    top = max(fits.values())
+    best = [delimiter for delimiter, fit in fits.items() if fit == top]
+    if not top.splits:  # One column, whose text may hold any of them further on.
+        return min(best, key=lambda delimiter: content.count(delimiter.encode()))
+    if len(best) > 1 and top.evenness == 1:
         raise InputError(
             f"{path} splits evenly at both {best[0]!r} and {best[1]!r}. Choose with --delimiter."
         )
-    return best[0] if best else ","
+    return best[0]
 
 
 def _parse(

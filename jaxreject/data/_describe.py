@@ -17,6 +17,7 @@ _RARE = 5
 _ROWS_TO_JUDGE = 20
 _ROWS_COMPARED = 20_000
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?")
+_MEASURE = re.compile(r"[-+]?[\d.,]+ ?[^\d\s]{1,6}")
 
 
 class Description(NamedTuple):
@@ -96,21 +97,19 @@ def _is_identifier(name: str, column: Column) -> bool:
     return bool(in_order or IDENTIFIER.fullmatch(name))
 
 
-def _gives_away(column: Column, train: Dataset, label_bits: set[bytes]) -> bool:
-    """Whether the column's values match the classes, or one label, one to one."""
-    values = column.values[:_ROWS_COMPARED]
-
-    codes = np.unique(values, return_inverse=True)[1]
-    if train.multilabel:
-        return codes.max() == 1 and _bits(codes) in label_bits
-    labels = train.labels[:_ROWS_COMPARED]
-    if not 0 < codes.max() < min(2 * train.num_classes, len(codes) / 2):
+def _gives_away(column: Column, classes: NDArray[Any], label_bits: set[bytes]) -> bool:
+    """Whether the column's values tell the classes, or match one label."""
+    codes = np.unique(column.values[:_ROWS_COMPARED], return_inverse=True)[1]
+    if codes.max() == 1 and _bits(codes) in label_bits:
+        return True
+    count = classes.max() + 1
+    if not 0 < codes.max() < min(2 * count, len(codes) / 2):
         return False
-    pairs, counts = np.unique(codes * train.num_classes + labels, return_counts=True)
+    pairs, counts = np.unique(codes * count + classes, return_counts=True)
     commonest = np.zeros(codes.max() + 1, int)
-    np.maximum.at(commonest, pairs // train.num_classes, counts)
+    np.maximum.at(commonest, pairs // count, counts)
     # Against always naming the largest class, which on skewed data is nearly always right too.
-    return bool(len(codes) - commonest.sum() < 0.02 * (len(codes) - np.bincount(labels).max()))
+    return bool(len(codes) - commonest.sum() < 0.02 * (len(codes) - np.bincount(classes).max()))
 
 
 def _bits(flags: NDArray[Any]) -> bytes:
@@ -126,21 +125,36 @@ def _columns(train: Dataset) -> dict[str, Column]:
     return {name: Column("number", values) for name, values in pairs}
 
 
+def _doubt(name: str, column: Column) -> str | None:
+    present = column.values[~_missing(column)]
+    if not len(present):
+        return "Empty, and left out: {}."
+    values = set(present) if column.kind == "category" else set()
+    if values and all(map(_DATE.fullmatch, values)):
+        return "Dates, read as categories: {}. To use their order, give numbers."
+    if len(values) > 10 and all(map(_MEASURE.fullmatch, values)):
+        return "Numbers with units, read as categories: {}. To use their size, remove the units."
+    if _is_identifier(name, column):
+        return "Looks like an identifier: {}. Leave it out with --ignore."
+    if len(set(map(folded, values))) < len(values):
+        return "Has categories that differ only in case or spacing: {}. Spell them alike."
+    return None
+
+
 def _column_warnings(train: Dataset) -> Iterator[str]:
-    columns = _columns(train)
-    compared = train.positives()[:_ROWS_COMPARED].T if columns and train.multilabel else ()
-    label_bits = {_bits(flags) for flags in compared if flags.sum() >= _RARE}
+    if not (columns := _columns(train)):
+        return
+    classes, label_bits = train.labels[:_ROWS_COMPARED], set()
+    if train.multilabel:
+        positives = train.positives()[:_ROWS_COMPARED]
+        label_bits = {_bits(flags) for flags in positives.T if flags.sum() >= _RARE}
+        classes = np.unique(np.packbits(positives, 1), axis=0, return_inverse=True)[1].ravel()
     found = collections.defaultdict(list)
     for name, column in columns.items():
-        present = column.values[~_missing(column)]
-        if not len(present):
-            found["Empty, and left out: {}."].append(name)
-        elif column.kind == "category" and all(map(_DATE.fullmatch, present[:100])):
-            found["Dates, read as categories: {}. To use their order, give numbers."].append(name)
-        elif _is_identifier(name, column):
-            found["Looks like an identifier: {}. Leave it out with --ignore."].append(name)
-        elif len(train) >= _ROWS_TO_JUDGE and _gives_away(column, train, label_bits):
+        if len(train) >= _ROWS_TO_JUDGE and _gives_away(column, classes, label_bits):
             found["Looks like a copy of the label: {}. Leave it out with --ignore."].append(name)
+        elif doubt := _doubt(name, column):
+            found[doubt].append(name)
     yield from (message.format(listing(names)) for message, names in found.items())
 
 

@@ -28,7 +28,7 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
 }
 _HEAD = 1 << 18
-_LIBSVM_ROW = re.compile(r"[^\s:]*(,\s*[^\s:]+)*(\s+qid:\d+)?((^|\s+)\d+:[^\s:,;]+)+\s*(#.*)?")
+_LIBSVM_ROW = re.compile(r"[^\s:,]*(,\s*[^\s:,]+)*(\s+qid:\d+)?((^|\s+)\d+:[^\s:,;]+)+\s*(#.*)?")
 _FORMATS = "Save it as CSV, TSV, Parquet, xlsx, ARFF, LIBSVM or .npz."
 
 
@@ -105,7 +105,8 @@ def read_utf8(path: pathlib.Path, encoding: str | None) -> bytes:
                 f"{path} is not valid {actual} ({error}). Name its encoding with --encoding."
             ) from None
     if b"\0" in content:
-        raise InputError(f"{path} is not a text file: it has zero bytes. {_FORMATS}")
+        line = content.count(b"\n", 0, content.index(0)) + 1
+        raise InputError(f"{path}, line {line}: a zero byte, which text does not have. {_FORMATS}")
     # Joined files carry a mark at each joint, and DOS programs end theirs with Ctrl-Z.
     content = content.replace(codecs.BOM_UTF8, b"").removesuffix(b"\x1a")
     return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")

@@ -28,6 +28,8 @@ class Grid:
         kinds: The kinds that the file declares for its columns.
         labels: The label columns that the file declares.
         usual_decimal: The decimal mark to assume where no number shows it; None is "ask".
+        typed: Whether the format itself writes numbers, and so always with a decimal point.
+        later: Whether the options were given for another file, and yield to this one's evidence.
         notes: What was assumed or left out.
     """
 
@@ -45,6 +47,7 @@ class Grid:
         self.kinds: dict[str, Kind] = {}
         self.labels: list[str] = []
         self.usual_decimal: str | None = "."
+        self.typed = self.later = False
         self.notes: list[str] = []
 
     def __len__(self) -> int:
@@ -61,6 +64,10 @@ class Grid:
 
     def texts(self, names: Sequence[str], purpose: str) -> dict[str, list[str]]:
         return {name: self.verbatim(name).to_pylist() for name in self.names.select(names, purpose)}
+
+    def drop_last_row(self) -> None:
+        self.lines = self.lines[:-1]
+        self._columns = {name: cells[:-1] for name, cells in self._columns.items()}
 
     def place(self, row: Any) -> str:
         return f"{self.path}, {self._unit} {self.lines[row]}"

@@ -2,18 +2,21 @@
 
 import itertools
 import pathlib
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow.compute as pc
 
 from jaxreject._errors import InputError
-from jaxreject.data import _limits
+from jaxreject.data import _limits, _numbers
 from jaxreject.data._grid import Grid, Row, check_unique, transposed
 from jaxreject.data._names import LABEL_NAMES, Names, listing
 from jaxreject.data._options import ReadOptions
 
 _SAMPLE_ROWS = 60
+_TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt):?\s*", re.IGNORECASE)
 
 
 class Layout(NamedTuple):
@@ -37,32 +40,59 @@ def sample_of(rows: Iterator[Row], options: ReadOptions) -> list[Row]:
     return list(itertools.islice(filled, _SAMPLE_ROWS))
 
 
+def _names_in(cells: list[str]) -> list[str]:
+    names = [" ".join(cell.split()) for cell in cells]
+    return [names[0].removeprefix("# "), *names[1:]]  # As `numpy.savetxt` writes a header.
+
+
+def _matches(sample: list[Row], row: int, wanted: Sequence[str]) -> int:
+    """How many wanted names a row has. One that comes again below it is a value, such as "y"."""
+    cells = sample[row][1]
+    names = _names_in(cells)
+    found = set(Names(names, "").select(wanted))
+    below = [other for _, other in sample[row + 1 :] if other != cells and len(other) == len(cells)]
+    repeated = (
+        name
+        for i, name in enumerate(names)
+        if name in found and any(other[i] == cells[i] for other in below)
+    )
+    return len(found) - (len(set(repeated)) if row else 0)
+
+
 def _find_header(sample: list[Row], options: ReadOptions, wanted: Sequence[str]) -> Layout:
     filled = [_filled(cells) for _, cells in sample]
-    usual = sorted(filled)[len(filled) // 2]
-    # A title fills fewer cells than data does, so the header is no later than the first full row.
-    last = 0 if options.header_line else next(i for i, n in enumerate(filled) if n >= usual)
-    if not options.header_line and filled[last] < max(filled):
-        last = filled.index(max(filled))
-    matches = [len(Names(cells, "").select(wanted)) for _, cells in sample[: last + 1]]
+    nearly_full = sorted(filled)[len(filled) // 2] - 1
+    # A title fills fewer cells than data does, so the header is no later than the fullest row.
+    last = 0 if options.header_line else filled.index(max(filled))
+    matches = [_matches(sample, row, wanted) for row in range(last + 1)]
     if any(matches):
-        row = max(range(last + 1), key=lambda i: (matches[i], filled[i] >= usual - 1, -i))
+        row = max(range(last + 1), key=lambda i: (matches[i], filled[i] >= nearly_full, -i))
     else:
-        row = next((i for i in range(last) if filled[i] >= max(2, usual - 1)), last)
-    return Layout([" ".join(cell.split()) for cell in sample[row][1]], row + 1, True, matches[row])
+        row = next((i for i in range(last) if filled[i] >= max(2, nearly_full)), last)
+    return Layout(_names_in(sample[row][1]), row + 1, True, matches[row])
 
 
-def _given_names(sample: list[Row], options: ReadOptions, later: bool) -> Layout:
-    """`--columns`. A later file may lack the columns that are no inputs."""
-    names = Names(options.columns, "")
-    label, ignore = names.select(options.label), names.select(options.ignore)
-    cost = names.among([options.cost_column or ""])
-    absences = [[], label, label + cost, label + ignore, label + cost + ignore] if later else [[]]
-    choices = [[name for name in names.all if name not in absent] for absent in absences]
-    width = sorted(len(cells) for _, cells in sample)[len(sample) // 2]
+def _usual_width(sample: list[Row]) -> int:
+    return sorted(len(cells) for _, cells in sample)[len(sample) // 2]
+
+
+def _given_names(sample: list[Row], options: ReadOptions, expected: Sequence[str]) -> Layout:
+    """`--columns`. A later file may lack those that are not `expected`, the label first."""
+    names, width = Names(options.columns, ""), _usual_width(sample)
+    label, ignore = names.select(options.label or LABEL_NAMES), names.select(options.ignore)
+    cost, needed = names.among([options.cost_column or ""]), set(names.among(expected))
+    absences = [label, label + cost, label + ignore, label + cost + ignore, names.all]
+    choices = [
+        [name for name in names.all if name in needed or name not in absent]
+        for absent in [[], *(absences if expected else [])]
+    ]
     chosen = next((choice for choice in choices if len(choice) == width), names.all)
-    is_title = [len(cells) == 1 < len(chosen) for _, cells in sample]
-    start = is_title.index(False) if False in is_title else 0
+    if not any(_filled(cells[len(chosen) :]) for _, cells in sample):
+        chosen = chosen + [""] * (width - len(chosen))
+    # In a file to predict on, a full-width row with one value is an example with gaps.
+    padded = not expected and len(names.all) > 2
+    is_title = [(_filled(c) if padded else len(c)) == 1 < len(chosen) for _, c in sample]
+    start = is_title.index(False) if False in is_title and len(chosen) >= len(names.all) else 0
     return Layout(chosen, start, False, int(len(chosen) == width))
 
 
@@ -74,13 +104,25 @@ def layout_of(sample: list[Row], options: ReadOptions, expected: Sequence[str]) 
     header = _find_header(sample, options, options.columns)
     if header.matches > min(len(options.columns), _filled(header.names)) / 2:
         return header
-    return _given_names(sample, options, later=bool(expected))
+    return _given_names(sample, options, expected)
 
 
-def agreement(sample: list[Row], layout: Layout) -> float:
-    """The share of rows that are as wide as the header."""
-    widths = [len(cells) for _, cells in sample[layout.start :]]
-    return widths.count(len(layout.names)) / len(widths) if widths else 0
+def evenness(sample: list[Row], layout: Layout) -> tuple[int, float]:
+    """The usual number of cells in a row, and the share of the rows that have it."""
+    width = len(layout.names) if layout.has_header else _usual_width(sample)
+    widths = [len(cells) for _, cells in sample[layout.start if layout.has_header else 0 :]]
+    return width, widths.count(width) / max(1, len(widths))
+
+
+def _ends_in_totals(grid: Grid) -> bool:
+    """Whether the last row says "Total" and holds the sum of a column."""
+    columns = [grid.verbatim(name) for name in grid.names.all]
+    if len(grid) < 3 or not any(_TOTAL.fullmatch(cells[-1].as_py()) for cells in columns):
+        return False
+    readings = (_numbers.readings(grid.cells(name)) for name in grid.names.all)
+    both_ways = (values for each in readings for values in (each.point, each.comma))
+    finite = (np.nan_to_num(values, posinf=0, neginf=0) for values in both_ways)
+    return any(v[-1] and np.isclose(v[:-1].sum(), v[-1], rtol=1e-3) for v in finite)
 
 
 def _data_rows(
@@ -120,7 +162,10 @@ def grid_of(
     _limits.COLUMNS.check(path, len(layout.names))
     check_unique(path, filter(None, layout.names))
     header = sample[layout.start - 1][1] if layout.has_header else None
-    body = _data_rows(path, itertools.chain(sample[layout.start :], rows), layout, header, sheet)
+    first = sample[layout.start :]
+    if header and len(header) > 1 and first and not "".join(first[0][1]).strip("-= "):
+        del first[0]  # A rule under the header.
+    body = _data_rows(path, itertools.chain(first, rows), layout, header, sheet)
     columns, lines = transposed(body, len(layout.names))
     named = {
         name or f"column {index}": cells
@@ -130,4 +175,7 @@ def grid_of(
     grid = Grid(path, named, lines, "row" if sheet else "line")
     if titles := sample[: layout.start - layout.has_header]:
         grid.notes.append(f"{path}: the text up to line {titles[-1][0]} is skipped as a title.")
+    if _ends_in_totals(grid):
+        grid.notes.append(f"{grid.place(-1)} is skipped as a row of totals.")
+        grid.drop_last_row()
     return grid

@@ -4,7 +4,6 @@ The training and test files are read together, so that they agree on the classes
 """
 
 import collections
-import pathlib
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from jaxreject._errors import InputError
-from jaxreject.data import _files, _limits, _numbers
+from jaxreject.data import _limits, _numbers
 from jaxreject.data._dataset import Dataset, Source
 from jaxreject.data._grid import Grid, distinct
 from jaxreject.data._names import LABEL_NAMES, is_yes_no, listing, natural_order, plain, truth
@@ -89,16 +88,21 @@ def _tag_separator(values: list[str], name: str, grid: Grid) -> str | None:
     filled = [value for value in values if value not in ("", "?")]
     if filled and all(map(_is_list, filled)):
         return ","
-    for separator in "|;,":
-        sets = [set(_split(value, separator)) for value in filled if separator in value]
-        uses = collections.Counter(tag for tags in sets for tag in tags)
-        if uses.keys() & set(filled):
+    for separator in "|;, ":
+        cells = {value: set(_split(value, separator)) for value in filled if separator in value}
+        uses = collections.Counter(tag for tags in cells.values() for tag in tags)
+        alone = uses.keys() & set(filled)
+        if alone and separator != " ":
             return separator
-        if max(uses.values(), default=0) > 1:
-            example = next(value for value in filled if separator in value)
+        # Classes share words ("very good", "good"), so a space needs far more evidence.
+        doubt = (
+            len(alone) > 0.8 * len(uses) if separator == " " else max(uses.values(), default=0) > 1
+        )
+        if doubt:
             raise InputError(
-                f"{grid.path}: {example!r:.60} in column {name!r} may be one class or several "
-                f"tags. Choose with --categorical {name!r} or --tag-separator {separator!r}."
+                f"{grid.path}: {next(iter(cells))!r:.60} in column {name!r} may be one class or "
+                f"several tags. Choose with --categorical {name!r} or "
+                f"--tag-separator {separator!r}."
             )
     return None
 
@@ -185,23 +189,6 @@ def read(grids: Sequence[Grid], names: Sequence[str], options: ReadOptions) -> L
     return labels
 
 
-def _named(numbers: Sequence[str], options: ReadOptions) -> Sequence[str]:
-    """The names that `--class-names` gives to numbered classes."""
-    if options.class_names is None:
-        return numbers
-    path = pathlib.Path(options.class_names).expanduser()
-    text = _files.read_utf8(path, options.encoding).decode()
-    names = {str(i): line.strip() for i, line in enumerate(text.strip().split("\n"))}
-    if unnamed := [number for number in numbers if plain(number) not in names]:
-        raise InputError(
-            f"--class-names {path} names the classes 0 to {len(names) - 1}, and the data has "
-            f"{listing(unnamed)}. Give one name on each line, starting with that of class 0."
-        )
-    if len(set(names.values()) - {""}) < len(names):
-        raise InputError(f"--class-names {path} has an empty or repeated line. Remove it.")
-    return [names[plain(number)] for number in numbers]
-
-
 def source_of(
     grids: Sequence[Grid],
     inputs: Sequence[Any],
@@ -210,7 +197,7 @@ def source_of(
     feature_names: Sequence[str] | None = None,
 ) -> Source:
     """A dataset for each grid, of its rows that have a label."""
-    names, parts, start = _named(labels.names, options), [], 0
+    names, parts, start = labels.names, [], 0
     for grid, values in zip(grids, inputs, strict=True):
         own, start = slice(start, start + len(grid)), start + len(grid)
         usable = labels.usable[own]

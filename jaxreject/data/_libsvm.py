@@ -91,8 +91,14 @@ def read_file(path: pathlib.Path, options: ReadOptions) -> File:
     return File(grid, features, num_features, num_labels)
 
 
+def _has_index_zero(file: File) -> bool:
+    return bool((file.features.indices == 0).any())
+
+
 def _first_index(files: Sequence[File]) -> int:
-    return 0 if any((file.features.indices == 0).any() for file in files) else 1
+    """0 if that index occurs, or a header line counts more features than the last index."""
+    counted = any(0 < file.features.shape[1] <= file.num_features for file in files)
+    return 0 if counted or any(map(_has_index_zero, files)) else 1
 
 
 def _window(file: File, first: int, width: int) -> Any:
@@ -143,7 +149,7 @@ def read_inputs(
     first = int(names[0]) if names and indexed else _first_index([file])
     # Among sparse features a new one is like an unseen word. Among dense ones it is a mistake.
     beyond = file.features.shape[1] > first + width and not csr
-    if beyond or _first_index([file]) < first:
+    if beyond or (first and _has_index_zero(file)):
         raise InputError(
             f"{path} has feature {file.features.shape[1] - 1 if beyond else 0}, and the training "
             f"data has {first} to {first + width - 1}. Number the features as they are there."

@@ -1,5 +1,6 @@
 """From what the user typed to the reader for it. Each reader's parser loads on first use."""
 
+import dataclasses
 import os
 import pathlib
 import re
@@ -10,7 +11,7 @@ from scipy import sparse
 from jaxreject._errors import InputError
 from jaxreject.data import _digits, _files, _idx, _matrices, _npz
 from jaxreject.data._dataset import Dataset, Source
-from jaxreject.data._names import listing
+from jaxreject.data._names import listing, plain
 from jaxreject.data._options import DEFAULTS, ReadOptions
 
 Location = str | os.PathLike[str]
@@ -48,6 +49,19 @@ def load_named(source: Location) -> Source:
     )
 
 
+def _load_all_named(sources: list[Location], options: ReadOptions) -> Source:
+    first, *others = (load_named(source) for source in sources if not file_at(source))
+    if any(map(file_at, sources)):
+        raise InputError(
+            f"Only one of {sources[0]} and --test {sources[1]} is a file. Give two of a kind."
+        )
+    for name, value in vars(options).items():
+        if value and name != "class_names":
+            flag = name.replace("_", "-")
+            raise InputError(f"{sources[0]} is not a data file. Leave out --{flag}.")
+    return Source(first.train, others[0].test or others[0].train) if others else first
+
+
 def _load_files(paths: list[pathlib.Path], options: ReadOptions) -> Source:
     first, *others = (_files.format_of(path) for path in paths)
     if any(other != first and {first, other} & {"npz", "libsvm"} for other in others):
@@ -61,9 +75,26 @@ def _load_files(paths: list[pathlib.Path], options: ReadOptions) -> Source:
     return (_libsvm if first == "libsvm" else _tabular).read(paths, options)
 
 
-def _with_classes(data: Dataset, names: list[str]) -> Dataset:
+def _with_names(data: Dataset, options: ReadOptions) -> Dataset:
+    """Gives numbered classes the names in `--class-names`."""
+    if options.class_names is None:
+        return data
+    path = pathlib.Path(options.class_names).expanduser()
+    text = _files.read_utf8(path, options.encoding).decode()
+    names = {str(i): line.strip() for i, line in enumerate(text.strip().split("\n"))}
+    if unnamed := [number for number in data.class_names if plain(number) not in names]:
+        raise InputError(
+            f"--class-names {path} names the classes 0 to {len(names) - 1}, and the data has "
+            f"{listing(unnamed)}. Give one name on each line, starting with that of class 0."
+        )
+    if len(set(names.values()) - {""}) < len(names):
+        raise InputError(f"--class-names {path} has an empty or repeated line. Remove it.")
+    return dataclasses.replace(data, class_names=tuple(names[plain(n)] for n in data.class_names))
+
+
+def _with_classes(data: Dataset, names: tuple[str, ...]) -> Dataset:
     codes = np.array([names.index(name) for name in data.class_names])
-    return Dataset(data.inputs, codes[data.labels], names)
+    return dataclasses.replace(data, labels=codes[data.labels], class_names=names)
 
 
 def _aligned(train: Dataset, test: Dataset) -> Source:
@@ -75,7 +106,7 @@ def _aligned(train: Dataset, test: Dataset) -> Source:
             f"{shapes[1]} in the test data. Give --test a file of the same data set."
         )
     if train.class_names != test.class_names:
-        names = list(dict.fromkeys(train.class_names + test.class_names))
+        names = tuple(dict.fromkeys(train.class_names + test.class_names))
         train, test = _with_classes(train, names), _with_classes(test, names)
     if not train.multilabel and not np.isin(test.labels, train.labels).any():
         seen, unseen = ([p.class_names[i] for i in np.unique(p.labels)] for p in (train, test))
@@ -85,7 +116,7 @@ def _aligned(train: Dataset, test: Dataset) -> Source:
         )
     if sparse.issparse(train.inputs) != sparse.issparse(test.inputs):
         inputs = _matrices.stored_as(test.inputs, csr=sparse.issparse(train.inputs))
-        test = Dataset(inputs, test.labels, test.class_names, test.costs, test.known)
+        test = dataclasses.replace(test, inputs=inputs)
     return Source(train, test)
 
 
@@ -109,11 +140,7 @@ def load(
     paths = [path for path in map(file_at, sources) if path]
     if len(paths) == len(sources):
         train, held = _load_files(paths, options)
-        return Source(train) if held is None else _aligned(train, held)
-    named = [load_named(each) for each in sources if not file_at(each)]
-    if paths:
-        raise InputError(f"Of {source} and --test {test}, only one is a file. Give two of a kind.")
-    if options != DEFAULTS:
-        given = next(name for name, value in vars(options).items() if value != vars(DEFAULTS)[name])
-        raise InputError(f"{source} is not a data file. Leave out --{given.replace('_', '-')}.")
-    return named[0] if test is None else _aligned(named[0].train, named[1].test or named[1].train)
+    else:
+        train, held = _load_all_named(sources, options)
+    parts = Source(train) if held is None else _aligned(train, held)
+    return Source(*(_with_names(part, options) for part in parts if part is not None))

@@ -16,6 +16,7 @@ IDENTIFIER = re.compile(
     r"(.*[ _.-])?(id|idx|index|uuid|key|row)|column 1|unnamed: 0", re.IGNORECASE
 )
 _WHOLE = re.compile(r"\+?(-?(?:0|[1-9]\d*))(?:[.,]0+)?")
+_SAVETXT = re.compile(r"-?\d\.\d{6,}e\+0\d")  # NumPy writes 3 as 3.000000000000000000e+00.
 
 
 def folded(name: str) -> str:
@@ -25,6 +26,8 @@ def folded(name: str) -> str:
 
 def plain(value: str) -> str:
     """`+1` and `1.0` as `1`. Anything else, `007` included, stays as it is."""
+    if _SAVETXT.fullmatch(value) and float(value).is_integer():
+        return str(int(float(value)))
     match = _WHOLE.fullmatch(value)
     return match[1] if match else value
 

@@ -1,6 +1,7 @@
 """Numbers as people write them: either decimal mark, grouped digits, signs of money and percent."""
 
 import re
+import unicodedata
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from jaxreject.data._options import ReadOptions
 MISSING = frozenset(
     ["", "?", "-", "--", ".", "\u2013", "\u2014", "na", "n/a", "n.a.", "#n/a", "<na>", "nan"]
 ) | {"null", "none", "\\n"}
-_GAP = " '\u2019\u00a0\u2009\u202f"
+_GAP = " '\u2019"
 _MONEY = "$\u20ac\u00a3\u00a5\u20b9"
 _DRESSED = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+]?)(?:[{_MONEY}]\s*)?(?P<inner>-?)(?P<digits>[\d.,{_GAP}]*?\d[.,]?)"
@@ -49,7 +50,7 @@ class Readings(NamedTuple):
 
 
 def _dressed(text: str, mark: str) -> float:
-    text = text.replace("\u2212", "-").replace("\u2013", "-")
+    text = unicodedata.normalize("NFKC", text[:99]).replace("\u2212", "-").replace("\u2013", "-")
     if text.lower().lstrip("+-") in ("inf", "infinity") and text.count("-") + text.count("+") < 2:
         return float(text)
     match = _DRESSED.fullmatch(text) if len(text) < 60 else None
@@ -115,12 +116,15 @@ class NumberReader:
         differ = (column.point != column.comma) & ~np.isnan(column.point + column.comma)
         if (mark := column.mark()) or not differ.any():
             return mark
-        if self._given:
+        if self._given and not self.grid.later:
             return self._given
+        points_only = (abs(column.point) < abs(column.comma))[differ].all()
+        if points_only and self.grid.typed:
+            return "."
         if len(self._marks_shown()) == 1:
             return next(iter(self._marks_shown()))
-        if self.grid.usual_decimal and (abs(column.point) < abs(column.comma))[differ].all():
-            return self.grid.usual_decimal
+        if mark := self._given or (self.grid.usual_decimal if points_only else None):
+            return mark
         raise self.grid.error(
             name,
             differ,
@@ -143,7 +147,9 @@ class NumberReader:
             fault = "has another decimal mark than the rest" if other_mark else "is not a number"
             raise self.grid.error(name, stray, f"which {fault}. Mend the cell{advice}.")
         if finite and (huge := abs(values) > np.finfo(np.float32).max).any():
-            raise self.grid.error(name, huge, "which is too large. Mend or empty the cell.")
+            raise self.grid.error(
+                name, huge, "which is too large to compute with. Mend or empty the cell."
+            )
         return values
 
     def is_numeric(self, name: str) -> bool:

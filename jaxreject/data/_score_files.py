@@ -164,10 +164,8 @@ class _Columns(File):
             # Beside a confidence, other numbers may be the classes' scores or anything else.
             return confidence if len(confidence) == 1 and len(numeric) < 3 else []
         # Whole numbers among fractions are more likely a fold or a row number than a score.
-        whole = {
-            not np.nansum(self._reader.read(name, finite=False).clip(-1e15, 1e15) % 1)
-            for name in numeric
-        }
+        columns = (self._reader.read(name, finite=False) for name in numeric)
+        whole = {bool(np.isfinite(c).all() and (c == c.round()).all()) for c in columns if c.any()}
         return _by_number(numeric) if len(whole) == 1 else []
 
     def score_names(self, names: Sequence[str], width: int) -> tuple[str, ...]:

@@ -67,9 +67,8 @@ class TopScores(NamedTuple):
 
 
 def _class_names(names: Sequence[str]) -> tuple[str, ...]:
-    shared = os.path.commonprefix(list(names))
     prefix = re.match(rf"(?:{_score_files.PREFIX})(?:[ _.:(\[-]+|(?=\d))", names[0], re.IGNORECASE)
-    if not prefix or not shared.startswith(prefix[0]):
+    if not prefix or not all(name.startswith(prefix[0]) for name in names):
         return tuple(names)
     closing = {"(": ")", "[": "]"}.get(prefix[0][-1], "")
     return tuple(name[prefix.end() :].removesuffix(closing) for name in names)
@@ -111,8 +110,10 @@ def _labels(file: _score_files.File, columns: list[str], names: Sequence[str]) -
             f"{file.place(wrong.argmax())}: the labels are not one-hot. Give it one class."
         )
     # Columns such as `is_dog, is_cat` need not be in the order of the scores.
-    shared = len(os.path.commonprefix(columns))
-    own, classes = [column[shared:] for column in columns], _class_names(names)
+    classes = _class_names(names)
+    own = [
+        max((name for name in classes if c.endswith(name)), key=len, default="") for c in columns
+    ]
     order = [own.index(name) for name in classes] if set(own) == set(classes) else slice(None)
     return one_hot[:, order].argmax(1).astype(np.int32)
 

@@ -42,8 +42,8 @@ def write_table(path: str | os.PathLike[str], columns: Mapping[str, Any]) -> Non
     arrays = [np.asarray(c) if hasattr(c, "__array__") else c for c in columns.values()]
     if len(sizes := {len(array) for array in arrays}) != 1:
         raise InputError(f"`columns` must all have one length; got {sorted(sizes)}.")
-    # A pipe or a device, such as /dev/stdout, must not be replaced.
-    direct = path.exists() and not path.is_file()
+    # A link, a pipe or a device is written through, and not replaced.
+    direct = path.is_symlink() or (path.exists() and not path.is_file())
     target = path if direct else path.with_name(f".{path.name}.{os.getpid()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from scipy import sparse
 
 from jaxreject import InputError, data
+from jaxreject.data._table import Column
 
 
 def numbered(sizes):
@@ -36,6 +38,42 @@ def test_a_class_of_one_stays_in_training():
     assert set(splits.train.labels) == {0, 1, 2, 3, 4}
 
 
+def test_multilabel_rows_keep_their_parts_together_and_rare_labels_their_share():
+    rows = np.arange(1000)
+    labels = np.stack([rows % 2 == 0, rows % 50 == 0, rows == 7], axis=1)
+    known = labels | (rows % 3 > 0)[:, None]
+    splits = data.split(data.Dataset(sparse.csr_array(rows[:, None]), labels, known=known))
+    assert splits.test.labels.sum(0).tolist() == [100, 4, 0]
+    for part in splits:
+        own = part.inputs.toarray()[:, 0]
+        assert (part.labels.tolist(), part.known.tolist()) == (
+            labels[own].tolist(),
+            known[own].tolist(),
+        )
+
+
+def test_a_label_that_only_occurs_beside_rarer_ones_stays_in_training():
+    labels = np.zeros((40, 4), bool)
+    labels[:6, :3] = np.repeat(np.eye(3), 2, axis=0)
+    labels[[0, 2, 4], 3] = True
+    for seed in range(20):
+        source = data.Dataset(np.ones((40, 1)), labels)
+        assert data.split(source, test_share=0.5, seed=seed).train.labels.any(0).all()
+
+
+def test_the_fingerprint_sees_sparse_values_masks_and_text():
+    def table(word):
+        return data.Table({"w": Column("text", np.array([word], object))})
+
+    inputs = [sparse.csr_array([row]) for row in ([1, 0], [0, 1], [2, 0])] + [
+        table("a"),
+        table("b"),
+    ]
+    sets = [data.Dataset(x, [[1, 0]], known=k) for x in inputs for k in (None, [[True, False]])]
+    assert len({each.fingerprint() for each in sets}) == 10
+    assert sets[-1].take(np.array([0])).fingerprint() == sets[-1].fingerprint()
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -46,6 +84,11 @@ def test_a_class_of_one_stays_in_training():
         (lambda: data.Dataset([[0.0]], [-1], "ab"), "`labels` must be in"),
         (lambda: data.Dataset([[0.0]], [0, 1]), "`labels` must have shape"),
         (lambda: data.Dataset([[0.0]], [0], costs=[2]), "`costs` must be in"),
+        (lambda: data.Dataset(sparse.csr_array([[0], [np.inf]]), [0, 1]), "Example 1 of"),
+        (lambda: data.Dataset([[0.0]], [[0, 2]]), "`labels` must be in"),
+        (lambda: data.Dataset([[0.0]], [[0, 1]], "abc"), "`labels` must have shape"),
+        (lambda: data.Dataset([[0.0]], [0], known=[True]), "`known` is for multi-label"),
+        (lambda: data.split(data.Dataset(np.ones((9, 1)), np.ones((9, 2)))), "same labels"),
     ],
 )
 def test_bad_input(call, message):

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+from jaxreject import data
+from tests.data.files import HEADER, ROWS, read
+
+RNG = np.random.default_rng(0)
+CLASSES = RNG.choice(["a", "b", "c"], 60)
+
+
+def warnings_about(folder, column, classes=CLASSES):
+    rows = [["z", "y"], *zip(column, classes, strict=True)]
+    return " ".join(data.describe(read(folder, rows)).warnings)
+
+
+def test_the_summary_says_what_was_understood(tmp_path):
+    description = data.describe(read(tmp_path, [["Title"], HEADER, *ROWS], label="species"))
+    assert description.summary == (
+        "Rows: 4.",
+        "Number columns (2): 'length', 'income'.",
+        "Yes/no columns (1): 'member'.",
+        "Category columns (1): 'city'.",
+        "Missing values (1) in 'length'.",
+        "Classes (3): '007', 'NA', 'cat'.",
+    )
+    assert "up to line 1 is skipped" in description.warnings[0]
+    assert "under 5 rows" in description.warnings[1]
+
+
+@pytest.mark.parametrize(
+    ("column", "warning"),
+    [
+        (RNG.permutation(60) + 1000, "identifier: 'z'"),
+        ([f"u{i}" for i in range(60)], "identifier: 'z'"),
+        ([ord(name) for name in CLASSES], "copy of the label: 'z'"),
+        ([f"2024-01-{i % 28 + 1}" for i in range(60)], "Dates"),
+        ([f"{i % 20} kg" for i in range(60)], "units"),
+        (["Red", "red", "blue"] * 20, "differ only in case"),
+        ([""] * 60, "Empty"),
+    ],
+)
+def test_a_doubtful_column_is_named(tmp_path, column, warning):
+    assert warning in warnings_about(tmp_path, column)
+
+
+def test_ordinary_columns_draw_no_warning(tmp_path):
+    for column in (RNG.normal(size=60), RNG.choice(10**6, 60), RNG.choice(["p", "q"], 60)):
+        assert not warnings_about(tmp_path, column)
+    assert not warnings_about(tmp_path, [0, 1] * 300, ["rare"] * 6 + ["usual"] * 594)
+
+
+def test_a_copy_of_one_tag_or_of_all(tmp_path):
+    tags = RNG.choice(["a", "b", "a|b", "c"], 60)
+    assert "copy" in warnings_about(tmp_path, ["a" not in cell for cell in tags], tags)
+    assert "copy" in warnings_about(tmp_path, tags, tags)

@@ -1,0 +1,134 @@
+import json
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from jaxreject import InputError, data
+from tests.data.files import dense, read, write
+
+TRAIN = "id,x,kind,c,y\nr1,1,p,0.1,a\nr2,3,q,0.1,b\nr3,,p,0.1,a\nr4,2,q,0.1,b\n"
+OPTIONS = data.ReadOptions(label="y", cost_column="c", delimiter=",", decimal=".", header_line=1)
+ROOT = 1.5**0.5
+
+
+def stored(encoder):
+    return data.Encoder.from_json(json.loads(json.dumps(encoder.to_json(), allow_nan=False)))
+
+
+@pytest.fixture
+def encoder(tmp_path):
+    return stored(data.fit_encoder(data.load(write(tmp_path, TRAIN), options=OPTIONS).train))
+
+
+def test_a_table_is_imputed_scaled_and_one_hot(tmp_path, encoder):
+    encoded = encoder(data.load(write(tmp_path, TRAIN), options=OPTIONS).train)
+    expected = [[-ROOT, 0, 1, 0], [ROOT, 0, 0, 1], [0, 1, 1, 0], [0, 0, 0, 1]]
+    np.testing.assert_allclose(encoded.inputs, expected, rtol=1e-6)
+    assert (encoded.inputs.dtype, encoder.shape, len(encoded.costs)) == (np.float32, (4,), 4)
+
+
+def test_a_later_file_may_differ_in_dialect_order_and_categories(tmp_path, encoder):
+    path = write(tmp_path, "New\nKIND;ID;X\nnew; 007;3,0\n\nQ;=1;\n", "new.csv")
+    inputs, costs, kept = data.load_inputs(path, encoder, options=OPTIONS, keep=["id"])
+    np.testing.assert_allclose(inputs, [[ROOT, 0, 0, 0], [0, 1, 0, 1]], rtol=1e-6)
+    assert (costs, kept) == (None, {"ID": [" 007", "=1"]})
+
+
+def test_a_later_files_own_decimal_mark_beats_the_training_option(tmp_path, encoder):
+    path = write(tmp_path, "x;kind;c\n1.002;p;0,5\n", "new.csv")
+    inputs, costs, _ = data.load_inputs(path, encoder, options=OPTIONS)
+    assert (inputs[0, 0], costs[0]) == (pytest.approx(1000 * ROOT), 0.5)
+
+
+@pytest.mark.parametrize(
+    ("content", "keep", "message"),
+    [
+        ("id;x\nr;1\n", (), "no column 'kind'"),
+        ("x,kind\nlots,p\n", (), "line 2: column 'x' has 'lots'"),
+        ("x,kind\n1,p\n", "name", r"no column 'name' \(--keep\)"),
+        ("0 1:1 2:1\n", (), "had the columns 'x', 'kind'"),
+    ],
+)
+def test_bad_later_files(tmp_path, encoder, content, keep, message):
+    with pytest.raises(InputError, match=message):
+        data.load_inputs(write(tmp_path, content, "new.txt"), encoder, options=OPTIONS, keep=keep)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "red sky\ta\t1\nblue, sea\t\t2\n",
+        "red sky\t1\nblue, sea\t2\n",
+        "red sky\nblue, sea\n",
+        "id,text\n1,red sky\n2,blue sea\n",
+    ],
+)
+def test_a_headerless_file_may_lack_what_is_no_input(tmp_path, content):
+    options = {"columns": "text,label,id", "text": "text"}
+    train = read(
+        tmp_path, "red sky\ta\tu\nblue sea\tb\tv\nred sea\ta\tw\nblue sky\tb\tz\n", **options
+    )
+    encoder, path = data.fit_encoder(train), write(tmp_path, content, "new.txt")
+    inputs = data.load_inputs(path, encoder, options=data.ReadOptions(**options)).inputs
+    np.testing.assert_array_equal(inputs, encoder(train).inputs[:2])
+
+
+def test_text_is_scikit_learns_tf_idf_of_the_training_rows(tmp_path):
+    rng = np.random.default_rng(0)
+    texts = [" ".join(f"Word{i}" for i in rng.choice(300, 9)) for _ in range(200)]
+    table = read(tmp_path, [["text", "y"], *([text, i % 2] for i, text in enumerate(texts))])
+    inputs = stored(data.fit_encoder(table.take(slice(150))))(table).inputs
+    reference = TfidfVectorizer(min_df=2, sublinear_tf=True).fit(texts[:150]).transform(texts)
+    assert (type(inputs), inputs.dtype) == (sparse.csr_array, np.float32)
+    np.testing.assert_allclose(inputs.toarray(), reference.toarray(), atol=1e-6)
+
+
+def test_a_wide_table_of_counts_becomes_sparse(tmp_path):
+    rows = [[*row, i % 2] for i, row in enumerate(3 * np.eye(120, dtype=int))]
+    table = read(tmp_path, [[*(f"w{i}" for i in range(120)), "y"], *rows])
+    inputs = data.fit_encoder(table)(table).inputs
+    assert (inputs.nnz, dense(inputs).tolist()) == (120, np.eye(120).tolist())
+
+
+def test_sparse_scaling_leaves_the_source_alone():
+    both = data.Dataset(sparse.csr_array([[2.0, 0], [-4, 0], [8, 5]]), [0, 1, 0])
+    before, encoder = both.fingerprint(), stored(data.fit_encoder(both.take(slice(2))))
+    assert dense(encoder(both).inputs).tolist() == [[0.5, 0], [-1, 0], [2, 0]]
+    assert both.fingerprint() == before
+
+
+def test_gaps_in_a_later_file_get_a_named_matrixs_means(tmp_path):
+    train = data.Dataset([[1.0, 5], [3, 7]], [0, 1], feature_names=["a", "b"])
+    path = write(tmp_path, "b,a\n?,4\n")
+    assert data.load_inputs(path, stored(data.fit_encoder(train))).inputs.tolist() == [[4, 6]]
+
+
+def test_images_pass_through(tmp_path, encoder):
+    digits = data.load("digits").train
+    images = stored(data.fit_encoder(digits))
+    assert images(digits).inputs is digits.inputs
+    np.testing.assert_array_equal(data.load_inputs("digits", images).inputs, digits.inputs)
+    with pytest.raises(InputError, match=r"shape \(N, 8, 8, 1\); got \(2, 64\)"):
+        images.encode(np.zeros((2, 64)))
+    with pytest.raises(InputError, match="no column names"):
+        data.load_inputs(write(tmp_path, TRAIN), images)
+    with pytest.raises(InputError, match="Upgrade"):
+        data.Encoder.from_json(encoder.to_json() | {"version": 2})
+
+
+def test_written_text_never_becomes_a_formula(tmp_path):
+    texts = ["=1+1", "@a", " -b", "-0.5", "+1+1", 'a,"b"']
+    columns = {"=id": texts, "p": np.float32([-0.1] * 6), "no": np.arange(6) > 0, "n": [None] * 6}
+    data.write_table(tmp_path / "out" / "a.csv", columns)
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["a.csv"]
+    assert (tmp_path / "out" / "a.csv").read_text().splitlines() == [
+        "'=id,p,no,n",
+        "'=1+1,-0.1,false,",
+        *(f"{text},-0.1,true," for text in ["'@a", "' -b", "-0.5", "'+1+1", '"a,""b"""']),
+    ]
+    with pytest.raises(InputError, match="Cannot write"):
+        data.write_table(tmp_path, columns)
+    with pytest.raises(InputError, match="one length"):
+        data.write_table(tmp_path / "b.csv", {"a": [1], "b": []})

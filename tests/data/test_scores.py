@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+
+from jaxreject import InputError, data
+from tests.data.files import write
+
+SCORES = [[0.1, -np.inf], [-1.5, 2.0]]
+
+
+def saved(folder, content):
+    if not isinstance(content, dict):
+        return write(folder, content)
+    np.savez(folder / "a.npz", **content)
+    return folder / "a.npz"
+
+
+@pytest.mark.parametrize(
+    ("content", "named", "classes"),
+    [
+        ("id,cat,dog,label\n7,0.1,-inf,dog\n8,-1.5,2,cat\n", {}, ("cat", "dog")),
+        ("y_true;fold;logit_cat;logit_dog\nDog;1;0,1;-Inf\ncat;2;-1,5;2\n", {}, ("cat", "dog")),
+        ("p1,p0,pred,label\n-inf,0.1,0,1.0\n2,-1.5,1,0.0\n", {}, ("0", "1")),
+        ("p1,p2,label\n0.1,-inf,2\n-1.5,2,1\n", {}, ("1", "2")),
+        (
+            "# y,a,b\n1.000000000000000000e+00,0.1,-inf\n0.000000000000000000e+00,-1.5,2\n",
+            {},
+            ("a", "b"),
+        ),
+        ("a,b,is_b,is_a\n0.1,-inf,1,0\n-1.5,2,0,1\n", {"label": "is_*"}, ("a", "b")),
+        ("b,a,k,t\n-inf,0.1,5,1\n2,-1.5,5,0\n", {"scores": ["a", "b"], "label": "t"}, ("a", "b")),
+        ({"predictions": SCORES, "ground_truth": [1, 0]}, {}, ("0", "1")),
+        ({"logits": SCORES, "features": np.eye(2), "labels": np.eye(2)[::-1]}, {}, ("0", "1")),
+        ({"s": SCORES, "t": ["q", "p"], "class_names": ["p", "q"]}, {"label": "t"}, ("p", "q")),
+    ],
+)
+def test_scores_and_labels(tmp_path, content, named, classes):
+    found = data.load_scores(saved(tmp_path, content), **named)
+    assert (found.scores.tolist(), found.labels.tolist()) == (SCORES, [1, 0])
+    assert (found.class_names, found.labels.dtype) == (classes, np.int32)
+
+
+def test_scores_to_predict_on(tmp_path):
+    path = write(tmp_path, "ref,p_a,p_b,c,label\n007,0.1,-inf,0.5,\n8,-1.5,2,0.25,\n")
+    options = data.ReadOptions(cost_column="c")
+    found = data.load_scores(path, keep="ref", need_labels=False, options=options)
+    assert (found.scores.tolist(), found.labels, found.names) == (SCORES, None, ("p_a", "p_b"))
+    assert (found.kept, found.costs.tolist()) == ({"ref": ["007", "8"]}, [0.5, 0.25])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "true_label,pred_label,confidence\n10,2,0.5\n2,2,1\n",
+        {"labels": [10, 2], "preds": [2.0, 2.0], "confidence": [0.5, 1]},
+    ],
+)
+def test_the_top_class_alone(tmp_path, content):
+    top = data.load_scores(saved(tmp_path, content))
+    assert (type(top), top.class_names) == (data.TopScores, ("2", "10"))
+    assert [array.tolist() for array in top[:3]] == [[0, 0], [0.5, 1], [1, 0]]
+    assert data.load_scores(saved(tmp_path, content), need_labels=False).labels is None
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a,b\n0.1,0.9\n", "--label"),
+        ("a,b,label\n0.1,0.9,0\n0.1,0.9,2\n", "line 3: the label '2'"),
+        ("a,b,label\n0.1,,0\n0.1,0.9,1\n", "line 2: column 'b' is empty"),
+        ("a,b,label\n0.1,inf,0\n", r"line 2.*\+inf"),
+        ("a,b,fold,label\n0.1,0.9,1,0\n", "--scores"),
+        ("p_a,p_b,logit_a,logit_b,label\n0.5,0.5,0,0,0\n", "--scores"),
+        ("score,label\n0.9,1\n", "one score for each example"),
+        ("label,pred,confidence\ncat,0,0.5\n", "no class is in both"),
+        ({"logits": [[0, np.nan]], "y": [0]}, "example 0.*NaN"),
+        ({"logits": SCORES, "y": [0, 1, 1]}, "each of the 2 examples"),
+        ({"logits": SCORES, "y": [[1, 0], [1, 1]]}, "example 1.*not one-hot"),
+        ({"logits": SCORES, "probs": SCORES, "y": [0, 1]}, "--scores"),
+    ],
+)
+def test_bad_scores(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        data.load_scores(saved(tmp_path, content))
