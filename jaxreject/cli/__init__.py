@@ -6,6 +6,7 @@ import click
 
 from jaxreject._errors import InputError
 from jaxreject.cli._train import train
+from jaxreject.cli._verify import verify
 
 __all__ = ["main"]
 
@@ -29,3 +30,4 @@ def main() -> None:
 
 
 main.add_command(train)
+main.add_command(verify)

@@ -119,6 +119,10 @@ class BinaryLoss:
         """Where both partial losses have all but stopped changing."""
         return np.abs(slopes).sum(axis=1) <= 0.1 * np.sqrt(self.eps) * self._typical_slope
 
+    def is_flat(self, slopes: Floats) -> Flags:
+        """Where both slopes are 0, or what rounding leaves of terms that cancel."""
+        return np.abs(slopes).sum(axis=1) <= 16 * self.eps * self._typical_slope
+
     def _is_jagged(self, scores: Floats) -> Flags:
         """Where Lemma A.3 is rounding noise, as with `jax.nn.sigmoid`'s gradient beyond 30."""
         jagged = self.is_dead(self.at(scores)[1])
@@ -127,6 +131,14 @@ class BinaryLoss:
             steps = np.diff(self.log_odds(approach.ravel()).reshape(approach.shape))
             jagged[jagged] = (steps > 0).any(axis=1) & (steps < 0).any(axis=1)
         return jagged
+
+    def _stays_as_low(self, scores: Floats, risks: Floats, log_odds: Floats) -> Flags:
+        """Where the farthest score on the same side is as good: a flat part may end."""
+        if not self.finite.any():
+            return np.zeros(len(scores), bool)
+        farthest = self.values[self.finite][np.where(scores > 0, -1, 0)]
+        rounding = np.sqrt(self.eps) * (np.abs(risks) + self._typical_slope)
+        return _mixed(farthest, log_odds) <= risks + rounding
 
     def _bracket(self, log_odds: Floats) -> tuple[int, int, int]:
         """The grid point of least risk, and the two around the minimum downhill from it."""
@@ -157,6 +169,7 @@ class BinaryLoss:
         own = (misread <= 1e-3 + self.noise(log_odds)) & ~self._is_jagged(scores)
         # Either side will do: a naive formula is NaN just beyond where its slopes die.
         dead = self.is_dead(self.at(0.9 * scores)[1]) | self.is_dead(self.at(1.1 * scores)[1])
-        endless = in_runs(~own) & (dead | (np.abs(scores) >= -SCORES[0]))
+        edge = np.abs(scores) >= -SCORES[0]
+        endless = in_runs(~own) & (edge | (dead & self._stays_as_low(scores, risks, log_odds)))
         blocked = ~own & (self.nan[below] | self.nan[above]) & ~(endless & self.finite[start])
         return Minimisers(scores, risks, own, endless, blocked)

@@ -1,6 +1,7 @@
 """Calling a user's function: in float64 on the CPU, with a message if it has the wrong form."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -72,6 +73,8 @@ def checked_call(
     try:
         result = function(*arguments)
     except Exception as error:
+        if isinstance(error, InputError) and not re.search("`(logits|labels)`", str(error)):
+            raise  # One of our own losses refused a hyperparameter, and has said how to mend it.
         reason = str(error).partition("\n")[0].rstrip(".")
         raise refusal(f"raised {type(error).__name__} on {given}: {reason}") from error
     if not isinstance(result, jax.Array | np.ndarray):

@@ -5,6 +5,7 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxreject import _checks
 from jaxreject.verify import _calling
@@ -43,6 +44,7 @@ class Consistency:
         wrong_classes: `[N]`, the class tried at each.
         margins: `[N]`, by how much that class is less likely than the likeliest.
         gaps: `[N]`, the least extra risk of scores in which it is largest or tied for largest.
+        is_free: `[N]`, where that gap counts as zero.
     """
 
     consistent: bool
@@ -53,6 +55,7 @@ class Consistency:
     wrong_classes: Indices
     margins: Floats
     gaps: Floats
+    is_free: NDArray[np.bool_]
 
     def __bool__(self) -> bool:
         return self.consistent
@@ -132,6 +135,7 @@ def _judge(loss: BaseLoss) -> Consistency:
         wrong_classes=wrong,
         margins=margins,
         gaps=gaps,
+        is_free=free,
     )
 
 

@@ -200,7 +200,8 @@ def _judge(loss: BinaryLoss, link: _Link) -> Properness:
     # term forgives 2e-7 in probability, and so the customary log(p + 1e-7).
     allowed = 1e-5 + 2e-7 / (_GRID * (1 - _GRID)) + loss.noise(log_odds)
     equal = np.abs(positive - negative) <= allowed * np.maximum(np.abs(positive), np.abs(negative))
-    wrong = in_runs(~(equal & (negative >= 0))) | _beaten(loss, values, best)
+    holds = (equal & (negative >= 0)) | loss.is_flat(slopes)
+    wrong = in_runs(~holds) | _beaten(loss, values, best)
     unread = in_runs(~best.own)
 
     judged = np.concatenate([scores[reached], best.scores[best.own]])

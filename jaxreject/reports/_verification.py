@@ -1,0 +1,79 @@
+"""Plots of what `verify` found."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from jaxreject import verify
+from jaxreject.reports._plots import BLUE, GREY, ORANGE, RED, new_figure
+
+
+def _verdict(result: verify.Properness) -> str:
+    if result.nan:
+        return result.nan
+    if result.witness:
+        return f"Not proper: {result.witness}"
+    return "Strictly proper" if result.strictly_proper else "Proper, but not strictly"
+
+
+def _draw_sides(panel: Any, p: Any, sides: Any, labels: tuple[str, str]) -> None:
+    panel.plot(p, sides[0], color=BLUE, label=labels[0])
+    panel.plot(p, sides[1], "--", color=ORANGE, label=labels[1])
+    panel.set(xlabel="predicted probability p", xlim=(0, 1))
+
+
+def _draw_link(panel: Any, result: verify.Properness, shown: Any) -> None:
+    best, grid = result.best_scores[shown], result.grid[shown]
+    panel.plot(best, grid, color=RED, label="best score")
+    panel.plot(result.scores[shown], grid, ":", color=GREY, label="link used")
+    # A probability whose best score is infinite goes at the edge.
+    for edge, marker, endless in ((0, "<", best == -np.inf), (1, ">", best == np.inf)):
+        heights = np.unique(np.round(20 * grid[endless])) / 20
+        on_edge = {"transform": panel.get_yaxis_transform(), "clip_on": False}
+        if len(heights):  # An empty unclipped line would wreck the layout.
+            panel.plot(np.full_like(heights, edge), heights, marker, color=RED, ms=4, **on_edge)
+    panel.set(title="link", xlabel="score", ylabel="probability", ylim=(0, 1))
+
+
+def properness_curves(result: verify.Properness) -> Figure:
+    """The partial losses, the two sides that are the weight if they agree, and the link."""
+    figure, (partials, weight, link) = new_figure(3, height=4.2)
+    figure.set_figwidth(11)
+    shown = np.abs(result.grid - 0.5) < 0.498  # The tails would flatten all the rest.
+    p = result.grid[shown]
+    losses = result.positive_loss[shown], result.negative_loss[shown]
+    _draw_sides(partials, p, losses, labels=("positive, $l_+$", "negative, $l_-$"))
+    partials.set(title="partial losses", ylabel="loss")
+    sides = np.stack([result.positive_side[shown], result.negative_side[shown]])
+    _draw_sides(weight, p, sides, labels=("$-l_+'(p) / (1 - p)$", "$l_-'(p) / p$"))
+    weight.set(title="weight, where the two agree", ylabel="weight")
+    if (sides > 0).any() and not (sides < 0).any():
+        weight.set_yscale("log", nonpositive="mask")
+        low, high = weight.get_ylim()
+        weight.set_ylim(max(min(low, high / 10), high / 1e6), 2 * high)
+    _draw_link(link, result, shown)
+    for panel in (partials, weight, link):
+        panel.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)
+    figure.suptitle(_verdict(result))
+    return figure
+
+
+def consistency_gaps(result: verify.Consistency) -> Figure:
+    """The extra risk of a wrong class at each posterior searched. A consistent loss has no zero."""
+    figure, (panel,) = new_figure()
+    free = result.is_free
+    panel.plot(result.margins[~free], result.gaps[~free], ".", color=BLUE, label="a posterior")
+    if free.any():
+        on_floor = {"transform": panel.get_xaxis_transform(), "clip_on": False}
+        floor = np.zeros(free.sum())
+        panel.plot(result.margins[free], floor, "v", color=RED, label="no extra risk", **on_floor)
+    panel.set(xscale="log", xlim=(result.margins.min() / 2, 1))
+    if (result.gaps[~free] > 0).any():
+        panel.set_yscale("log")
+    panel.set_xlabel("probability of the likeliest class less that of the wrong one")
+    panel.set_ylabel("least extra risk of the wrong class")
+    verdict = "Consistent" if result.consistent else "Not consistent"
+    panel.set_title(f"{verdict} on {result.posteriors.shape[1]} classes")
+    panel.legend(frameon=False, loc="upper left")
+    return figure

@@ -1,0 +1,58 @@
+"""Losses as users write them: plain formulas, which share no code with the library."""
+
+import jax
+import jax.numpy as jnp
+
+sigmoid = jax.nn.sigmoid
+
+
+def naive_bce(logits, labels):
+    p = sigmoid(logits)
+    return -labels * jnp.log(p) - (1 - labels) * jnp.log(1 - p)
+
+
+def weighted_bce(weight):
+    return lambda logits, labels: naive_bce(logits, labels) * jnp.where(labels > 0, weight, 1)
+
+
+def naive_asy(logits, labels, focus=lambda factor: factor):
+    q = jnp.maximum(sigmoid(logits) - 0.05, 0)
+    return -labels * jax.nn.log_sigmoid(logits) - (1 - labels) * focus(q**4) * jnp.log(1 - q)
+
+
+def hinge(margins):
+    return jnp.maximum(1 - margins, 0)
+
+
+def logistic(margins):
+    return jax.nn.softplus(-margins)
+
+
+def by_margin(margin_loss):
+    return lambda logits, labels: margin_loss((2 * labels - 1) * logits)
+
+
+def own(logits, labels):
+    return jnp.take_along_axis(logits, labels[:, None], axis=1)[:, 0]
+
+
+def naive_ce(logits, labels):
+    return -jnp.log(own(jnp.exp(logits), labels) / jnp.exp(logits).sum(axis=1))
+
+
+def crammer_singer(logits, labels):
+    margins = 1 - jax.nn.one_hot(labels, logits.shape[1])
+    return jnp.max(logits + margins, axis=1) - own(logits, labels)
+
+
+def class_weighted(base, weight, label=1):
+    return lambda logits, labels: base(logits, labels) * jnp.where(labels == label, weight, 1)
+
+
+def scaled(loss, factor, offset=0):
+    return lambda logits, labels: factor * loss(logits, labels) + offset
+
+
+def in_dtype(loss, dtype):
+    """`loss`, rounding its logits as one that ignores their dtype does."""
+    return lambda logits, labels: loss(logits.astype(dtype), labels)
