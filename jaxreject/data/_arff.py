@@ -60,5 +60,5 @@ def read(path: pathlib.Path, options: ReadOptions, *, find_labels: bool) -> Grid
             _check_levels(grid, name, levels)
         if kind:
             grid.kinds[name] = kind
-    grid.labels = labels
+    grid.labels, grid.typed = labels, set(grid.kinds)
     return grid

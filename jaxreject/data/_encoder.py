@@ -14,6 +14,7 @@ from jaxreject.data._names import Names, listing
 from jaxreject.data._table import NUMERIC, Table
 
 _VERSION = 1
+_ROWS_FOR_DENSITY = 2000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,11 +107,11 @@ def _fit_table(table: Table) -> Encoder:
             f"Nothing can be learnt from {listing(table.columns)}: no value or word is in two "
             "training rows. Check --label, --ignore and --delimiter."
         )
-    width = nonzeros = 0
+    sample, width, nonzeros = table[:: max(1, len(table) // _ROWS_FOR_DENSITY)], 0, 0
     for record in records:
-        block = _features.encode(record, table.columns[record["name"]])
+        block = _features.encode(record, sample.columns[record["name"]])
         width, nonzeros = width + block.shape[1], nonzeros + _matrices.nonzeros_in(block)
-    return Encoder((width,), _matrices.is_sparse(nonzeros, (len(table), width)), records)
+    return Encoder((width,), _matrices.is_sparse(nonzeros, (len(sample), width)), records)
 
 
 def fit_encoder(train: Dataset) -> Encoder:

@@ -28,7 +28,7 @@ class Grid:
         kinds: The kinds that the file declares for its columns.
         labels: The label columns that the file declares.
         usual_decimal: The decimal mark to assume where no number shows it; None is "ask".
-        typed: Whether the format itself writes numbers, and so always with a decimal point.
+        typed: The columns that the format stores as numbers, so that a point is decimal.
         later: Whether the options were given for another file, and yield to this one's evidence.
         notes: What was assumed or left out.
     """
@@ -47,14 +47,16 @@ class Grid:
         self.kinds: dict[str, Kind] = {}
         self.labels: list[str] = []
         self.usual_decimal: str | None = "."
-        self.typed = self.later = False
+        self.typed: set[str] = set()
+        self.later = False
         self.notes: list[str] = []
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def verbatim(self, name: str) -> Any:
-        return self._columns[name]
+        cells = self._columns[name]
+        return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
 
     def cells(self, name: str) -> Any:
         return pc.utf8_trim(self.verbatim(name), _BLANKS)
@@ -115,4 +117,4 @@ def transposed(rows: Iterable[Row], width: int) -> tuple[list[Any], list[int]]:
         if len(cells) >= _CELLS_AT_ONCE:
             flush()
     flush()
-    return [pa.concat_arrays(column) for column in pieces], lines
+    return [pa.chunked_array(column) for column in pieces], lines

@@ -116,7 +116,7 @@ def evenness(sample: list[Row], layout: Layout) -> tuple[int, float]:
 
 def _ends_in_totals(grid: Grid) -> bool:
     """Whether the last row says "Total" and holds the sum of a column."""
-    columns = [grid.verbatim(name) for name in grid.names.all]
+    columns = map(grid.verbatim, grid.names.all)
     if len(grid) < 3 or not any(_TOTAL.fullmatch(cells[-1].as_py()) for cells in columns):
         return False
     readings = (_numbers.readings(grid.cells(name)) for name in grid.names.all)

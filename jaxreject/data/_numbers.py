@@ -28,7 +28,7 @@ _DIGITS = {
     for mark, group in ((".", ","), (",", "."))
 }
 _PLAIN = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
-_EITHER_WAY = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+EITHER_WAY = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
 class Readings(NamedTuple):
@@ -73,7 +73,7 @@ def _readings(cells: Any) -> Readings:
     values[plain] = pc.replace_substring(cells.filter(plain), ",", ".").cast(pa.float64())
     point = np.where(_mask(pc.match_substring(cells, ",")), np.nan, values)
     comma = np.where(_mask(pc.match_substring(cells, ".")), np.nan, values)
-    either = _mask(pc.match_substring_regex(cells, _EITHER_WAY))
+    either = _mask(pc.match_substring_regex(cells, EITHER_WAY))
     for reading in (point, comma):
         grouped = either & np.isnan(reading)
         reading[grouped] = np.rint(values[grouped] * 1000)
@@ -119,7 +119,7 @@ class NumberReader:
         if self._given and not self.grid.later:
             return self._given
         points_only = (abs(column.point) < abs(column.comma))[differ].all()
-        if points_only and self.grid.typed:
+        if points_only and name in self.grid.typed:
             return "."
         if len(self._marks_shown()) == 1:
             return next(iter(self._marks_shown()))

@@ -20,7 +20,7 @@ _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 class _ParquetGrid(Grid):
     def verbatim(self, name: str) -> Any:
         # On demand, so that a column that is left out may be of any type.
-        column = super().verbatim(name).combine_chunks()
+        column = super().verbatim(name)
         if isinstance(column.type, _LISTS):
             lists = [[str(item) for item in items or ()] for items in column.to_pylist()]
             return pa.array([json.dumps(items, ensure_ascii=False) for items in lists])
@@ -67,4 +67,9 @@ def read(path: pathlib.Path, options: ReadOptions) -> Grid:
     flat: dict[str, Any] = {}
     for name, column in columns.items():
         flat |= {name: column} if name in whole else _spread(path, name, column)
-    return _ParquetGrid(path, flat, range(1, len(table) + 1), "row")
+    grid = _ParquetGrid(path, flat, range(1, len(table) + 1), "row")
+    numeric = (pa.types.is_floating, pa.types.is_decimal)
+    grid.typed = {
+        name for name, column in flat.items() if any(is_a(column.type) for is_a in numeric)
+    }
+    return grid

@@ -21,17 +21,14 @@ from jaxreject.data._table import Table
 def read_grid(path: pathlib.Path, options: ReadOptions, expected: Sequence[str] = ()) -> Grid:
     kind = _files.format_of(path)
     if kind == "arff":
-        grid = _arff.read(path, options, find_labels=not expected)
-    elif kind == "parquet":
+        return _arff.read(path, options, find_labels=not expected)
+    if kind == "parquet":
         from jaxreject.data import _parquet
 
-        grid = _parquet.read(path, options)
-    elif kind in ("csv", "xlsx"):
-        grid = (_csv if kind == "csv" else _xlsx).read(path, options, expected)
-    else:
-        raise InputError(f"{path} is a {kind} file, with no named columns. Give a table.")
-    grid.typed = kind != "csv"
-    return grid
+        return _parquet.read(path, options)
+    if kind in ("csv", "xlsx"):
+        return (_csv if kind == "csv" else _xlsx).read(path, options, expected)
+    raise InputError(f"{path} is a {kind} file, with no named columns. Give a table.")
 
 
 def read_later_grid(path: pathlib.Path, options: ReadOptions, expected: Sequence[str]) -> Grid:

@@ -11,11 +11,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jaxreject._errors import InputError
-from jaxreject.data import _files, _header
+from jaxreject.data import _files, _header, _numbers
 from jaxreject.data._grid import Grid, Row
 from jaxreject.data._names import Names, listing
 from jaxreject.data._options import ReadOptions
 
+_EITHER_WAY = re.compile(_numbers.EITHER_WAY)
 _DAMAGE = (KeyError, OSError, SyntaxError, TypeError, ValueError, zipfile.BadZipFile, zlib.error)
 
 
@@ -30,10 +31,13 @@ def _text(cell: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _rows(sheet: Any) -> Iterator[Row]:
+def _rows(sheet: Any, stored: set[str]) -> Iterator[Row]:
+    """Adds to `stored` the numbers whose text, such as 1.125, could also be read as thousands."""
     sheet.reset_dimensions()  # Some writers state too small a range, which would cut the data.
     for number, cells in enumerate(sheet.iter_rows(), 1):
         texts = [_text(cell) for cell in cells]
+        floats = (str(cell.value) for cell in cells if isinstance(cell.value, float))
+        stored.update(filter(_EITHER_WAY.match, floats))
         yield number, texts if any(texts) else []
 
 
@@ -43,12 +47,24 @@ def _choose(path: pathlib.Path, book: Any, options: ReadOptions, expected: Seque
     matches = {
         sheet.title: _header.layout_of(sample, options, expected).matches
         for sheet in book.worksheets
-        if sheet.sheet_state == "visible" and (sample := _header.sample_of(_rows(sheet), options))
+        if sheet.sheet_state == "visible"
+        and (sample := _header.sample_of(_rows(sheet, set()), options))
     }
     best = [title for title, count in matches.items() if count == max(matches.values())]
     if len(best) > 1:
         raise InputError(f"{path} has data in the sheets {listing(best)}. Choose with --sheet.")
     return book[best[0]] if best else book.worksheets[0]
+
+
+def _read_sheet(
+    path: pathlib.Path, sheet: Any, options: ReadOptions, expected: Sequence[str]
+) -> Grid:
+    stored: set[str] = set()
+    grid = _header.grid_of(path, _rows(sheet, stored), options, expected, sheet=True)
+    for name in grid.names.all:
+        if stored.issuperset(filter(_EITHER_WAY.match, grid.distinct(name)[0])):
+            grid.typed.add(name)
+    return grid
 
 
 def _check_formulas(path: pathlib.Path, sheet: Any, formulas: Any) -> None:
@@ -77,7 +93,7 @@ def read(path: pathlib.Path, options: ReadOptions, expected: Sequence[str]) -> G
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             with contextlib.closing(book):
                 sheet = _choose(path, book, options, expected)
-                grid = _header.grid_of(path, _rows(sheet), options, expected, sheet=True)
+                grid = _read_sheet(path, sheet, options, expected)
                 if any("" in grid.distinct(name)[0] for name in grid.names.all):
                     formulas = openpyxl.load_workbook(file, read_only=True)
                     _check_formulas(path, sheet, formulas[sheet.title])

@@ -1,6 +1,8 @@
 import csv
 import gzip
 import json
+import subprocess
+import sys
 import unicodedata
 
 import pytest
@@ -169,6 +171,12 @@ def test_a_file_past_a_limit_is_refused(tmp_path, monkeypatch):
     for content in (CLEAN * 20, gzip.compress(CLEAN.encode() * 20)):
         with pytest.raises(InputError, match="limit is 1,000"):
             read(tmp_path, content)
+
+
+def test_no_parser_is_imported_before_it_is_needed():
+    parsers = {"defusedxml", "openpyxl", "pyarrow", "sklearn", "tensorflow_datasets"}
+    code = f"import sys, jaxreject.data; print({parsers} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
 def test_options_survive_json_and_do_not_apply_to_named_sets(tmp_path):

@@ -50,11 +50,9 @@ def test_two_fitting_sheets_need_a_choice(tmp_path):
 
 
 def test_a_stored_number_keeps_its_point_beside_typed_decimal_commas(tmp_path):
-    workbook(tmp_path / "a.xlsx", s=[["x", "z", "y"], [1.125, "0,5", "a"]])
-    assert columns_of(load(tmp_path / "a.xlsx")) == {
-        "x": ("number", [1.125]),
-        "z": ("number", [0.5]),
-    }
+    workbook(tmp_path / "a.xlsx", s=[["x", "z", "t", "y"], [1.125, "0,5", "2.125", "a"]])
+    values = [values for _, values in columns_of(load(tmp_path / "a.xlsx")).values()]
+    assert values == [[1.125], [0.5], [2125]]
 
 
 def test_a_formula_with_no_result_is_not_a_missing_value(tmp_path):
