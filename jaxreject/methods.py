@@ -1,22 +1,38 @@
 """Methods: a loss together with the way its model's outputs are read.
 
-`rejection` builds one from any base loss. The five named ones are those that Cao et al. (2022)
-compare.
+`rejection` and `multilabel` build one from any loss. The named ones are those that Cao et al.
+(2022) and Cheng and Vasconcelos (2024) compare.
 """
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 
-from jaxreject import _checks, losses, posthoc
-from jaxreject._errors import check_choice
+from jaxreject import _checks, _families, links, losses, posthoc, verify
+from jaxreject._errors import InputError, check_choice
 
-__all__ = ["Method", "ce", "cs", "defer", "gce", "named", "rejection", "sigmoid"]
+__all__ = [
+    "Method",
+    "asy",
+    "bce",
+    "ce",
+    "cs",
+    "defer",
+    "focal",
+    "gce",
+    "multilabel",
+    "named",
+    "rejection",
+    "sigmoid",
+    "spa",
+]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,11 +40,13 @@ class Method:
     """All that the training loop knows of a loss.
 
     Attributes:
-        loss: `loss(logits, labels)`, one value for each example. Where the data has a cost for
-            each example, it is called with `cost=` too.
-        cost: The cost of abstaining, by which the best epoch is chosen.
+        loss: `loss(logits, labels)`, one value for each example. It is also given `cost=` where the
+            data has a cost for each example, and `where=` where some labels are unknown.
         rule: How the logits are read where there is no validation data to fit on.
         fit_rule: `fit_rule(logits, labels)` on validation data, if the rule has anything to fit.
+            It too is given `where=`.
+        cost: The cost of abstaining, by which the best epoch is chosen. None for multi-label data,
+            where that is done by mAP.
         reject_outputs: How many outputs the model has beyond one for each class.
         normalize_outputs: Whether the loss needs batch normalisation on the outputs.
         has_probabilities: Whether a softmax of the class logits, at some temperature, estimates
@@ -36,12 +54,16 @@ class Method:
     """
 
     loss: Callable[..., Array]
-    cost: float
-    rule: posthoc.Rule
-    fit_rule: Callable[[NDArray[Any], NDArray[Any]], posthoc.Rule] | None = None
+    rule: Any
+    fit_rule: Callable[..., Any] | None = None
+    cost: float | None = None
     reject_outputs: int = 0
     normalize_outputs: bool = False
     has_probabilities: bool = False
+
+    @property
+    def is_multilabel(self) -> bool:
+        return self.cost is None
 
     def num_outputs(self, num_classes: int) -> int:
         """The width of the model's last layer."""
@@ -67,11 +89,19 @@ def rejection(base: Callable[[Array, Array], Array], *, cost: float) -> Method:
     return Method(loss=loss, cost=cost, rule=posthoc.AugmentedRule(), reject_outputs=1)
 
 
+def _movable(method: Method, gamma: float) -> Method:
+    """A GCE surrogate, whose optimum shows the probabilities unless gamma or the cost is 1."""
+    rule = (
+        posthoc.AugmentedRule(method.cost, gamma) if 1 not in (gamma, method.cost) else method.rule
+    )
+    return dataclasses.replace(method, rule=rule, has_probabilities=gamma < 1)
+
+
 def gce(*, cost: float, gamma: float = 0.7) -> Method:
     """The surrogate over generalised cross entropy."""
     _checks.UNIT.check("gamma", gamma)
     base = functools.partial(losses.generalized_cross_entropy, gamma=gamma)
-    return dataclasses.replace(rejection(base, cost=cost), has_probabilities=gamma < 1)
+    return _movable(rejection(base, cost=cost), gamma)
 
 
 def sigmoid(*, cost: float) -> Method:
@@ -81,7 +111,7 @@ def sigmoid(*, cost: float) -> Method:
 
 def defer(*, cost: float) -> Method:
     """The surrogate over cross entropy (Mozannar and Sontag, 2020)."""
-    return dataclasses.replace(rejection(losses.cross_entropy, cost=cost), has_probabilities=True)
+    return _movable(rejection(losses.cross_entropy, cost=cost), gamma=0.0)
 
 
 def cs(*, cost: float) -> Method:
@@ -98,17 +128,113 @@ def ce(*, cost: float) -> Method:
         loss=lambda logits, labels, cost=None: losses.cross_entropy(logits, labels),
         cost=cost,
         rule=posthoc.CostRule(cost),
-        fit_rule=lambda *held_out: posthoc.CostRule(cost, posthoc.fit_temperature(*held_out)),
+        fit_rule=functools.partial(posthoc.fit_cost_rule, cost=cost),
         has_probabilities=True,
     )
 
 
+def multilabel(
+    loss: Callable[[Array, Array], Array],
+    *,
+    probability: Callable[[Array], Array] | None = None,
+    pair_weight: float = 0.0,
+    log_odds: Callable[[Array], Array] | None = None,
+) -> Method:
+    """A method from any elementwise binary `loss(logits, labels)`.
+
+    Args:
+        loss: It gets float labels shaped like the logits, and need not know of masks.
+        probability: The loss's map from a score to a probability. By default it is recovered from
+            the loss by `verify.recover_probability`.
+        pair_weight: The weight of `losses.label_pair_regularizer`, added to the mean over labels.
+        log_odds: The map to the log-odds that the regulariser ranks; by default it ranks the scores.
+    """
+    _checks.NON_NEGATIVE.check("pair_weight", pair_weight)
+    link = verify.recover_probability(loss) if probability is None else probability
+
+    def by_example(logits: Array, labels: Array, where: Array | None = None) -> Array:
+        values = loss(logits, jnp.asarray(labels, logits.dtype))
+        _checks.shape("loss(logits, labels)", values, logits.shape, meaning="with no reduction")
+        total = (values if where is None else jnp.where(where, values, 0)).mean(axis=-1)
+        if not pair_weight:
+            return total
+        ranked = logits if log_odds is None else log_odds(logits)
+        return total + pair_weight * losses.label_pair_regularizer(ranked, labels, where=where)
+
+    fit_rule = functools.partial(posthoc.fit_probability_rule, probability=link)
+    return Method(loss=by_example, rule=posthoc.ProbabilityRule(link), fit_rule=fit_rule)
+
+
+def _bound(checked: Any, *functions: Callable[..., Array]) -> list[Any]:
+    keywords = {name: float(value) for name, value in checked._asdict().items()}
+    return [functools.partial(function, **keywords) for function in functions]
+
+
+def spa(
+    *,
+    k_pos: float = 1.0,
+    b_pos: float = 0.0,
+    zeta_pos: float = 1.0,
+    k_neg: float = 3.0,
+    b_neg: float = 1.0,
+    zeta_neg: float = 5.0,
+    pair_weight: float = 0.0,
+) -> Method:
+    """`losses.spa`, read through `links.spa_probability`."""
+    shape = _families.spa(np.float32, k_pos, b_pos, zeta_pos, k_neg, b_neg, zeta_neg)
+    loss, probability, log_odds = _bound(
+        shape, losses.spa, links.spa_probability, links.spa_log_odds
+    )
+    return multilabel(loss, probability=probability, pair_weight=pair_weight, log_odds=log_odds)
+
+
+def asy(
+    *,
+    gamma_pos: float = 0.0,
+    gamma_neg: float = 4.0,
+    margin: float = 0.05,
+    pair_weight: float = 0.0,
+) -> Method:
+    """`losses.asymmetric`, read through `links.asymmetric_probability`.
+
+    The pair regulariser ranks its scores, as its log-odds are infinite below the margin.
+    """
+    shape = _families.asymmetric(np.float32, gamma_pos, gamma_neg, margin)
+    loss, probability = _bound(shape, losses.asymmetric, links.asymmetric_probability)
+    return multilabel(loss, probability=probability, pair_weight=pair_weight)
+
+
+def focal(*, gamma: float = 2.0, pair_weight: float = 0.0) -> Method:
+    """`losses.binary_focal`, which is `asy` with equal powers and no margin."""
+    _checks.NON_NEGATIVE.check("gamma", gamma)
+    return asy(gamma_pos=gamma, gamma_neg=gamma, margin=0.0, pair_weight=pair_weight)
+
+
+def bce(*, pair_weight: float = 0.0) -> Method:
+    """`losses.binary_cross_entropy`, read through the sigmoid."""
+    return multilabel(
+        losses.binary_cross_entropy, probability=jax.nn.sigmoid, pair_weight=pair_weight
+    )
+
+
 _NAMED: dict[str, Callable[..., Method]] = {
-    method.__name__: method for method in (gce, sigmoid, defer, cs, ce)
+    method.__name__: method for method in (gce, sigmoid, defer, cs, ce, spa, asy, focal, bce)
 }
 
 
-def named(name: str, *, cost: float) -> Method:
-    """The method that the command line calls `name`."""
+def keywords_of(name: str) -> dict[str, Any]:
+    """A named method's keywords with their defaults. The rejection methods have `cost`."""
     check_choice("method", name, _NAMED)
-    return _NAMED[name](cost=cost)
+    return {k: p.default for k, p in inspect.signature(_NAMED[name]).parameters.items()}
+
+
+def names_for(*, multilabel: bool) -> list[str]:
+    return [name for name in _NAMED if ("cost" in keywords_of(name)) != multilabel]
+
+
+def named(name: str, **keywords: float) -> Method:
+    """The method that the command line calls `name`, with that function's keywords."""
+    known = keywords_of(name)
+    for keyword in keywords.keys() - known.keys():
+        raise InputError(f"Method `{name}` has no `{keyword}`. It takes: {', '.join(known)}.")
+    return _NAMED[name](**keywords)

@@ -5,6 +5,8 @@ from typing import Any
 import click
 
 from jaxreject._errors import InputError
+from jaxreject.cli._calibrate import calibrate
+from jaxreject.cli._predict import predict
 from jaxreject.cli._train import train
 from jaxreject.cli._verify import verify
 
@@ -29,5 +31,5 @@ def main() -> None:
     """Classifiers that abstain when that is cheaper than a mistake."""
 
 
-main.add_command(train)
-main.add_command(verify)
+for command in (train, predict, calibrate, verify):
+    main.add_command(command)

@@ -4,16 +4,34 @@ from typing import Any
 
 import click
 
+from jaxreject.cli import _options
+
 _FROM_DATA = "[default: chosen from the data]"
+_METHOD_OPTIONS = {
+    "gamma": "The power of gce or focal.",
+    "k_pos": "spa: the steepness for positives.",
+    "b_pos": "spa: the score at which their loss bends.",
+    "zeta_pos": "spa: what their loss is divided by.",
+    "k_neg": "spa: the steepness for negatives.",
+    "b_neg": "spa: the score at which their loss bends.",
+    "zeta_neg": "spa: what their loss is divided by.",
+    "gamma_pos": "asy: the focusing power for positives.",
+    "gamma_neg": "asy: the focusing power for negatives.",
+    "margin": "asy: the probability under which a negative is free.",
+    "pair_weight": "Multi-label: the weight of the label pair regulariser. [default: 0]",
+}
 
 
-@click.command()
+@click.command(cls=_options.Command)
 @click.argument("data")
 @click.option("--out", required=True, metavar="RUN", help="The folder for the model and report.")
+@click.option("--test", metavar="DATA", help="The test data, in place of a share of DATA.")
+@_options.goal_options
 @click.option(
-    "--cost", type=float, help="The cost of abstaining, where a mistake costs 1. [default: 0.1]"
+    "--method",
+    metavar="NAME",
+    help="gce (the default), sigmoid, defer, cs or ce. Multi-label: spa (the default), asy, focal or bce.",
 )
-@click.option("--method", metavar="NAME", help="gce, sigmoid, defer, cs or ce. [default: gce]")
 @click.option("--model", metavar="NAME", help="cnn or mlp. [default: cnn for images]")
 @click.option("--epochs", type=int, help=f"Passes over the training data. {_FROM_DATA}")
 @click.option("--batch-size", type=int, help=f"The batch that all devices share. {_FROM_DATA}")
@@ -27,7 +45,7 @@ _FROM_DATA = "[default: chosen from the data]"
 @click.option(
     "--test-share",
     type=float,
-    help="The share to test on, where DATA has no test split. [default: 0.2]",
+    help="The share to test on, where there is no test data. [default: 0.2]",
 )
 @click.option(
     "--keep",
@@ -35,24 +53,25 @@ _FROM_DATA = "[default: chosen from the data]"
     help="The epoch to keep: the best on validation data, or the last. [default: best]",
 )
 @click.option("--seed", type=int, help="Sets the split, the weights and the order. [default: 0]")
+@_options.read_options()
+@_options.together(
+    *(
+        click.option(_options.flag(name), type=float, help=text)
+        for name, text in _METHOD_OPTIONS.items()
+    )
+)
 def train(data: str, out: str, **options: Any) -> None:
-    """Train a classifier with a reject option, and report on it.
+    """Train a classifier that can abstain, or a calibrated multi-label one.
 
-    DATA is `digits`, a TFDS name such as `fashion_mnist`, or a folder of IDX files.
+    DATA is a file (CSV, TSV, Parquet, xlsx, ARFF, LIBSVM or .npz), `digits`, a TFDS name such as
+    `fashion_mnist`, or a folder of IDX files. The cost is 0.1 unless you give another goal.
     """
-    import rich.console
-
     from jaxreject import workflows
     from jaxreject.cli._progress import show_progress
-    from jaxreject.reports._tables import results_table
 
-    given = {name: value for name, value in options.items() if value is not None}
-    config = workflows.TrainConfig(data, **given)
+    given = _options.keywords(options)
+    method_options = {name: given.pop(name) for name in _METHOD_OPTIONS if name in given}
+    config = workflows.TrainConfig(data, method_options=method_options, **given)
     with show_progress() as on_progress:
-        run = workflows.train(config, out, on_progress=on_progress)
-    rich.console.Console().print(results_table(vars(run.config), run.metrics))
-    if run.metrics["test"]["accepted_error"] is None:
-        click.echo(
-            "The model rejects everything. Try a higher --cost, more --epochs or --method ce."
-        )
-    click.echo(f"Report: {run.path / 'report.html'}")
+        run = workflows.train(config, out, on_data=click.echo, on_progress=on_progress)
+    _options.print_results(run.metrics, run.path / "report.html")

@@ -31,7 +31,8 @@ def flags(name: str, value: ArrayLike, mask: NDArray[np.bool_] | None = None) ->
     """A boolean array, from booleans or from numbers that are all 0 or 1."""
     array = numbers(name, value, mask)
     as_flags = array.astype(bool, copy=False)
-    if array.dtype != bool and not np.array_equal(array, as_flags):
+    whole_and_in_range = array.dtype.kind in "biu" and array.min() >= 0 and array.max() <= 1
+    if not whole_and_in_range and not np.array_equal(array, as_flags):
         raise InputError(f"`{name}` must be 0 or 1; got {array[array != as_flags].flat[0]:g}.")
     return as_flags
 

@@ -49,18 +49,24 @@ def _thresholds(pilot: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
 def _shares(coverage: NDArray[Any], num_rows: int, max_risk: float, delta: float) -> NDArray[Any]:
     """Each threshold's own part of delta. A start is used only if it should have enough rows."""
     starts = _STARTS
-    while starts and starts[-1] * num_rows < 1.5 * accepted_rows_needed(max_risk, delta / len(starts)):
+    while starts and starts[-1] * num_rows < 1.5 * accepted_rows_needed(
+        max_risk, delta / len(starts)
+    ):
         starts = starts[:-1]
     chosen = starts or (min(1.2 * accepted_rows_needed(max_risk, delta) / num_rows, 1),)
     places = np.searchsorted(coverage, chosen)
     return np.bincount(places, minlength=len(coverage)) * (delta / len(chosen))
 
 
-def _certify(confidence: Any, wrong: Any, pilot: Any, max_risk: float, delta: float) -> float | None:
+def _certify(
+    confidence: Any, wrong: Any, pilot: Any, max_risk: float, delta: float
+) -> float | None:
     """The most lenient threshold that passes its test."""
     thresholds, coverage = _thresholds(pilot)
     best, level = None, 0.0
-    for threshold, share in zip(thresholds, _shares(coverage, len(wrong), max_risk, delta), strict=True):
+    for threshold, share in zip(
+        thresholds, _shares(coverage, len(wrong), max_risk, delta), strict=True
+    ):
         level += share
         errors = wrong[confidence >= threshold]
         if level and errors.size and special.bdtr(errors.sum(), errors.size, max_risk) <= level:

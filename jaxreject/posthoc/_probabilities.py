@@ -57,11 +57,11 @@ class ProbabilityRule:
         return _numerics.sigmoid(self.scale * log_odds + self.bias)
 
 
-def _scale_and_bias(z: NDArray[np.float64], y: NDArray[np.bool_]) -> tuple[float, float, float]:
+def _scale_and_bias(z: NDArray[np.float64], y: NDArray[Any]) -> tuple[float, float, float]:
     """The logistic fit of labels on log-odds, and the log loss that it saves, in total."""
     # Platt's (1999) targets keep the fit finite on separable data.
     positives = y.sum()
-    targets = np.where(y, (positives + 1) / (positives + 2), 1 / (len(y) - positives + 2))
+    targets = y * (positives + 1) / (positives + 2) + (1 - y) / (len(y) - positives + 2)
     spread = z.std() or 1.0
     unit = (z - z.mean()) / spread
 
@@ -93,18 +93,19 @@ def fit_probability_rule(
 
     Args:
         logits: Any shape, the model's scores on rows that it was not trained on.
-        labels: The same shape, 0 or 1.
+        labels: The same shape: 0 or 1, or soft labels between them.
         probability: The link of the loss that the model was trained with.
         where: The same shape, false for unknown labels.
     """
     known = _inputs.mask(where)
     scores = _inputs.numbers("logits", logits, known)
     _checks.shape("labels", np.asarray(labels), scores.shape, meaning="one for each logit")
-    y = _inputs.flags("labels", labels, known)
+    y = _inputs.numbers("labels", labels, known).astype(np.float64)
+    _checks.UNIT.check("labels", y)
     z = np.asarray(_log_odds(probability, _checks.floats(scores)), np.float64)
     _inputs.numbers("logit(probability(logits))", z, known)
     used = np.isfinite(z) if known is None else np.isfinite(z) & known
-    if used.any() and np.ptp(y[used].astype(int)):
+    if used.any() and np.ptp(y[used]):
         scale, bias, saved = _scale_and_bias(z[used], y[used])
         if saved > np.log(used.sum()):
             return ProbabilityRule(probability, scale, bias)

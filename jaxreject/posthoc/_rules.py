@@ -84,7 +84,9 @@ class AugmentedRule(Rule):
         if self.trained_cost is None or self.gamma is None:
             _refuse_cost(cost, "its training gives no formula for that")
         elif cost is not None:
-            logits = shift_reject_logit(logits, trained_cost=self.trained_cost, cost=cost, gamma=self.gamma)
+            logits = shift_reject_logit(
+                logits, trained_cost=self.trained_cost, cost=cost, gamma=self.gamma
+            )
         return decisions.augmented_argmax(logits)
 
     def confidence(self, logits: ArrayLike) -> Array:
@@ -132,7 +134,9 @@ class CostRule(Rule):
     def probabilities(self, logits: ArrayLike) -> Array:
         """The temperature-scaled class probabilities."""
         u = _checks.class_scores("logits", logits)
-        return _numerics.softmax(u / _checks.scalar("temperature", self.temperature, _checks.POSITIVE, u.dtype))
+        return _numerics.softmax(
+            u / _checks.scalar("temperature", self.temperature, _checks.POSITIVE, u.dtype)
+        )
 
     def confidence(self, logits: ArrayLike) -> Array:
         return jnp.max(self.probabilities(logits), axis=-1)

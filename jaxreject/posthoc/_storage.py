@@ -1,46 +1,81 @@
-"""Rules as versioned JSON: numbers and a kind, never code."""
+"""Rules as versioned JSON: numbers and names, never code."""
 
-import dataclasses
 import json
 import os
 import pathlib
+from typing import Any
 
+import jax
 import numpy as np
 
+from jaxreject import links, verify
 from jaxreject._errors import InputError
-from jaxreject.posthoc._rules import AugmentedRule, CostRule, CostSensitiveRule, Rule
+from jaxreject.posthoc._probabilities import ProbabilityRule
+from jaxreject.posthoc._rules import AugmentedRule, CostRule, CostSensitiveRule, RiskRule, Rule
+
+Path = str | os.PathLike[str]
 
 _FORMAT = "jaxreject-rule"
 _VERSION = 1
-_KINDS: dict[str, type] = {
+_RULES: dict[str, Any] = {
     "augmented": AugmentedRule,
     "cost": CostRule,
     "cost_sensitive": CostSensitiveRule,
+    "risk": RiskRule,
+    "probability": ProbabilityRule,
+}
+_LINKS: dict[str, Any] = {
+    "sigmoid": jax.nn.sigmoid,
+    "spa": links.spa_probability,
+    "asymmetric": links.asymmetric_probability,
+    "table": verify.ProbabilityTable,
 }
 
 
-def save_rule(rule: Rule, path: str | os.PathLike[str]) -> None:
-    """Writes one of this library's rules to a JSON file."""
-    kinds = {cls: kind for kind, cls in _KINDS.items()}
-    if type(rule) not in kinds or not dataclasses.is_dataclass(rule):
+def _record(what: Any, fields: dict[str, Any], known: dict[str, Any]) -> dict[str, Any]:
+    kind = next((name for name, candidate in known.items() if candidate is what), None)
+    if kind is None:
         raise InputError(
-            f"A rule file stores no code, so it cannot hold a {type(rule).__name__}. "
-            f"Use one of: {', '.join(cls.__name__ for cls in kinds)}."
+            f"A rule file stores no code, so it cannot hold {what!r}. Use this library's rules and "
+            "links, or tabulate your loss's link with `verify.recover_probability`."
         )
-    fields = {name: np.asarray(value).tolist() for name, value in vars(rule).items()}
-    record = {"format": _FORMAT, "version": _VERSION, "kind": kinds[type(rule)], **fields}
-    pathlib.Path(path).write_text(json.dumps(record, indent=2, allow_nan=False) + "\n", "utf-8")
+    plain = {
+        k: _link_record(v) if callable(v) else np.asarray(v).tolist() for k, v in fields.items()
+    }
+    return {"kind": kind, **plain}
 
 
-def load_rule(path: str | os.PathLike[str]) -> Rule:
-    """Reads a rule that `save_rule` wrote."""
+def _link_record(link: Any) -> dict[str, Any]:
+    if isinstance(link, jax.tree_util.Partial):
+        return _record(link.func, link.keywords, _LINKS)
+    return _record(type(link), vars(link), _LINKS)
+
+
+def _rebuild(record: dict[str, Any], known: dict[str, Any]) -> Any:
+    fields = {k: _rebuild(v, _LINKS) if isinstance(v, dict) else v for k, v in record.items()}
+    make = known[fields.pop("kind")]
+    return make(**fields) if isinstance(make, type) else jax.tree_util.Partial(make, **fields)
+
+
+def write(rule: Rule | ProbabilityRule, path: Path, **notes: Any) -> None:
+    """`save_rule`, with notes beside the rule, such as the names of the scores that it reads."""
+    record = {
+        "format": _FORMAT,
+        "version": _VERSION,
+        "rule": _record(type(rule), vars(rule), _RULES),
+    }
+    text = json.dumps(record | notes, indent=2, allow_nan=False)
+    pathlib.Path(path).write_text(text + "\n", "utf-8")
+
+
+def read(path: Path) -> tuple[Any, dict[str, Any]]:
+    """The rule, and the whole record with its notes."""
     try:
         record = json.loads(pathlib.Path(path).read_bytes())
-        if record.pop("format") != _FORMAT:
+        if record["format"] != _FORMAT:
             raise ValueError("its format is another")
-        version = record.pop("version")
-        if version <= _VERSION:
-            return _KINDS[record.pop("kind")](**record)
+        if record["version"] <= _VERSION:
+            return _rebuild(record["rule"], _RULES), record
     except OSError as error:
         raise InputError(f"Cannot read the rule {path}: {error.strerror}.") from None
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -48,6 +83,16 @@ def load_rule(path: str | os.PathLike[str]) -> Rule:
             f"{path} is not a whole jaxreject rule ({error}). Restore it, or fit the rule again."
         ) from None
     raise InputError(
-        f"{path} has rule format {version}, and this release reads up to {_VERSION}. "
+        f"{path} has rule format {record['version']}, and this release reads up to {_VERSION}. "
         "Upgrade jaxreject."
     )
+
+
+def save_rule(rule: Rule | ProbabilityRule, path: Path) -> None:
+    """Writes one of this library's rules to a JSON file."""
+    write(rule, path)
+
+
+def load_rule(path: Path) -> Any:
+    """Reads the rule that `save_rule`, `jaxreject calibrate` or a training run wrote."""
+    return read(path)[0]

@@ -1,6 +1,11 @@
 """Tables and plots. Nothing else in the library draws."""
 
-from jaxreject.reports._plots import learning_curve, rejections_per_class, risk_against_coverage
+from jaxreject.reports._plots import (
+    learning_curve,
+    rejections_per_class,
+    reliability_diagrams,
+    risk_against_coverage,
+)
 from jaxreject.reports._verification import consistency_gaps, properness_curves
 
 __all__ = [
@@ -8,5 +13,6 @@ __all__ = [
     "learning_curve",
     "properness_curves",
     "rejections_per_class",
+    "reliability_diagrams",
     "risk_against_coverage",
 ]

@@ -1,8 +1,10 @@
-"""A report as one self-contained HTML page, with each plot also as a PNG file."""
+"""A report as one self-contained HTML page."""
 
 import base64
 import html
+import io
 import pathlib
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -37,11 +39,18 @@ def _element(tag: str, text: str) -> str:
     return f"<{tag}>{html.escape(text)}</{tag}>"
 
 
-def _render(part: str | Table | Plot, page: pathlib.Path) -> str:
+def _render(part: str | Table | Plot, plots_to: pathlib.Path | None) -> str:
     if isinstance(part, Plot):
-        path = page.with_name(f"{part.name}.png")
-        part.figure.savefig(path)
-        encoded = base64.b64encode(path.read_bytes()).decode()
+        png = io.BytesIO()
+        with warnings.catch_warnings():
+            # A class name in a script that the font lacks shows as boxes; that must not stop a run.
+            warnings.filterwarnings(
+                "ignore", "Glyph .* missing|Matplotlib currently does not support"
+            )
+            part.figure.savefig(png, format="png")
+        if plots_to is not None:
+            (plots_to / f"{part.name}.png").write_bytes(png.getvalue())
+        encoded = base64.b64encode(png.getvalue()).decode()
         return f'<img alt="{part.name.replace("_", " ")}" src="data:image/png;base64,{encoded}">'
     if isinstance(part, Table):
         rows = [[_element("th", name) for name in part.header]] if part.header else []
@@ -51,8 +60,14 @@ def _render(part: str | Table | Plot, page: pathlib.Path) -> str:
     return _element("p", part)
 
 
-def write_page(path: pathlib.Path, title: str, sections: Sequence[Section]) -> None:
-    """Writes the page, and its plots beside it. All text is escaped."""
+def write_page(
+    path: pathlib.Path,
+    title: str,
+    sections: Sequence[Section],
+    *,
+    plots_to: pathlib.Path | None = None,
+) -> None:
+    """Writes the page, and each plot to `plots_to` too if that is given. All text is escaped."""
     lines = [
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -62,5 +77,5 @@ def write_page(path: pathlib.Path, title: str, sections: Sequence[Section]) -> N
     ]
     for section in sections:
         lines.append(_element("h2", section.heading))
-        lines += [_render(part, path) for part in section.parts]
+        lines += [_render(part, plots_to) for part in section.parts]
     path.write_text("\n".join([*lines, "</html>\n"]), "utf-8")

@@ -1,12 +1,13 @@
 """Plots, as Matplotlib figures. They touch no global state and need no display."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
+from scipy import stats
 
 from jaxreject import metrics
 from jaxreject.decisions import REJECT
@@ -17,8 +18,12 @@ BLUE, ORANGE, RED, GREY = "#0072B2", "#E69F00", "#D55E00", "#666666"
 _MOST_CLASSES = 30
 
 
+def _blank_figure(height: float) -> Figure:
+    return Figure(figsize=(8, height), dpi=120, layout="constrained")
+
+
 def new_figure(columns: int = 1, *, height: float = 3.8) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(8, height), dpi=120, layout="constrained")
+    figure = _blank_figure(height)
     panels = figure.subplots(1, columns, squeeze=False)[0]
     for panel in panels:
         panel.spines[["top", "right"]].set_visible(False)
@@ -27,7 +32,9 @@ def new_figure(columns: int = 1, *, height: float = 3.8) -> tuple[Figure, Any]:
     return figure, panels
 
 
-def learning_curve(history: Sequence[Epoch], *, kept_epoch: int) -> Figure:
+def learning_curve(
+    history: Sequence[Epoch], *, kept_epoch: int, risk_name: str = "0-1-c risk"
+) -> Figure:
     """The loss by epoch and, where there was validation data, the risk on it."""
     numbers = [epoch.number for epoch in history]
     risks = [100 * epoch.validation_risk for epoch in history if epoch.validation_risk is not None]
@@ -38,7 +45,7 @@ def learning_curve(history: Sequence[Epoch], *, kept_epoch: int) -> Figure:
         losses = [epoch.validation_loss for epoch in history]
         panels[0].plot(numbers, losses, ".-", color=ORANGE, label="validation")
         panels[1].plot(numbers, risks, ".-", color=ORANGE)
-        panels[1].set(ylabel="validation 0-1-c risk (%)", ylim=(0, None))
+        panels[1].set(ylabel=f"validation {risk_name} (%)")
     for panel in panels:
         panel.axvline(kept_epoch, color=GREY, linestyle=":", label="epoch kept")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -90,4 +97,37 @@ def rejections_per_class(
     if len(shown) < len(present):
         panel.set_title(f"the {len(shown)} most rejected of {len(present):,} classes", size=10)
     figure.legend(frameon=False, loc="outside upper center", ncols=2)
+    return figure
+
+
+def reliability_diagrams(bins_by_title: Mapping[str, metrics.Bins]) -> Figure:
+    """Frequency against probability, side by side, each above its bins' counts.
+
+    The grey bars are the range in which a calibrated bin of that size falls 95 times in 100.
+    """
+    figure = _blank_figure(height=4.6)
+    panels = figure.subplots(
+        2, len(bins_by_title), sharex=True, sharey="row", squeeze=False, height_ratios=[3, 1]
+    )
+    for (diagram, counts), (title, bins) in zip(panels.T, bins_by_title.items(), strict=True):
+        count, probability, frequency = (field[bins.count > 0] for field in bins[1:])
+        low, high = np.divide(stats.binom.interval(0.95, count, probability), [count])
+        diagram.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
+        diagram.vlines(probability, low, high, color="#cccccc", linewidth=4)
+        diagram.plot(probability, frequency, ".-", color=BLUE, clip_on=False)
+        diagram.set_title(title, size=10, parse_math=False)
+        diagram.set(xlim=(0, 1), ylim=(0, 1))
+        counts.bar(
+            bins.edges[:-1],
+            bins.count,
+            np.diff(bins.edges),
+            align="edge",
+            color=BLUE,
+            edgecolor="white",
+        )
+        counts.set(xlabel="predicted probability", yscale="log")
+    for panel in panels.flat:
+        panel.spines[["top", "right"]].set_visible(False)
+    panels[0, 0].set_ylabel("observed frequency")
+    panels[1, 0].set(ylabel="count", ylim=(0.5, None))
     return figure

@@ -41,12 +41,12 @@ def _as_json(record: dict[str, Any]) -> str:
 
 
 def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
-    # The source's name may change, as a relative path does; its fingerprint may not.
+    # Paths may change, as relative ones do; the fingerprint of what they gave may not.
     return [
         f"{key} is {stored[part].get(key)!s:.60} there and {value!s:.60} here"
         for part in wanted
         for key, value in wanted[part].items()
-        if key != "data" and stored[part].get(key) != value
+        if key not in ("data", "test", "read") and stored[part].get(key) != value
     ]
 
 
@@ -57,6 +57,7 @@ class RunFolder:
         self.path = pathlib.Path(path).expanduser()
         self.checkpoints = self.path / "checkpoints"
         self.rule = self.path / "rule.json"
+        self.encoder = self.path / "encoder.json"
         self._config = self.path / "config.json"
         self._metrics = self.path / "metrics.json"
 
@@ -96,6 +97,14 @@ class RunFolder:
         partial = self._metrics.with_suffix(".partial")
         partial.write_text(_as_json(metrics), "utf-8")
         partial.replace(self._metrics)
+
+    def read_encoder(self) -> dict[str, Any]:
+        try:
+            return json.loads(self.encoder.read_bytes())
+        except (OSError, ValueError):
+            raise InputError(
+                f"{self.encoder} is missing or damaged. Restore it, or train again."
+            ) from None
 
     def check_usable(self) -> None:
         """Refuses a path that holds anything but a run."""

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
 
 from jaxreject.data import Dataset
 from jaxreject.training._step import Batch
@@ -16,7 +18,13 @@ def steps_per_epoch(num_examples: int, batch_size: int) -> int:
 
 
 def loss_arguments(data: Dataset, rows: Any = slice(None)) -> dict[str, Any]:
-    return {} if data.costs is None else {"cost": data.costs[rows]}
+    arguments = {"cost": data.costs, "where": data.known}
+    return {name: array[rows] for name, array in arguments.items() if array is not None}
+
+
+def dense_rows(inputs: Any, rows: Any) -> NDArray[Any]:
+    """One batch of inputs. Sparse data stays sparse until here."""
+    return inputs[rows].toarray() if sparse.issparse(inputs) else inputs[rows]
 
 
 def epoch_batches(data: Dataset, batch_size: int, *, seed: int, epoch: int) -> Iterator[Batch]:
@@ -26,4 +34,4 @@ def epoch_batches(data: Dataset, batch_size: int, *, seed: int, epoch: int) -> I
     """
     order = np.random.default_rng([seed, epoch]).permutation(len(data))
     for rows in np.resize(order, (steps_per_epoch(len(data), batch_size), batch_size)):
-        yield Batch(data.inputs[rows], data.labels[rows], loss_arguments(data, rows))
+        yield Batch(dense_rows(data.inputs, rows), data.labels[rows], loss_arguments(data, rows))

@@ -14,6 +14,7 @@ from jaxreject import posthoc
 from jaxreject._errors import InputError
 from jaxreject.data import Dataset
 from jaxreject.data._dataset import checked_inputs
+from jaxreject.training._batches import dense_rows
 from jaxreject.training._devices import Devices
 from jaxreject.training._step import split_model
 
@@ -33,22 +34,25 @@ class Forward:
         self._apply = devices.compile(apply)
         self._devices, self._batch_size = devices, devices.round_up(batch_size)
 
-    def __call__(self, variables: Any, inputs: NDArray[Any]) -> NDArray[Any]:
+    def __call__(self, variables: Any, inputs: Any) -> NDArray[Any]:
         """One row of logits for each input, from replicated parameters and statistics."""
-        outputs = []
-        for start in range(0, len(inputs), self._batch_size):
+        outputs, size = [], inputs.shape[0]
+        for start in range(0, size, self._batch_size):
             # The last batch is padded with the last example, whose extra outputs are cut below.
-            rows = np.arange(start, start + self._batch_size).clip(max=len(inputs) - 1)
-            outputs.append(self._apply(variables, self._devices.shard(inputs[rows])))
+            rows = np.arange(start, start + self._batch_size).clip(max=size - 1)
+            outputs.append(self._apply(variables, self._devices.shard(dense_rows(inputs, rows))))
         logits = np.concatenate(jax.device_get(outputs))
-        return logits.reshape(-1, *logits.shape[2:])[: len(inputs)]
+        return logits.reshape(-1, *logits.shape[2:])[:size]
 
 
-def decide(rule: posthoc.Rule, logits: NDArray[Any], costs: NDArray[Any] | None) -> NDArray[Any]:
-    """The rule's decisions. Only Chow's rule reads costs: other models have learnt theirs."""
-    if costs is not None and isinstance(rule, posthoc.CostRule):
-        return np.asarray(rule(logits, cost=costs))
-    return np.asarray(rule(logits))
+def apply_rule(rule: Any, logits: Any, *, row_costs: Any = None, cost: Any = None) -> NDArray[Any]:
+    """A rule's output. A `cost` moves it; the data's own `row_costs` are read only by Chow's rule,
+    since other models have learnt theirs."""
+    if cost is None and isinstance(rule, posthoc.CostRule):
+        cost = row_costs
+    if cost is not None and isinstance(rule, posthoc.ProbabilityRule):
+        raise InputError("A multi-label model gives probabilities and has no cost. Leave it out.")
+    return np.asarray(rule(logits) if cost is None else rule(logits, cost=cost))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,14 +61,14 @@ class Classifier:
 
     Attributes:
         model: From inputs to logits. Its variables are read once, at the first prediction.
-        rule: From logits to decisions.
+        rule: From logits to decisions or, for multi-label data, to probabilities.
         class_names: The name of each class index.
         input_shape: The shape of one example.
         devices: Where to run; all local devices by default.
     """
 
     model: nnx.Module = dataclasses.field(repr=False)
-    rule: posthoc.Rule
+    rule: Any
     class_names: tuple[str, ...]
     input_shape: tuple[int, ...]
     devices: Sequence[Any] | None = dataclasses.field(default=None, kw_only=True, repr=False)
@@ -76,15 +80,24 @@ class Classifier:
         forward = Forward(self.model, devices, batch_size=128)
         return functools.partial(forward, devices.replicate((params, statistics)))
 
-    def logits(self, data: Dataset | ArrayLike) -> NDArray[Any]:
-        """The model's outputs, one row for each example of a `Dataset` or an array of inputs."""
-        inputs = data.inputs if isinstance(data, Dataset) else checked_inputs(data)
+    def _inputs_and_costs(self, data: Any) -> tuple[Any, Any]:
+        return (data.inputs, data.costs) if isinstance(data, Dataset) else (data, None)
+
+    def _logits(self, inputs: Any) -> NDArray[Any]:
+        inputs = checked_inputs(inputs)
         if inputs.shape[1:] != self.input_shape:
             wanted = ", ".join(map(str, ("N", *self.input_shape)))
             raise InputError(f"The model takes inputs of shape ({wanted}); got {inputs.shape}.")
         return self._forward(inputs)
 
-    def predict(self, data: Dataset | ArrayLike) -> NDArray[Any]:
-        """A class index or `REJECT` for each example."""
-        costs = data.costs if isinstance(data, Dataset) else None
-        return decide(self.rule, self.logits(data), costs)
+    def logits(self, data: Any) -> NDArray[Any]:
+        """The model's outputs, one row for each example of a `Dataset` or an array of inputs."""
+        return self._logits(self._inputs_and_costs(data)[0])
+
+    def predict(self, data: Any, *, cost: ArrayLike | None = None) -> NDArray[Any]:
+        """A class index or `REJECT` for each example; if multi-label, each label's probability.
+
+        `cost` moves a `ce`, `gce` or `defer` model to another cost of abstaining.
+        """
+        inputs, row_costs = self._inputs_and_costs(data)
+        return apply_rule(self.rule, self._logits(inputs), row_costs=row_costs, cost=cost)

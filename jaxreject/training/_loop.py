@@ -8,15 +8,14 @@ import jax
 import numpy as np
 import optax
 from flax import nnx
-from numpy.typing import NDArray
 
-from jaxreject import _checks, metrics, models, posthoc
+from jaxreject import _checks, models
 from jaxreject._errors import InputError, check_choice
 from jaxreject.data import Dataset
 from jaxreject.methods import Method
-from jaxreject.training import _batches
+from jaxreject.training import _batches, _validation
 from jaxreject.training._devices import Devices, first_replica
-from jaxreject.training._inference import Classifier, Forward, decide
+from jaxreject.training._inference import Classifier, Forward
 from jaxreject.training._step import TrainState, make_step, split_model
 
 # Enough to keep the devices busy. With no bound, the queue of steps grows until, on jaxlib 0.10,
@@ -25,7 +24,10 @@ _STEPS_IN_FLIGHT = 4
 
 
 class Epoch(NamedTuple):
-    """One epoch's figures. Those on validation data are None where there is none."""
+    """One epoch's figures. Those on validation data are None where there is none.
+
+    The risk is the 0-1-c risk or, for multi-label data, one minus the mAP over labels.
+    """
 
     number: int
     train_loss: float
@@ -64,39 +66,6 @@ def check_settings(*, epochs: int, batch_size: int, seed: int, keep: str, device
             f"A batch of {batch_size} cannot be shared evenly by {len(devices)} devices. "
             f"Use a batch size of {devices.round_up(batch_size)}."
         )
-
-
-def _check_data(model: nnx.Module, method: Method, train: Dataset, held: Dataset | None) -> None:
-    if not isinstance(train, Dataset) or not isinstance(held, Dataset | None):
-        raise InputError("`train` and `validation` must each be a `data.Dataset(inputs, labels)`.")
-    if held is not None:
-        shape = (len(held), *train.inputs.shape[1:])
-        _checks.shape("validation.inputs", held.inputs, shape, meaning="like the training inputs")
-        if held.class_names != train.class_names[: held.num_classes]:
-            raise InputError(
-                "`validation` has other classes than `train`. Give both the same names."
-            )
-    probe = nnx.clone(model)
-    probe.eval()
-    logits = nnx.eval_shape(lambda model: model(train.inputs[:1]), probe)
-    wanted = method.num_outputs(train.num_classes)
-    if logits.shape != (1, wanted):
-        raise InputError(
-            f"The model gives outputs of shape {logits.shape[1:]} for an example, and this method "
-            f"needs {wanted} for {train.num_classes} classes. "
-            "Make its last layer `method.num_outputs(num_classes)` wide."
-        )
-
-
-def _validate(
-    method: Method, logits: NDArray[Any], data: Dataset
-) -> tuple[posthoc.Rule, float, float]:
-    """The rule fitted on these logits, their mean loss, and that rule's 0-1-c risk."""
-    rule = method.rule if method.fit_rule is None else method.fit_rule(logits, data.labels)
-    loss = jax.jit(method.loss)(logits, data.labels, **_batches.loss_arguments(data))
-    cost = method.cost if data.costs is None else data.costs
-    risk = metrics.zero_one_c(decide(rule, logits, data.costs), data.labels, cost=cost)
-    return rule, float(np.mean(np.asarray(loss))), risk
 
 
 def _check_finite(values: Any, epoch: int) -> None:
@@ -147,7 +116,7 @@ def fit(
     """
     group = Devices(devices)
     check_settings(epochs=epochs, batch_size=batch_size, seed=seed, keep=keep, devices=group)
-    _check_data(model, method, train, validation)
+    _validation.check_data(model, method, train, validation)
     if method.normalize_outputs:
         model = models.NormalizedOutputs(model, method.num_outputs(train.num_classes))
     optimizer = optax.adam(1e-3) if optimizer is None else optimizer
@@ -173,18 +142,23 @@ def fit(
         epoch = Epoch(number, float(np.mean(first_replica(losses))))
         variables = first_replica((state.params, state.statistics))
         _check_finite((epoch, variables), number)
-        rule, risk = method.rule, np.inf
+        logits = None
         if validation is not None:
             logits = forward((state.params, state.statistics), validation.inputs)
             _check_finite(logits, number)
-            rule, validation_loss, risk = _validate(method, logits, validation)
-            epoch = epoch._replace(validation_loss=validation_loss, validation_risk=risk)
+            epoch = Epoch(
+                number, epoch.train_loss, *_validation.loss_and_risk(method, logits, validation)
+            )
+        risk = np.inf if epoch.validation_risk is None else epoch.validation_risk
         if keep == "last" or risk <= lowest_risk:
-            lowest_risk, kept = risk, (variables, rule, number)
+            lowest_risk, kept = risk, (variables, logits, number)
         history.append(epoch)
         report(Progress(number * steps, epochs * steps, epoch))
 
-    variables, rule, number = kept
+    variables, logits, number = kept
+    rule = _validation.fitted_rule(method, logits, validation)
+    if train.costs is not None:
+        rule = _validation.without_its_cost(rule)
     nnx.update(model, *jax.device_put(variables))
     model.eval()
     shape = train.inputs.shape[1:]

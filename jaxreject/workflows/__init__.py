@@ -1,7 +1,9 @@
 """Whole jobs, from a path to a report. The commands are thin layers over these."""
 
+from jaxreject.workflows._calibrate import Calibration, calibrate
 from jaxreject.workflows._config import TrainConfig
 from jaxreject.workflows._load import Run, load
+from jaxreject.workflows._predict import predict
 from jaxreject.workflows._train import train
 
-__all__ = ["Run", "TrainConfig", "load", "train"]
+__all__ = ["Calibration", "Run", "TrainConfig", "calibrate", "load", "predict", "train"]

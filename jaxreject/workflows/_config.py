@@ -1,90 +1,110 @@
-"""What a training run is asked to do, and the defaults that its data suggests."""
+"""What a training run is asked to do."""
 
 import dataclasses
 import os
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import numpy as np
 
 from jaxreject import _checks, methods
-from jaxreject._errors import check_choice
-from jaxreject.data import Dataset
-from jaxreject.training import steps_per_epoch
-from jaxreject.training._devices import Devices
-from jaxreject.training._loop import check_settings
+from jaxreject._errors import InputError, check_choice
+from jaxreject.data import ReadOptions
+from jaxreject.posthoc._certificate import OPEN_UNIT
 from jaxreject.workflows._networks import NETWORKS
 
-# Small sets need many passes to get enough steps, and large ones only a few.
-_STEP_BUDGET = 3000
-_FEWEST_EPOCHS, _MOST_EPOCHS = 7, 50
-_SMALL_SET = 10_000
-_SMALLEST_IMAGE_SIDE = 8
+Path = str | os.PathLike[str]
+
+
+def check_goal(cost: float | None, max_risk: float | None, delta: float, read: ReadOptions) -> None:
+    """Refuses goals that are out of range, or more than one goal."""
+    goals = {"--cost": cost, "--max-risk": max_risk, "--cost-column": read.cost_column}
+    if len(given := [flag for flag, value in goals.items() if value is not None]) > 1:
+        raise InputError(f"{' and '.join(given)} each say when to abstain. Give one of them.")
+    if cost is not None:
+        _checks.COST.check("cost", cost)
+    if max_risk is not None:
+        OPEN_UNIT.check("max_risk", max_risk)
+    OPEN_UNIT.check("delta", delta)
 
 
 @dataclasses.dataclass(frozen=True)
 class TrainConfig:
-    """The settings of `train`. Those left as None are chosen from the data's shape and size.
+    """The settings of `train`. Those left as None are chosen from the data's task, shape and size.
 
     Attributes:
-        data: `"digits"`, a TFDS name, or the path of a folder of IDX files.
-        method: A name that `methods.named` knows.
-        cost: The cost of abstaining, where a mistake costs 1.
+        data: A file, `"digits"`, a TFDS name, or a folder of IDX files.
+        test: The test data, in place of the source's own or of a share of it.
+        read: Which columns hold what, and how an ambiguous file is meant.
+        method: A name that `methods.named` knows: `gce` by default, and `spa` if multi-label.
+        method_options: That method's keywords besides the cost, such as `{"k_neg": 2}`.
+        cost: The cost of abstaining, where a mistake costs 1. It is 0.1 by default.
+        max_risk: In place of a cost: train `ce`, and certify this error rate among its answers on
+            the validation data, which then has no say in anything else.
+        delta: The chance that this certificate is wrong.
         model: `"cnn"` or `"mlp"`. Images get the first, and all else the second.
+        model_options: Keywords of `models.CNN` or `models.MLP`, such as `{"dropout": 0.5}`.
         epochs: Exactly this many passes over the training data.
         batch_size: The global batch, which the devices share.
         learning_rate: AdamW's peak rate, between a linear warm-up and a cosine decay.
         weight_decay: AdamW's decoupled weight decay.
         validation_share: The share of the training part that is held out. It may be 0.
-        test_share: The share held out for testing, where the source has no test split.
-        keep: The epoch with the best validation risk, or the last.
+        test_share: The share held out for testing, where there is no test data.
+        keep: The epoch that is best on validation data, or the last.
         seed: Sets the split, the first weights, the order of the examples and dropout.
     """
 
-    data: str | os.PathLike[str]
+    data: Path
     _: dataclasses.KW_ONLY
-    method: str = "gce"
-    cost: float = 0.1
+    test: Path | None = None
+    read: ReadOptions = dataclasses.field(default_factory=ReadOptions)
+    method: str | None = None
+    method_options: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    cost: float | None = None
+    max_risk: float | None = None
+    delta: float = 0.05
     model: str | None = None
+    model_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     epochs: int | None = None
     batch_size: int | None = None
     learning_rate: float | None = None
     weight_decay: float = 0.05
-    validation_share: float = 0.1
+    validation_share: float | None = None
     test_share: float = 0.2
-    keep: Literal["best", "last"] = "best"
+    keep: Literal["best", "last"] | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
-        methods.named(self.method, cost=self.cost)
+        # A sweep's NumPy scalars would not go into JSON.
+        vars(self).update({k: v.item() for k, v in vars(self).items() if isinstance(v, np.generic)})
+        check_goal(self.cost, self.max_risk, self.delta, self.read)
+        if self.max_risk is not None:
+            self._check_certifiable()
+        if self.method is not None:
+            self.build_method()
         if self.model is not None:
             check_choice("model", self.model, NETWORKS)
         if self.learning_rate is not None:
             _checks.POSITIVE.check("learning_rate", self.learning_rate)
         _checks.NON_NEGATIVE.check("weight_decay", self.weight_decay)
-        # A sweep's NumPy scalars would not go into JSON.
-        vars(self).update({k: v.item() for k, v in vars(self).items() if isinstance(v, np.generic)})
 
+    def _check_certifiable(self) -> None:
+        if self.method not in (None, "ce"):
+            raise InputError(
+                f"--max-risk trains `ce`. Leave out --method {self.method}, or use --cost."
+            )
+        if self.keep == "best" or self.validation_share == 0:
+            raise InputError(
+                "--max-risk needs validation rows that have no part in choosing the model. "
+                "Leave out --keep, and give a --validation-share above 0."
+            )
 
-def resolve(config: TrainConfig, train: Dataset) -> TrainConfig:
-    """`config` with every choice made and checked."""
-    devices, shape = Devices(), train.inputs.shape[1:]
-    is_image = len(shape) == 3 and min(shape[:2]) >= _SMALLEST_IMAGE_SIDE
-    is_small = len(train) < _SMALL_SET
-    batch_size, epochs = config.batch_size, config.epochs
-    if batch_size is None:
-        batch_size = devices.round_up(64 if is_small else 128)
-    if epochs is None:
-        _checks.count("batch_size", batch_size)
-        affordable = _STEP_BUDGET // steps_per_epoch(len(train), batch_size)
-        epochs = min(max(affordable, _FEWEST_EPOCHS), _MOST_EPOCHS)
-    check_settings(
-        epochs=epochs, batch_size=batch_size, seed=config.seed, keep=config.keep, devices=devices
-    )
-    return dataclasses.replace(
-        config,
-        data=os.fspath(config.data),
-        model=config.model or ("cnn" if is_image else "mlp"),
-        epochs=epochs,
-        batch_size=batch_size,
-        learning_rate=config.learning_rate or (3e-2 if is_small else 1e-2),
-    )
+    def build_method(self) -> methods.Method:
+        """The method that `method`, `cost` and `method_options` name."""
+        name, keywords = str(self.method), dict(self.method_options)
+        if self.cost is not None:
+            keywords["cost"] = self.cost
+        elif "cost" in methods.keywords_of(name):
+            # For an error budget nothing abstains in training. The examples' own costs replace any.
+            keywords["cost"] = 0.1 if self.max_risk is None else 1.0
+        return methods.named(name, **keywords)

@@ -1,40 +1,182 @@
-"""A classifier's test figures, beside those of simpler ways to read the same network."""
+"""A rule's figures on test data, with the parts of a report that show them."""
 
 import math
-from typing import Any
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from numpy.typing import ArrayLike, NDArray
+import numpy as np
+from numpy.typing import NDArray
 
 from jaxreject import metrics, posthoc
-from jaxreject.data import Splits
-from jaxreject.methods import Method
-from jaxreject.training import Classifier
+from jaxreject.data import Dataset
+from jaxreject.decisions import REJECT
+from jaxreject.reports import _sections
+from jaxreject.reports._page import Section
+from jaxreject.reports._tables import ERRORS
+from jaxreject.training._inference import apply_rule
 
-Figures = dict[str, float | None]
+_WORST_LABELS = 10
 
 
-def figures(decisions: ArrayLike, labels: ArrayLike, cost: float) -> Figures:
-    """The three figures of a row of results. An undefined one is None, JSON's null."""
-    error = metrics.accepted_error(decisions, labels)
+class Evaluation(NamedTuple):
+    """The content of a `metrics.json`, and the sections that follow a report's headline."""
+
+    results: dict[str, Any]
+    sections: list[Section]
+
+
+class Goal(NamedTuple):
+    """What a rule is for: a cost, the examples' own costs (all None), or an error budget."""
+
+    cost: float | None = None
+    max_risk: float | None = None
+    delta: float | None = None
+
+
+def _or_none(value: float) -> float | None:
+    """JSON has null, and no NaN."""
+    return None if math.isnan(value) else float(value)
+
+
+def certified_rule(logits: Any, labels: Any, goal: Any) -> tuple[posthoc.Rule, list[str]]:
+    """`fit_risk_rule`, with its warning as a note for the report."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", posthoc.UncertifiedWarning)
+        rule = posthoc.fit_risk_rule(logits, labels, max_risk=goal.max_risk, delta=goal.delta)
+    return rule, [str(warning.message) for warning in caught]
+
+
+def _figures(decisions: Any, labels: Any, cost: Any) -> dict[str, float | None]:
     return {
-        "zero_one_c": metrics.zero_one_c(decisions, labels, cost=cost),
+        "zero_one_c": None if cost is None else metrics.zero_one_c(decisions, labels, cost=cost),
         "rejection_rate": metrics.rejection_rate(decisions),
-        "accepted_error": None if math.isnan(error) else error,
+        "accepted_error": _or_none(metrics.accepted_error(decisions, labels)),
     }
 
 
-def baselines(
-    classifier: Classifier, method: Method, splits: Splits, test_logits: NDArray[Any]
-) -> dict[str, Figures]:
-    """Never abstaining, and thresholding where the network has probabilities."""
-    decisions = {"never_abstain": classifier.rule.best_class(test_logits)}
-    if method.has_probabilities and not method.reject_outputs:
-        decisions["thresholding"] = posthoc.CostRule(method.cost)(test_logits)
-    elif method.has_probabilities and splits.validation is not None:
-        # A surrogate's softmax is a power of the posterior, so it is never offered uncalibrated.
-        classes = slice(splits.train.num_classes)
-        held_out = classifier.logits(splits.validation)[:, classes]
-        temperature = posthoc.fit_temperature(held_out, splits.validation.labels)
-        rule = posthoc.CostRule(method.cost, temperature)
-        decisions["scaled_thresholding"] = rule(test_logits[:, classes])
-    return {name: figures(d, splits.test.labels, method.cost) for name, d in decisions.items()}
+def _interval(
+    decisions: NDArray[Any], labels: NDArray[Any], cost: Any
+) -> tuple[float, float] | None:
+    """For the 0-1-c risk or, with no cost, for the accepted error."""
+    if cost is not None:
+        return metrics.zero_one_c_interval(decisions, labels, cost=cost)
+    answered = decisions != REJECT
+    return (
+        metrics.zero_one_c_interval(decisions[answered], labels[answered], cost=0)
+        if answered.any()
+        else None
+    )
+
+
+def _add_calibration(
+    evaluation: Evaluation,
+    readings: Mapping[str, Any],
+    output: str | None,
+    labels: Any,
+    known: Any = None,
+) -> None:
+    """Adds each reading's errors and noise floor, and their diagrams."""
+    rows, bins = {}, {}
+    for name, probabilities in readings.items():
+        errors = metrics.calibration_errors(probabilities, labels, where=known)
+        floor = metrics.calibration_noise_floor(probabilities, where=known)
+        rows[name] = {key: getattr(errors, key) for key in ERRORS}
+        rows[name]["floor"], bins[name] = {key: getattr(floor, key) for key in ERRORS}, errors.bins
+    evaluation.results.update(calibration=rows, output=output)
+    evaluation.sections.append(_sections.reliability(evaluation.results, bins))
+
+
+def rejection(
+    rule: posthoc.Rule,
+    logits: NDArray[Any],
+    labels: NDArray[Any],
+    *,
+    goal: Goal,
+    row_costs: NDArray[Any] | None,
+    class_names: Sequence[str] | None,
+    scaled_threshold: posthoc.CostRule | None = None,
+) -> Evaluation:
+    """The rule beside never abstaining, and beside thresholding where there are probabilities.
+
+    `scaled_threshold` reads the class logits of a model that has a reject output.
+    """
+    cost = goal.cost if row_costs is None else row_costs
+    decisions, best = (
+        apply_rule(rule, logits, row_costs=row_costs),
+        np.asarray(rule.best_class(logits)),
+    )
+    baselines = {"never_abstain": best}
+    if isinstance(rule, posthoc.CostRule):
+        baselines["thresholding"] = np.asarray(posthoc.CostRule(None)(logits, cost=cost))
+    if scaled_threshold is not None:
+        baselines["scaled_thresholding"] = np.asarray(scaled_threshold(logits[:, :-1], cost=cost))
+    confidence, errors = np.asarray(rule.confidence(logits)), best != labels
+    results: dict[str, Any] = {
+        "test": _figures(decisions, labels, cost),
+        "interval": _interval(decisions, labels, cost),
+        "baselines": {name: _figures(d, labels, cost) for name, d in baselines.items()},
+        "aurc": metrics.aurc(confidence, errors),
+        **goal._asdict(),
+    }
+    curve = metrics.risk_coverage(confidence, errors)
+    evaluation = Evaluation(
+        results, _sections.abstentions(results["test"], curve, decisions, labels, class_names)
+    )
+    if isinstance(rule, posthoc.CostRule | posthoc.RiskRule):
+        readings = {"softmax": posthoc.CostRule(None).confidence(logits)}
+        if isinstance(rule, posthoc.CostRule):
+            readings["temperature"] = rule.confidence(logits)
+        _add_calibration(
+            evaluation, readings, "temperature" if len(readings) > 1 else None, ~errors
+        )
+    return evaluation
+
+
+def _worst_labels(
+    precision: NDArray[Any], probabilities: NDArray[Any], test: Dataset
+) -> list[dict[str, Any]]:
+    worst = np.argsort(precision, kind="stable")[: min(_WORST_LABELS, np.isfinite(precision).sum())]
+    rows = []
+    for label in worst:
+        p, y = probabilities[:, label], test.positives()[:, label]
+        known = None if test.known is None else test.known[:, label]
+        rows.append(
+            {
+                "label": test.class_names[label],
+                "positives": int(y.sum()),
+                "average_precision": float(precision[label]),
+                "ece": metrics.calibration_errors(p, y, where=known).ece,
+                "ece_floor": metrics.calibration_noise_floor(p, where=known).ece,
+            }
+        )
+    return rows
+
+
+def multilabel(rule: posthoc.ProbabilityRule, logits: NDArray[Any], test: Dataset) -> Evaluation:
+    """The ranking, by the scores themselves, and the calibration of each way to read them."""
+    labels = test.positives()
+    readers = {
+        "sigmoid": posthoc.ProbabilityRule(),
+        "link": posthoc.ProbabilityRule(rule.probability),
+    }
+    if (rule.scale, rule.bias) != (1, 0):
+        readers["held_out_fit"] = rule
+    readings, output = (
+        {name: np.asarray(read(logits)) for name, read in readers.items()},
+        [*readers][-1],
+    )
+
+    by_label = metrics.average_precision(logits, labels, where=test.known)
+    by_example = metrics.average_precision(logits, labels, over="examples", where=test.known)
+    results: dict[str, Any] = {"test": {}, "left_out": {}}
+    for over, precision in (("labels", by_label), ("examples", by_example)):
+        defined = precision[~np.isnan(precision)]
+        results["test"][f"map_{over}"] = float(defined.mean()) if defined.size else None
+        results["left_out"][over] = precision.size - defined.size
+    evaluation = Evaluation(results, [])
+    _add_calibration(evaluation, readings, output, labels, test.known)
+    results["test"] |= {key: results["calibration"][output][key] for key in ERRORS}
+    results["worst_labels"] = _worst_labels(by_label, readings[output], test)
+    evaluation.sections.append(_sections.worst_labels(results["worst_labels"]))
+    return evaluation

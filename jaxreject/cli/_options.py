@@ -1,0 +1,111 @@
+"""Options and output that several commands share. None of it imports JAX."""
+
+import pathlib
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+
+# The fields of `data.ReadOptions`: the name of each one's value, and its help. "..." repeats.
+_READ = {
+    "label": ("COLUMN...", "The class column, a column of tags, or 0/1 columns."),
+    "cost_column": ("COLUMN", "Each example's own cost of abstaining."),
+    "ignore": ("COLUMN...", "Columns to leave out, such as identifiers."),
+    "columns": ("A,B,C", "The names of all columns, for a file with no header."),
+    "numeric": ("COLUMN...", "Columns to read as numbers."),
+    "categorical": ("COLUMN...", "Columns to read as categories."),
+    "text": ("COLUMN...", "Columns to read as free text."),
+    "tag_separator": ("TEXT", "What stands between the tags in the label column."),
+    "class_names": ("FILE", "One name a line, for classes that are numbered from 0."),
+    "delimiter": ("CHAR", "Between cells; also `tab` or `space`."),
+    "decimal": ("CHAR", "The decimal mark, where numbers can be read both ways."),
+    "encoding": ("NAME", "Of a file that is neither Unicode nor Windows-1252."),
+    "header_line": ("N", "The line that has the column names."),
+    "sheet": ("NAME", "The xlsx sheet."),
+    "labels_xml": ("FILE", "Mulan's list of labels, if it is not beside the ARFF file."),
+}
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def read_options(*without: str) -> Decorator:
+    return together(
+        *(
+            click.option(
+                flag(name),
+                metavar=value,
+                help=text,
+                multiple=value.endswith("..."),
+                type=int if value == "N" else str,
+            )
+            for name, (value, text) in _READ.items()
+            if name not in without
+        )
+    )
+
+
+goal_options = together(
+    click.option("--cost", type=float, help="The cost of abstaining, where a mistake costs 1."),
+    click.option("--max-risk", type=float, help="Or an error rate among the answers, to certify."),
+    click.option(
+        "--delta", type=float, help="The chance that this certificate is wrong. [default: 0.05]"
+    ),
+)
+scores_option = click.option(
+    "--scores", multiple=True, metavar="COLUMN...", help="The array or columns with the scores."
+)
+
+
+def keywords(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given, with those on reading gathered under `read`."""
+    from jaxreject.data import ReadOptions
+
+    given = {name: value for name, value in options.items() if value not in (None, ())}
+    read = ReadOptions(**{name: given.pop(name) for name in _READ if name in given})
+    return {**given, "read": read}
+
+
+def print_results(results: dict[str, Any], report: pathlib.Path) -> None:
+    import rich.console
+
+    from jaxreject.reports._tables import summary
+
+    console = rich.console.Console(markup=False, highlight=False, emoji=False)
+    for part in summary(results):
+        console.print(part, soft_wrap=isinstance(part, str))
+    click.echo(f"Report: {report}")
+
+
+class Command(click.Command):
+    """Lets a repeatable option take several values in a row, as in `--label a b c`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        repeatable = {name for param in self.params if param.multiple for name in param.opts}
+        missing = sum(isinstance(param, click.Argument) for param in self.params)
+        flags = {n for p in self.get_params(ctx) if getattr(p, "is_flag", False) for n in p.opts}
+        spelled_out: list[str] = []
+        last, awaited = "", False
+        for arg in args:
+            if awaited:
+                awaited = False
+            elif arg.startswith("-"):
+                last, awaited = arg, "=" not in arg and arg not in flags
+            elif missing:
+                last, missing = "", missing - 1
+            elif last in repeatable:
+                spelled_out.append(last)
+            spelled_out.append(arg)
+        return super().parse_args(ctx, spelled_out)

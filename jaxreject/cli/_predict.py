@@ -1,0 +1,31 @@
+"""`jaxreject predict`."""
+
+from typing import Any
+
+import click
+
+from jaxreject.cli import _options
+
+
+@click.command(cls=_options.Command)
+@click.argument("model", metavar="RUN|RULE")
+@click.argument("source", metavar="DATA")
+@click.option("--out", required=True, metavar="FILE", help="The CSV file to write.")
+@click.option(
+    "--cost", type=float, help="Move a ce, gce or defer model, or a cost rule, to this cost."
+)
+@click.option(
+    "--keep", multiple=True, metavar="COLUMN...", help="Columns to copy, such as identifiers."
+)
+@_options.scores_option
+@_options.read_options("label", "numeric", "categorical", "text", "tag_separator", "class_names")
+def predict(model: str, source: str, out: str, **options: Any) -> None:
+    """Write one row of predictions for each row of DATA.
+
+    With a RUN from `train`, DATA is like its training data; labels are not needed. With a RULE from
+    `calibrate`, DATA holds the model's scores.
+    """
+    from jaxreject import workflows
+
+    columns = workflows.predict(model, source, out, **_options.keywords(options))
+    click.echo(f"Wrote {len(next(iter(columns.values()))):,} rows to {out}.")

@@ -1,0 +1,106 @@
+"""The settings that the data suggests. They were chosen on validation data."""
+
+import dataclasses
+import os
+from typing import Any, NamedTuple
+
+from jaxreject import _checks, methods
+from jaxreject._errors import InputError
+from jaxreject.data import Dataset, Source
+from jaxreject.posthoc._certificate import accepted_rows_needed
+from jaxreject.training import steps_per_epoch
+from jaxreject.training._devices import Devices
+from jaxreject.training._loop import check_settings
+from jaxreject.training._validation import check_task
+from jaxreject.workflows._config import TrainConfig
+from jaxreject.workflows._networks import default_options
+
+# Small sets need many passes to get enough steps, and large ones only a few.
+_STEP_BUDGET = 3000
+_FEWEST_EPOCHS, _MOST_EPOCHS = 7, 50
+_SMALL_SET = 10_000
+_SMALLEST_IMAGE_SIDE = 8
+
+
+class _Recipe(NamedTuple):
+    learning_rate: float
+    model_options: dict[str, Any]
+
+
+def _recipe(model: str | None, train: Dataset) -> _Recipe:
+    if train.multilabel and model != "cnn":
+        return _Recipe(
+            3e-3, {"widths": (512,), "batch_norm": False, "dropout": 0.5, "input_dropout": 0.2}
+        )
+    return _Recipe(3e-2 if len(train) < _SMALL_SET else 1e-2, {})
+
+
+def _validation_share(config: TrainConfig, source: Source) -> float:
+    if config.max_risk is None:
+        return 0.1
+    # A certificate that survives a few errors needs several times the rows of one test.
+    rows = len(source.train) * (1 if source.test else 1 - config.test_share)
+    return round(
+        min(max(5 * accepted_rows_needed(config.max_risk, config.delta) / rows, 0.1), 0.4), 3
+    )
+
+
+def resolve_task(config: TrainConfig, source: Source) -> TrainConfig:
+    """`config` with the choices made that the split needs: the method, its goal and the shares."""
+    train, by_budget = source.train, config.max_risk is not None
+    if train.multilabel and (by_budget or config.cost is not None):
+        raise InputError(
+            "This data has several labels for each example, and such a model gives probabilities "
+            "and does not abstain. Leave out --cost and --max-risk."
+        )
+    name = config.method or ("spa" if train.multilabel else "ce" if by_budget else "gce")
+    keywords = methods.keywords_of(name)
+    check_task(keywords.pop("cost", None) is None, train)
+    has_goal = train.multilabel or by_budget or train.costs is not None or config.cost is not None
+    share = config.validation_share
+    return dataclasses.replace(
+        config,
+        data=os.fspath(config.data),
+        test=config.test and os.fspath(config.test),
+        method=name,
+        method_options=keywords | {k: float(v) for k, v in config.method_options.items()},
+        cost=config.cost if has_goal else 0.1,
+        validation_share=_validation_share(config, source) if share is None else share,
+        keep=config.keep or ("last" if by_budget else "best"),
+    )
+
+
+def resolve_training(
+    config: TrainConfig, train: Dataset, *, own_model: bool = False
+) -> TrainConfig:
+    """`config` with the remaining choices made and checked, from the encoded training split."""
+    devices, shape = Devices(), train.inputs.shape[1:]
+    is_image = len(shape) == 3 and min(shape[:2]) >= _SMALLEST_IMAGE_SIDE
+    model = None if own_model else config.model or ("cnn" if is_image else "mlp")
+    recipe, batch_size, epochs = _recipe(model, train), config.batch_size, config.epochs
+    if batch_size is None:
+        batch_size = devices.round_up(64 if len(train) < _SMALL_SET else 128)
+    if epochs is None:
+        _checks.count("batch_size", batch_size)
+        affordable = _STEP_BUDGET // steps_per_epoch(len(train), batch_size)
+        epochs = min(max(affordable, _FEWEST_EPOCHS), _MOST_EPOCHS)
+    check_settings(
+        epochs=epochs,
+        batch_size=batch_size,
+        seed=config.seed,
+        keep=str(config.keep),
+        devices=devices,
+    )
+    options = (
+        {}
+        if model is None
+        else default_options(model, {**recipe.model_options, **config.model_options})
+    )
+    return dataclasses.replace(
+        config,
+        model=model,
+        model_options=options,
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=config.learning_rate or recipe.learning_rate,
+    )
