@@ -147,7 +147,7 @@ def multilabel(
         probability: The loss's map from a score to a probability. By default it is recovered from
             the loss by `verify.recover_probability`.
         pair_weight: The weight of `losses.label_pair_regularizer`, added to the mean over labels.
-        log_odds: The map to the log-odds that the regulariser ranks; by default it ranks the scores.
+        log_odds: The map to the log-odds that the regulariser ranks, if not the scores.
     """
     _checks.NON_NEGATIVE.check("pair_weight", pair_weight)
     link = verify.recover_probability(loss) if probability is None else probability

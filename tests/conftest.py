@@ -1,3 +1,5 @@
+import os
+import pathlib
 import socket
 
 import jax
@@ -32,3 +34,11 @@ def offline_tfds(monkeypatch, tmp_path):
     visibility = tfds.core.visibility
     with visibility.set_availables_tmp([visibility.DatasetType.TFDS_PUBLIC]):
         yield tfds
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder of public data sets, which are no part of the project."""
+    if "JAXREJECT_TEST_DATA" not in os.environ:
+        pytest.skip("JAXREJECT_TEST_DATA is unset")
+    return pathlib.Path(os.environ["JAXREJECT_TEST_DATA"])

@@ -1,14 +1,17 @@
 """Data with known answers, and small tools that several test files share."""
 
+import csv
 import gzip
 import pathlib
 import struct
 
 import jax
 import numpy as np
+from click.testing import CliRunner
 from scipy import special
 
 from jaxreject import data
+from jaxreject.cli import main
 
 FASHION_MNIST = pathlib.Path("/usr/share/datasets/fashion-mnist")
 
@@ -51,3 +54,22 @@ def write_idx_pair(folder, stem, images, labels, suffix=""):
 
 def snapshot(folder):
     return {p: (p.read_bytes(), p.stat().st_mtime_ns) for p in folder.rglob("*") if p.is_file()}
+
+
+def command(*arguments, status=0):
+    """Runs `jaxreject` in this process, and gives what it printed."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.output
+
+
+def write_csv(path, columns):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
+    return path
+
+
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        header, *rows = csv.reader(file)
+    return dict(zip(header, map(list, zip(*rows, strict=True)), strict=True))

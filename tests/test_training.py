@@ -6,6 +6,7 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
+from scipy import sparse
 
 from jaxreject import InputError, data, losses, methods, metrics, models, runs, training
 from jaxreject.training._batches import epoch_batches
@@ -196,3 +197,17 @@ def test_divergence_stops_training_and_leaves_the_model():
 def test_bad_input(options, message):
     with pytest.raises(InputError, match=message):
         fit(mlp(), **options)
+
+
+def test_a_users_own_multilabel_loss_gets_its_link_and_sparse_inputs_train_alike():
+    def weighted(logits, labels):
+        return 9 * labels * jax.nn.softplus(-logits) + (1 - labels) * jax.nn.softplus(logits)
+
+    groups = np.arange(400) % 2
+    inputs = np.eye(2, dtype=np.float32)[groups]
+    labels = (np.arange(400) // 2 % 10 < np.where(groups, 7, 1))[:, None]
+    method = methods.multilabel(weighted)
+    for given in (inputs, sparse.csr_array(inputs)):
+        model, train = nnx.Linear(2, 1, rngs=nnx.Rngs(0)), data.Dataset(given, labels)
+        result = fit(model, method, train, optimizer=optax.sgd(1.0), epochs=150, batch_size=400)
+        np.testing.assert_allclose(result.predict(given[:2]), [[0.1], [0.7]], atol=2e-3)

@@ -9,7 +9,7 @@ from flax import nnx
 
 from jaxreject import InputError, data, metrics, models, workflows
 from jaxreject.workflows import TrainConfig
-from jaxreject.workflows._config import resolve
+from jaxreject.workflows._defaults import resolve_training
 from tests.helpers import gaussians, snapshot, write_idx, write_idx_pair
 
 QUICK = TrainConfig("digits", model="mlp", epochs=2)
@@ -43,7 +43,8 @@ def test_every_method_learns_the_digits_and_loads_back(method, tmp_path):
 
 def test_the_folder_holds_the_resolved_config_and_a_self_contained_report(quick_run):
     record = json.loads((quick_run.path / "config.json").read_text())
-    assert None not in record["config"].values()
+    unset = {name for name, value in record["config"].items() if value is None}
+    assert unset == {"test", "max_risk"}
     assert {"python", "jaxreject", "jax", "flax", "optax"} <= record["versions"].keys()
     assert quick_run.metrics["test"].keys() == {"zero_one_c", "rejection_rate", "accepted_error"}
     assert len(quick_run.metrics["history"]) == 2
@@ -135,7 +136,10 @@ def test_a_newer_format_and_a_lost_checkpoint_are_refused(copied):
 
 
 def test_defaults_follow_the_data():
-    images, points = (resolve(TrainConfig("x"), d) for d in (DIGITS.train, gaussians(50_000)[0]))
+    images, points = (
+        resolve_training(TrainConfig("x", keep="best"), d)
+        for d in (DIGITS.train, gaussians(50_000)[0])
+    )
     assert (images.model, points.model) == ("cnn", "mlp")
     assert images.epochs > points.epochs
     assert images.batch_size < points.batch_size

@@ -30,7 +30,8 @@ _METHOD_OPTIONS = {
 @click.option(
     "--method",
     metavar="NAME",
-    help="gce (the default), sigmoid, defer, cs or ce. Multi-label: spa (the default), asy, focal or bce.",
+    help="gce (the default), sigmoid, defer, cs or ce. "
+    "Multi-label: spa (the default), asy, focal or bce.",
 )
 @click.option("--model", metavar="NAME", help="cnn or mlp. [default: cnn for images]")
 @click.option("--epochs", type=int, help=f"Passes over the training data. {_FROM_DATA}")

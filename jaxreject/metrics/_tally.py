@@ -1,8 +1,8 @@
 """Exact sums inside `jit`, with no float64 and no int64.
 
-A tally is a fixed-point number whose last axis holds five base-2**15 digits, from 2**-30 up. Float32
-stops counting at 2**24; integers add exactly and in any order. The spare bits let up to 65,536
-tallies be added, as `psum` does, before a carry is needed.
+A tally is a fixed-point number whose last axis holds five base-2**15 digits, from 2**-30 up.
+Float32 stops counting at 2**24; integers add exactly and in any order. The spare bits let up
+to 65,536 tallies be added, as `psum` does, before a carry is needed.
 """
 
 import math

@@ -69,8 +69,8 @@ def _rejection_summary(results: dict[str, Any]) -> list[Table | str]:
         low, high = map(percent, results["interval"])
         headline = "accepted error" if by_budget else "0-1-c risk"
         parts.append(
-            f"It answers {1 - test['rejection_rate']:.1%} of them. A 95% bootstrap interval for its "
-            f"{headline} is {low} to {high}."
+            f"It answers {1 - test['rejection_rate']:.1%} of them. A 95% bootstrap interval for "
+            f"its {headline} is {low} to {high}."
         )
     return parts
 

@@ -4,6 +4,8 @@ import dataclasses
 import os
 from typing import Any, NamedTuple
 
+from scipy import sparse
+
 from jaxreject import _checks, methods
 from jaxreject._errors import InputError
 from jaxreject.data import Dataset, Source
@@ -15,8 +17,6 @@ from jaxreject.training._validation import check_task
 from jaxreject.workflows._config import TrainConfig
 from jaxreject.workflows._networks import default_options
 
-# Small sets need many passes to get enough steps, and large ones only a few.
-_STEP_BUDGET = 3000
 _FEWEST_EPOCHS, _MOST_EPOCHS = 7, 50
 _SMALL_SET = 10_000
 _SMALLEST_IMAGE_SIDE = 8
@@ -24,15 +24,23 @@ _SMALLEST_IMAGE_SIDE = 8
 
 class _Recipe(NamedTuple):
     learning_rate: float
+    batch_size: int
+    steps: int  # Small sets need many passes to get this many, and large ones only a few.
     model_options: dict[str, Any]
 
 
 def _recipe(model: str | None, train: Dataset) -> _Recipe:
-    if train.multilabel and model != "cnn":
-        return _Recipe(
-            3e-3, {"widths": (512,), "batch_norm": False, "dropout": 0.5, "input_dropout": 0.2}
-        )
-    return _Recipe(3e-2 if len(train) < _SMALL_SET else 1e-2, {})
+    is_small = len(train) < _SMALL_SET
+    if not train.multilabel or model == "cnn":
+        return _Recipe(3e-2, 64, 3000, {}) if is_small else _Recipe(1e-2, 128, 3000, {})
+    # Rare labels overfit quickly, and sooner still with batch normalisation on sparse inputs.
+    network = {"widths": (512,), "dropout": 0.5, "input_dropout": 0.3}
+    if not sparse.issparse(train.inputs):
+        return _Recipe(3e-3, 64 if is_small else 128, 3000, network)
+    network["batch_norm"] = False
+    if is_small:
+        return _Recipe(1e-3, 64, 2000, network)
+    return _Recipe(2e-3, 256, 1000, network | {"widths": (256,)})
 
 
 def _validation_share(config: TrainConfig, source: Source) -> float:
@@ -79,10 +87,10 @@ def resolve_training(
     model = None if own_model else config.model or ("cnn" if is_image else "mlp")
     recipe, batch_size, epochs = _recipe(model, train), config.batch_size, config.epochs
     if batch_size is None:
-        batch_size = devices.round_up(64 if len(train) < _SMALL_SET else 128)
+        batch_size = devices.round_up(recipe.batch_size)
     if epochs is None:
         _checks.count("batch_size", batch_size)
-        affordable = _STEP_BUDGET // steps_per_epoch(len(train), batch_size)
+        affordable = recipe.steps // steps_per_epoch(len(train), batch_size)
         epochs = min(max(affordable, _FEWEST_EPOCHS), _MOST_EPOCHS)
     check_settings(
         epochs=epochs,

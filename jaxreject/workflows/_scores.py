@@ -48,8 +48,8 @@ def _in_order(file: Scores, names: tuple[str, ...]) -> NDArray[Any]:
     ):
         return file.scores
     raise InputError(
-        f"The rule reads scores of {len(names)} classes ({', '.join(names):.80}), and this file has "
-        f"{len(file.names)} ({', '.join(file.names):.80}). Name its score columns with --scores."
+        f"The rule reads scores of {len(names)} classes ({', '.join(names):.80}), and this file "
+        f"has {len(file.names)} ({', '.join(file.names):.80}). Name its scores with --scores."
     )
 
 

@@ -50,3 +50,12 @@ def test_the_curve_matches_trying_every_threshold():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_the_bootstrap_interval_matches_the_normal_one_on_many_rows():
+    decisions = np.repeat([0, 1, REJECT], [8000, 500, 1500])
+    paid = np.repeat([0, 1, 0.2], [8000, 500, 1500])
+    interval = metrics.zero_one_c_interval(decisions, np.zeros(10_000, int), cost=0.2)
+    np.testing.assert_allclose(
+        interval - paid.mean(), np.array([-1.96, 1.96]) * paid.std() / 100, 0.1
+    )

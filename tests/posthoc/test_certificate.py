@@ -1,0 +1,76 @@
+"""The certificate's promise and its use, by simulation on populations with known posteriors."""
+
+import warnings
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from jaxreject import posthoc
+
+
+def population(classes, separation, size=20_000):
+    """A Gaussian mixture's own logits, and each example's chance that its best class is wrong."""
+    rng = np.random.default_rng(0)
+    centres = separation * np.eye(classes)[rng.integers(classes, size=size)]
+    logits = separation * (centres + rng.normal(size=centres.shape))
+    return logits.astype(np.float32), 1 - special.softmax(logits, axis=1).max(1)
+
+
+def certified(logits, labels):
+    with warnings.catch_warnings(action="ignore", category=posthoc.UncertifiedWarning):
+        return posthoc.fit_risk_rule(logits, labels, max_risk=0.02, delta=0.1)
+
+
+def simulate(logits, error, fit=certified, trials=300):
+    """The mean coverage of rules fitted on 700 rows, and how many broke their promise."""
+    rng, coverage, broken = np.random.default_rng(1), [], 0
+    confidence = np.asarray(posthoc.RiskRule(None, 0.02, 0.1).confidence(logits))
+    for _ in range(trials):
+        rows = rng.integers(len(logits), size=700)
+        labels = (logits[rows].argmax(1) + (rng.random(700) < error[rows])) % logits.shape[1]
+        threshold = fit(logits[rows], labels).threshold
+        answered = confidence >= (np.inf if threshold is None else threshold)
+        coverage.append(answered.mean())
+        broken += answered.any() and error[answered].mean() > 0.02
+    return np.mean(coverage), broken
+
+
+ALLOWED = stats.binom.ppf(0.999, 300, 0.1)
+
+
+@pytest.mark.parametrize(("classes", "separation"), [(2, 2.33), (10, 3.42)])
+def test_it_keeps_its_promise_and_answers_most_examples(classes, separation):
+    logits, error = population(classes, separation)
+    assert error.mean() == pytest.approx(0.05, abs=0.003)
+    coverage, broken = simulate(logits, error)
+    assert coverage >= 0.7
+    assert broken <= ALLOWED
+
+
+def test_it_holds_where_every_threshold_is_just_unsafe_and_a_plain_search_does_not():
+    def first_that_passes(logits, labels):
+        confidence = np.asarray(posthoc.RiskRule(None, 0.02, 0.1).confidence(logits))
+        order = np.argsort(-confidence)
+        errors = np.cumsum((logits.argmax(1) != labels)[order])
+        passed = confidence[order][stats.binom.cdf(errors, np.arange(1, 701), 0.02) <= 0.1]
+        return posthoc.RiskRule(passed.min() if passed.size else None, 0.02, 0.1)
+
+    logits, error = population(2, 2.33)[0], np.full(20_000, 0.0201)
+    assert simulate(logits, error)[1] <= ALLOWED < simulate(logits, error, first_that_passes)[1]
+
+
+def test_too_few_rows_say_how_many_are_needed():
+    def fit(rows):
+        return posthoc.fit_risk_rule([[5.0, 0.0]] * rows, [0] * rows, max_risk=0.01)
+
+    for rows in (1, 200, 298):
+        with pytest.warns(posthoc.UncertifiedWarning, match="299 accepted rows"):
+            assert fit(rows)([np.inf, 0.0]) == -1
+    assert fit(299)([5.0, 0.0]) == 0
+
+
+def test_probabilities_of_exactly_0_and_1_can_be_certified():
+    logits = np.array([[0, -np.inf]] * 900 + [[0.1, 0]] * 100)
+    rule = posthoc.fit_risk_rule(logits, [0] * 950 + [1] * 50, max_risk=0.01)
+    assert rule(logits[[0, -1]]).tolist() == [0, -1]

@@ -1,0 +1,162 @@
+"""Training and predicting on tables, through the command line."""
+
+import json
+
+import numpy as np
+import pytest
+import sklearn.datasets
+from scipy import special
+
+from jaxreject import data, metrics, workflows
+from tests.helpers import command, read_csv, write_csv
+
+IRIS = sklearn.datasets.load_iris()
+SPECIES = np.array(["<b>$\\frac$", "NA", "=SUM(1) 花"])
+FLOWERS = {
+    "id": [f"{row:03}" for row in range(150)],
+    **dict(zip("abcd", IRIS.data.T, strict=True)),
+    "soil": ["clay", "sand", ""] * 50,
+    "species": SPECIES[IRIS.target],
+}
+
+
+def rows_of(columns, rows):
+    return {name: np.asarray(values)[rows] for name, values in columns.items()}
+
+
+@pytest.fixture(scope="module")
+def flowers(tmp_path_factory):
+    folder, held = tmp_path_factory.mktemp("flowers"), np.arange(150) % 5 == 0
+    train = write_csv(folder / "train.csv", rows_of(FLOWERS, ~held))
+    test = write_csv(folder / "test.csv", rows_of(FLOWERS, held))
+    printed = command(
+        "train",
+        train,
+        "--test",
+        test,
+        "--label",
+        "species",
+        "--ignore",
+        "id",
+        "--out",
+        folder / "run",
+    )
+    return folder, printed
+
+
+def test_a_small_table_gives_a_sensible_model_and_text_stays_text(flowers):
+    folder, printed = flowers
+    results = workflows.load(folder / "run").metrics
+    assert results["baselines"]["never_abstain"]["zero_one_c"] <= 0.1
+    assert results["test"]["rejection_rate"] < 0.5
+    assert "Classes (3)" in printed
+    assert "<b>" not in (folder / "run/report.html").read_text()
+
+
+def test_predictions_on_the_test_file_are_those_behind_the_metrics(flowers):
+    folder, _ = flowers
+    command(
+        "predict",
+        folder / "run",
+        folder / "test.csv",
+        "--keep",
+        "id",
+        "species",
+        "--out",
+        folder / "out.csv",
+    )
+    written, run = read_csv(folder / "out.csv"), workflows.load(folder / "run")
+    assert list(written) == ["id", "species", "decision", "rejected", "confidence"]
+    assert written["id"] == FLOWERS["id"][::5]
+    assert not any(cell.startswith("=") for column in written.values() for cell in column)
+    rows = zip(written["rejected"], written["decision"], written["species"], strict=True)
+    paid = [0.1 if rejected == "true" else decision != truth for rejected, decision, truth in rows]
+    assert np.mean(paid) == pytest.approx(run.metrics["test"]["zero_one_c"])
+    assert (run.predict(folder / "test.csv") == -1).tolist() == [
+        r == "true" for r in written["rejected"]
+    ]
+
+
+def test_columns_match_by_name_and_the_cost_moves(flowers):
+    folder, _ = flowers
+    run = workflows.load(folder / "run")
+    new = write_csv(folder / "new.csv", {"soil": ["peat"] * 150, **{c: FLOWERS[c] for c in "dcba"}})
+    shares = [workflows.predict(run, new, cost=cost)["rejected"].mean() for cost in (0.001, 0.1, 1)]
+    assert shares[0] > shares[1] > shares[2] == 0
+    assert "inputs. Choose another" in command("predict", run.path, new, "--out", new, status=1)
+    write_csv(new, {name: FLOWERS[name] for name in ("soil", "a", "b", "c")})
+    assert "'d'" in command("predict", run.path, new, "--out", folder / "no.csv", status=1)
+
+
+def test_a_cost_column(tmp_path):
+    table = write_csv(tmp_path / "t.csv", FLOWERS | {"price": [0, 1] * 75})
+    options = ["--label", "species", "--ignore", "id", "--cost-column", "price", "--epochs", 3]
+    assert "[0, 0.5)" in command(
+        "train", table, *options, "--method", "cs", "--out", tmp_path / "r", status=1
+    )
+    assert "own cost" in command(
+        "train", table, *options, "--method", "ce", "--out", tmp_path / "r"
+    )
+    assert workflows.predict(tmp_path / "r", table)["rejected"].tolist() == [True, False] * 75
+
+
+def test_an_error_budget_is_certified_on_validation_rows(tmp_path):
+    command(
+        "train", "digits", "--max-risk", 0.03, "--model", "mlp", "--epochs", 8, "--out", tmp_path
+    )
+    run = workflows.load(tmp_path)
+    assert (run.config.method, run.metrics["kept_epoch"], run.rule.max_risk) == ("ce", 8, 0.03)
+    assert run.metrics["test"]["rejection_rate"] < 0.3
+    assert run.metrics["test"]["accepted_error"] < 0.04
+    assert "cannot be moved" in command(
+        "predict", tmp_path, "digits", "--cost", 0.1, "--out", tmp_path / "x.csv", status=1
+    )
+
+
+@pytest.fixture(scope="module")
+def tagged(tmp_path_factory):
+    """A table with known probabilities, a tenth of its labels unknown, and one label never set."""
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(2000, 3))
+    truth = special.expit(1.5 * inputs - 1)
+    labels = np.where(
+        rng.random(truth.shape) < 0.1, "?", (rng.random(truth.shape) < truth).astype(int)
+    )
+    columns = dict(zip(["x1", "x2", "x3", "a", "b", "c"], [*inputs.T, *labels.T], strict=True))
+    return write_csv(tmp_path_factory.mktemp("tags") / "t.csv", columns | {"d": [0] * 2000}), truth
+
+
+@pytest.mark.parametrize(
+    "method", ["", "--method asy --gamma-neg 2", "--method focal", "--method bce --pair-weight 0.1"]
+)
+def test_multilabel_probabilities_are_close_to_the_true_ones(tagged, method, tmp_path):
+    table, truth = tagged
+    printed = command(
+        "train", table, "--label", *"abcd", *method.split(), "--epochs", 10, "--out", tmp_path
+    )
+    run = workflows.load(tmp_path)
+    assert run.config.method in (method or "spa")
+    assert run.metrics["test"].keys() == {"map_labels", "map_examples", "ece", "ace", "mce"}
+    assert run.metrics["left_out"]["labels"] == 1
+    assert "(the output)" in printed
+    assert (tmp_path / "reliability.png").exists()
+    columns = workflows.predict(run, table)
+    assert list(columns) == list("abcd")
+    assert np.abs(np.column_stack([columns[name] for name in "abc"]) - truth).mean() < 0.06
+    test = data.split(data.load(table, options=run.config.read)).test
+    ace = metrics.calibration_errors(run.predict(test), test.labels, where=test.known).ace
+    assert ace == json.loads((tmp_path / "metrics.json").read_text())["test"]["ace"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--method gce", "Choose from: spa, asy, focal, bce."),
+        ("--cost 0.1", "does not abstain"),
+        ("--k-neg 0", "`k_neg` must be"),
+    ],
+)
+def test_what_does_not_fit_multilabel_data_is_refused(tagged, options, message, tmp_path):
+    assert message in command(
+        "train", tagged[0], "--label", *"abcd", *options.split(), "--out", tmp_path, status=1
+    )
