@@ -27,6 +27,16 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",
 }
+# zipfile raises RuntimeError for an encrypted member, or one whose flags are damaged.
+UNPACKING_ERRORS = (
+    EOFError,
+    OSError,
+    RuntimeError,
+    UnicodeError,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 _HEAD = 1 << 18
 _LIBSVM_ROW = re.compile(r"[^\s:,]*(,\s*[^\s:,]+)*(\s+qid:\d+)?((^|\s+)\d+:[^\s:,;]+)+\s*(#.*)?")
 _FORMATS = "Save it as CSV, TSV, Parquet, xlsx, ARFF, LIBSVM or .npz."
@@ -36,7 +46,7 @@ _FORMATS = "Save it as CSV, TSV, Parquet, xlsx, ARFF, LIBSVM or .npz."
 def _explaining_failures(path: pathlib.Path) -> Iterator[None]:
     try:
         yield
-    except (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
+    except UNPACKING_ERRORS as error:
         if reason := getattr(error, "strerror", None):
             raise InputError(f"Cannot read {path}: {reason}.") from None
         raise damaged(path, error) from None

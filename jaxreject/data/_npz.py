@@ -3,7 +3,6 @@
 import pathlib
 import re
 import zipfile
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,7 +41,7 @@ class Archive:
         try:
             with self.path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
                 return arrays[self._keys[name]]
-        except (EOFError, MemoryError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        except (*_files.UNPACKING_ERRORS, MemoryError, ValueError) as error:
             if "pickle" not in str(error):
                 raise _files.damaged(self.path, error) from None
         raise InputError(

@@ -58,7 +58,8 @@ def read(path: pathlib.Path, options: ReadOptions) -> Grid:
             packed = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
             _limits.BYTES.check(path, max(packed, 4 * about.num_rows * about.num_columns))
             table = file.read()
-    except (OSError, pa.ArrowException) as error:
+            table.validate(full=True)
+    except (OSError, UnicodeError, pa.ArrowException) as error:
         raise _files.damaged(path, error) from None
     check_unique(path, table.column_names)
     columns = dict(zip(table.column_names, table.columns, strict=True))

@@ -5,8 +5,6 @@ import datetime
 import pathlib
 import re
 import warnings
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,7 +15,7 @@ from jaxreject.data._names import Names, listing
 from jaxreject.data._options import ReadOptions
 
 _EITHER_WAY = re.compile(_numbers.EITHER_WAY)
-_DAMAGE = (KeyError, OSError, SyntaxError, TypeError, ValueError, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (*_files.UNPACKING_ERRORS, LookupError, SyntaxError, TypeError, ValueError)
 
 
 def _text(cell: Any) -> str:
@@ -62,7 +60,7 @@ def _read_sheet(
     stored: set[str] = set()
     grid = _header.grid_of(path, _rows(sheet, stored), options, expected, sheet=True)
     for name in grid.names.all:
-        if stored.issuperset(filter(_EITHER_WAY.match, grid.distinct(name)[0])):
+        if all(text in stored for text in grid.distinct(name)[0] if _EITHER_WAY.match(text)):
             grid.typed.add(name)
     return grid
 

@@ -60,9 +60,8 @@ def main(folder, form, times):
         size = len(data.load(path, options=options).train)
         seconds = time.perf_counter() - started
         growth = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024
-        print(
-            f"{size:,} rows, {path.stat().st_size / 1e6:.1f} MB: {seconds:.2f} s, +{growth / 1e6:.0f} MB"
-        )
+        megabytes = path.stat().st_size / 1e6
+        print(f"{size:,} rows, {megabytes:.1f} MB: {seconds:.2f} s, +{growth / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":

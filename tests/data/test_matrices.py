@@ -98,6 +98,13 @@ def test_npz_classes(tmp_path, labels, names):
     assert (train.inputs.tolist(), classes_of(train), test) == (X.tolist(), names, None)
 
 
+def test_an_npz_with_damaged_flags(tmp_path):
+    content = bytearray(saved(tmp_path, x=X, y=[0, 1, 0]).read_bytes())
+    content[content.index(b"PK\x01\x02") + 8] |= 0x20
+    with pytest.raises(InputError, match="damaged"):
+        read(tmp_path, bytes(content))
+
+
 def test_npz_with_its_own_split_names_and_costs(tmp_path):
     images = np.arange(12, dtype=np.uint8).reshape(3, 2, 2)
     arrays = {
