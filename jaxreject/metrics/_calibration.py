@@ -23,13 +23,13 @@ class Bins(NamedTuple):
 
     Attributes:
         edges: `[M + 1]`. A bin is (low, high], and the first includes 0.
-        count: `[M]`, how many predictions each bin holds.
+        counts: `[M]`, how many predictions each bin holds.
         probability: `[M]`, their mean, or NaN in an empty bin.
         frequency: `[M]`, the share of them that were positive, or NaN in an empty bin.
     """
 
     edges: NDArray[np.float64]
-    count: NDArray[np.int64]
+    counts: NDArray[np.int64]
     probability: NDArray[np.float64]
     frequency: NDArray[np.float64]
 
@@ -225,5 +225,5 @@ def calibration_noise_floor(
         drawn = _simulate_positives(ranked, cuts, rng)
         *errors, bins = summarise(edges, np.diff(cuts), _sums(ranked, cuts), drawn, ace_over)
         groups.append((*np.mean(errors, axis=1), *bins._replace(frequency=bins.probability)))
-    fields = list(map(np.stack, zip(*groups, strict=True)) if per_label else groups[0])
+    fields: list[Any] = list(map(np.stack, zip(*groups, strict=True)) if per_label else groups[0])
     return _record(fields[:3], Bins(*fields[3:]))

@@ -48,12 +48,12 @@ def _thresholds(pilot: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
 
 def _shares(coverage: NDArray[Any], num_rows: int, max_risk: float, delta: float) -> NDArray[Any]:
     """Each threshold's own part of delta. A start is used only if it should have enough rows."""
-    starts = _STARTS
+    starts = list(_STARTS)
     while starts and starts[-1] * num_rows < 1.5 * accepted_rows_needed(
         max_risk, delta / len(starts)
     ):
         starts = starts[:-1]
-    chosen = starts or (min(1.2 * accepted_rows_needed(max_risk, delta) / num_rows, 1),)
+    chosen = starts or [min(1.2 * accepted_rows_needed(max_risk, delta) / num_rows, 1)]
     places = np.searchsorted(coverage, chosen)
     return np.bincount(places, minlength=len(coverage)) * (delta / len(chosen))
 

@@ -22,7 +22,7 @@ def _as_pytree(link: Link) -> Link:
     """`link` in a form that can be an argument of a jitted function."""
     if isinstance(link, functools.partial):
         return jax.tree_util.Partial(link.func, *link.args, **link.keywords)
-    is_leaf = jax.tree.structure(link) == jax.tree.structure(0)
+    is_leaf = jax.tree_util.all_leaves([link])
     return jax.tree_util.Partial(link) if is_leaf and callable(link) else link
 
 

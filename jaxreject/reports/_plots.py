@@ -110,7 +110,7 @@ def reliability_diagrams(bins_by_title: Mapping[str, metrics.Bins]) -> Figure:
         2, len(bins_by_title), sharex=True, sharey="row", squeeze=False, height_ratios=[3, 1]
     )
     for (diagram, counts), (title, bins) in zip(panels.T, bins_by_title.items(), strict=True):
-        count, probability, frequency = (field[bins.count > 0] for field in bins[1:])
+        count, probability, frequency = (field[bins.counts > 0] for field in bins[1:])
         low, high = np.divide(stats.binom.interval(0.95, count, probability), [count])
         diagram.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
         diagram.vlines(probability, low, high, color="#cccccc", linewidth=4)
@@ -119,7 +119,7 @@ def reliability_diagrams(bins_by_title: Mapping[str, metrics.Bins]) -> Figure:
         diagram.set(xlim=(0, 1), ylim=(0, 1))
         counts.bar(
             bins.edges[:-1],
-            bins.count,
+            bins.counts,
             np.diff(bins.edges),
             align="edge",
             color=BLUE,

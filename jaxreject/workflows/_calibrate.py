@@ -89,7 +89,8 @@ def calibrate(
             f"{len(labels)} rows are too few to fit on some and test on others. Bring more."
         )
 
-    goal, notes = _evaluation.Goal(cost), []
+    goal = _evaluation.Goal(cost)
+    notes: list[str] = []
     rule: posthoc.Rule
     if max_risk is not None:
         goal = _evaluation.Goal(None, max_risk, delta)

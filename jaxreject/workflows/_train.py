@@ -49,7 +49,8 @@ def _evaluate(
     config: TrainConfig, fitted: training.FitResult, method: methods.Method, splits: Any
 ) -> tuple[Any, _evaluation.Evaluation]:
     """The final rule, and its figures on the test data, which is scored here alone."""
-    test, validation, rule, notes = splits.test, splits.validation, fitted.rule, []
+    test, validation, rule = splits.test, splits.validation, fitted.rule
+    notes: list[str] = []
     logits, scaled_threshold = fitted.logits(test), None
     if method.is_multilabel:
         evaluation, risk_name = _evaluation.multilabel(rule, logits, test), "1 - mAP@y"

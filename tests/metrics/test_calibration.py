@@ -20,7 +20,7 @@ def test_the_bins_are_scikit_learns(binning, strategy):
     np.testing.assert_allclose([bins.frequency, bins.probability], [frequency, probability])
     gaps = np.abs(frequency - probability)
     np.testing.assert_allclose(
-        [ece, ace, mce], [gaps @ bins.count / P.size, gaps.mean(), gaps.max()]
+        [ece, ace, mce], [gaps @ bins.counts / P.size, gaps.mean(), gaps.max()]
     )
 
 
@@ -53,23 +53,23 @@ def test_a_value_on_an_edge_is_in_the_lower_bin(dtype):
     edges = (np.arange(11) / 10).astype(dtype)
     expected = [2] + [1] * 9
     assert (
-        metrics.calibration_errors(edges, np.ones(11), num_bins=10).bins.count.tolist() == expected
+        metrics.calibration_errors(edges, np.ones(11), num_bins=10).bins.counts.tolist() == expected
     )
     state = metrics.CalibrationState.from_batch(edges, np.ones(11), num_bins=10)
-    assert state.compute().bins.count.tolist() == expected
+    assert state.compute().bins.counts.tolist() == expected
 
 
 def test_equal_mass_keeps_ties_together():
     bins = metrics.calibration_errors(
         [0.3] * 7 + [0.9], [1] * 4 + [0] * 4, num_bins=4, binning="mass"
     ).bins
-    assert bins.count.tolist() == [7, 0, 0, 1]
+    assert bins.counts.tolist() == [7, 0, 0, 1]
 
 
 def test_2_to_the_25_rows_in_float32():
     rows = 2**25
     errors = metrics.calibration_errors(np.full(rows, 0.75, np.float32), np.ones(rows, bool))
-    assert (errors.ece, errors.bins.count.sum()) == (0.25, rows)
+    assert (errors.ece, errors.bins.counts.sum()) == (0.25, rows)
 
 
 def test_row_order_masks_and_labels():
