@@ -2,8 +2,18 @@
 
 import jax
 import jax.numpy as jnp
+import pytest
 
 sigmoid = jax.nn.sigmoid
+
+
+def slow(*values):
+    """An extra case of a parametrised test."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def with_slow(cases, *extras):
+    return [*(name for name in cases if name not in extras), *map(slow, extras)]
 
 
 def naive_bce(logits, labels):

@@ -6,7 +6,7 @@ import pytest
 from scipy import special
 
 from jaxreject import InputError, losses, verify
-from tests.verify.examples import class_weighted, crammer_singer, naive_ce
+from tests.verify.examples import class_weighted, crammer_singer, naive_ce, slow
 
 REGRETS = np.array([0.02, 0.1, 0.3, 0.6])
 
@@ -27,7 +27,7 @@ def least_excess_of_cross_entropy(regret, cost, classes):
     return least
 
 
-@pytest.mark.parametrize(("classes", "cost"), [(2, 0.2), (3, 0.6)])
+@pytest.mark.parametrize(("classes", "cost"), [slow(2, 0.2), (3, 0.6)])
 def test_the_calibration_function_of_cross_entropy(classes, cost):
     got = verify.calibration_function(naive_ce, REGRETS, num_classes=classes + 1, cost=cost)
     expected = [least_excess_of_cross_entropy(regret, cost, classes) for regret in REGRETS]
@@ -40,14 +40,14 @@ def test_it_is_linear_for_mae_and_keeps_the_shape():
     np.testing.assert_allclose(got, regrets / 2, atol=1e-8)
 
 
-@pytest.mark.parametrize("base", [crammer_singer, class_weighted(naive_ce, 1.2)])
+@pytest.mark.parametrize("base", [slow(crammer_singer), class_weighted(naive_ce, 1.2)])
 def test_some_regret_is_free_under_an_inconsistent_base(base):
     small, large = verify.calibration_function(base, [0.05, 0.9], num_classes=3, cost=0.2)
     assert small < 1e-8
     assert large > 0.05
 
 
-@pytest.mark.parametrize("gamma", [0, 0.3, 0.7, 1])
+@pytest.mark.parametrize("gamma", [slow(0), slow(0.3), 0.7, slow(1)])
 def test_the_gce_bound_lies_above_the_calibration_function(gamma):
     base = functools.partial(losses.generalized_cross_entropy, gamma=gamma)
     excess = verify.calibration_function(base, REGRETS, num_classes=3, cost=0.2)

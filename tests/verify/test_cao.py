@@ -13,7 +13,7 @@ from scipy import optimize, special
 
 from jaxreject import decisions, losses, verify
 from tests.helpers import conditional_risk, float64
-from tests.verify.examples import class_weighted, logistic
+from tests.verify.examples import class_weighted, logistic, slow
 
 K, POINTS, COST = 3, 40, 0.3
 _rng = np.random.default_rng(0)
@@ -108,7 +108,7 @@ def risk(loss, posterior):
     return float(MASS @ jax.jit(lambda u: expected(loss, u, posterior))(LOGITS))
 
 
-@pytest.mark.parametrize("base", [GCE, losses.pairwise_sigmoid])
+@pytest.mark.parametrize("base", [GCE, slow(losses.pairwise_sigmoid)])
 def test_theorem_2_the_surrogate_risk_is_the_augmented_risk(base):
     augmented = (2 - COST) * risk(base, verify.self_augmented(POSTERIOR, cost=COST))
     assert risk(surrogate(base), POSTERIOR) == pytest.approx(augmented, rel=1e-12)
@@ -171,7 +171,11 @@ def least_gce_risk(posterior, gamma):
 
 @pytest.mark.parametrize(
     "base",
-    [losses.cross_entropy, GCE, functools.partial(losses.one_vs_all, margin_loss=logistic)],
+    [
+        slow(losses.cross_entropy),
+        GCE,
+        slow(functools.partial(losses.one_vs_all, margin_loss=logistic)),
+    ],
     ids=["cross entropy", "GCE", "one-vs-all"],
 )
 def test_theorem_4_a_consistent_base_gives_chows_rule(base):
@@ -189,7 +193,7 @@ def test_theorem_4_an_inconsistent_base_fails_at_the_cost_that_its_witness_gives
     assert regrets(decisions.augmented_argmax(best), cost, posterior) > 0.01
 
 
-@pytest.mark.parametrize("gamma", [0.3, 0.7, 1])
+@pytest.mark.parametrize("gamma", [slow(0.3), 0.7, 1])
 def test_theorem_5_the_optimum_of_gce_is_a_power_of_the_posterior(gamma):
     best = minimiser(functools.partial(GCE, gamma=gamma), POSTERIOR[:10], K)
     power = 1 / max(1 - gamma, 1e-6)
@@ -211,7 +215,7 @@ def regret_and_excess(gamma):
     return regrets(decisions.augmented_argmax(logits), COST, posterior), np.maximum(excess, 0)
 
 
-@pytest.mark.parametrize("gamma", [0.1, 0.7])
+@pytest.mark.parametrize("gamma", [slow(0.1), 0.7])
 def test_appendix_e_the_regret_transfer_bound_of_gce(gamma):
     regret, excess = regret_and_excess(gamma)
     bound = verify.gce_regret_bound(excess, num_classes=K + 1, cost=COST, gamma=gamma)

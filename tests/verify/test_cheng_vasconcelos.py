@@ -11,7 +11,7 @@ from scipy import special
 
 from jaxreject import links, losses, verify, weights
 from tests.helpers import float64
-from tests.verify.examples import naive_bce, scaled, sigmoid, weighted_bce
+from tests.verify.examples import naive_bce, scaled, sigmoid, slow, weighted_bce
 
 POSTERIORS = np.random.default_rng(0).uniform(0.01, 0.99, 40)
 SCORES = np.linspace(-12, 12, 24_001)
@@ -69,7 +69,7 @@ def test_lemma_a2_strict_means_a_positive_weight(flat):
     assert result.strictly_proper == unique == (result.negative_side > 1).all() == (not flat)
 
 
-@pytest.mark.parametrize("loss", [losses.binary_focal, weighted_bce(3), losses.spa])
+@pytest.mark.parametrize("loss", [slow(losses.binary_focal), weighted_bce(3), slow(losses.spa)])
 def test_lemma_a3_the_ratio_of_slopes_is_the_one_proper_link(loss):
     best, probability = minimisers(loss), verify.recover_probability(loss)
     np.testing.assert_allclose(jax.jit(probability)(best), POSTERIORS, atol=1e-3)
@@ -78,7 +78,7 @@ def test_lemma_a3_the_ratio_of_slopes_is_the_one_proper_link(loss):
 
 
 @pytest.mark.parametrize(
-    "setting", [(0, 4, 0.05), (0.5, 0, 0), (0, 0.5, 0), (0, 0, 0.02), (0, 0, 0)]
+    "setting", [(0, 4, 0.05), slow((0.5, 0, 0)), slow((0, 0.5, 0)), slow((0, 0, 0.02)), (0, 0, 0)]
 )
 def test_theorem_1_asy_is_not_proper_unless_it_is_bce(setting):
     keywords = dict(zip(("gamma_pos", "gamma_neg", "margin"), setting, strict=True))

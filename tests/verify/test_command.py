@@ -44,9 +44,9 @@ def run(arguments, exit_code=0):
     [
         ("gce", "on 4 classes\n  consistent: yes"),
         ("spa --set k_neg=2", "sigmoid\n  proper: no; at a true.*spa_probability\n  proper: yes"),
-        ("focal --set gamma=0.5", "proper: no.*asymmetric_probability\n  proper: yes"),
+        examples.slow("focal --set gamma=0.5", "proper: no.*asymmetric_probability\n  proper: yes"),
         ("cs", "no base loss.*its margin loss on 2 classes"),
-        (
+        examples.slow(
             "one_vs_all --set margin_loss=hinge --num-classes 3",
             "3 classes\n  consistent: no; at the",
         ),
@@ -95,6 +95,7 @@ def test_bad_input_gets_a_message(arguments, message):
     assert message in run(arguments, exit_code=1)
 
 
+@pytest.mark.slow
 def test_the_manual_has_the_table_that_the_verifier_prints():
     assert run("all") in (ROOT / "docs/theory.md").read_text()
 

@@ -48,7 +48,9 @@ INCONSISTENT = {
 }
 
 
-@pytest.mark.parametrize("name", CONSISTENT)
+@pytest.mark.parametrize(
+    "name", examples.with_slow(CONSISTENT, "a consistent hinge", "offset", "steep MAE")
+)
 def test_consistent_losses_pass(name):
     result = verify.consistency(CONSISTENT[name], num_classes=4)
     assert result.consistent is bool(result) is True
@@ -56,7 +58,12 @@ def test_consistent_losses_pass(name):
     assert "not a proof" in str(result)
 
 
-@pytest.mark.parametrize("name", INCONSISTENT)
+@pytest.mark.parametrize(
+    "name",
+    examples.with_slow(
+        INCONSISTENT, "Weston-Watkins", "one-vs-all sigmoid", "huge", "weight 1 / 1.01 on MAE"
+    ),
+)
 def test_inconsistent_losses_fail_with_a_witness(name):
     result = verify.consistency(INCONSISTENT[name], num_classes=4)
     assert result.consistent is bool(result) is False
@@ -93,10 +100,10 @@ def test_the_gaps_of_cross_entropy_match_their_closed_form():
     np.testing.assert_allclose(result.gaps, special.rel_entr(result.posteriors, 0.5).sum(1), 1e-6)
 
 
-def test_the_hinge_fails_only_with_three_classes():
+def test_the_assertion_passes_the_binary_hinge_and_fails_a_class_weight():
     verify.assert_consistent(crammer_singer, num_classes=2)
     with pytest.raises(AssertionError, match="cost no extra risk"):
-        verify.assert_consistent(crammer_singer, num_classes=3)
+        verify.assert_consistent(class_weighted(naive_ce, 2), num_classes=2)
 
 
 @pytest.mark.slow

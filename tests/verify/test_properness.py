@@ -58,7 +58,21 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name",
+    examples.with_slow(
+        CASES,
+        "optax BCE",
+        "Brier",
+        "huge",
+        "offset",
+        "weight 1.002",
+        "squared hinge",
+        "labels swapped",
+        "0-1",
+        "naive ASY",
+    ),
+)
 def test_verdicts(name):
     loss, expected = CASES[name]
     result = verify.properness(loss)

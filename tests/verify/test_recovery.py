@@ -42,7 +42,12 @@ def spa_table():
     return verify.recover_probability(losses.spa)
 
 
-@pytest.mark.parametrize("name", MAPS)
+@pytest.mark.parametrize(
+    "name",
+    examples.with_slow(
+        MAPS, "steep SPA", "ASY with a jump", "ASY with two gammas", "least squares", "optax focal"
+    ),
+)
 def test_it_matches_the_analytic_map_in_float32_and_is_monotone(name):
     loss, analytic = MAPS[name]
     got = jax.jit(jax.vmap(verify.recover_probability(loss)))(EXTREMES)
@@ -53,6 +58,7 @@ def test_it_matches_the_analytic_map_in_float32_and_is_monotone(name):
         np.testing.assert_allclose(got, expected(EXTREMES.astype(float)), rtol=0, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_naive_autodiff_in_float32_misses_that_accuracy():
     slope = jax.jit(jax.grad(lambda v, y: examples.naive_asy(v, y).sum()))
     negative, positive = (np.asarray(slope(SCORES, label)) for label in (0.0, 1.0))
@@ -99,6 +105,7 @@ def test_it_can_be_built_inside_jit():
     assert got == pytest.approx(0.25, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_falling_link():
     table = verify.recover_probability(lambda v, y: naive_bce(v, 1 - y))
     np.testing.assert_allclose(jax.jit(table)(SCORES), special.expit(-SCORES), rtol=0, atol=1e-6)
