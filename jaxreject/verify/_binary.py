@@ -103,6 +103,11 @@ class BinaryLoss:
         """The rounding error in `log_odds` of a formula that subtracts a probability from 1."""
         return 16 * self.eps * (2 + 2 * np.cosh(log_odds))
 
+    def blur(self, scores: Floats) -> Floats:
+        """The rounding error in `log_odds` where a slope is tiny, and has few digits left."""
+        least = np.abs(self.at(scores)[1]).min(axis=1)
+        return np.fmin(8 * self.eps * self._typical_slope / least, 0.1)
+
     def nan_spans(self, low: float = -np.inf, high: float = np.inf) -> str:
         """A sentence on the spans of NaN that reach between two scores, or nothing."""
         ends = np.concatenate([[-np.inf], SCORES[1:-1], [np.inf]])
@@ -165,8 +170,10 @@ class BinaryLoss:
         low, high = bisect(is_past, SCORES[below], SCORES[above])
         scores = np.where(self.finite[below], low, high)
         risks = np.fmin(_mixed(self.at(scores)[0], log_odds), _mixed(self.values[start], log_odds))
-        misread = np.maximum(*(np.abs(self.log_odds(side) - log_odds) for side in (low, high)))
-        own = (misread <= 1e-3 + self.noise(log_odds)) & ~self._is_jagged(scores)
+        misread = np.stack([self.log_odds(low), self.log_odds(high)]) - log_odds
+        crosses = misread[0] * misread[1] <= 0
+        allowed = 1e-3 + self.noise(log_odds) + crosses * self.blur(scores)
+        own = (np.abs(misread).max(axis=0) <= allowed) & ~self._is_jagged(scores)
         # Either side will do: a naive formula is NaN just beyond where its slopes die.
         dead = self.is_dead(self.at(0.9 * scores)[1]) | self.is_dead(self.at(1.1 * scores)[1])
         edge = np.abs(scores) >= -SCORES[0]

@@ -98,8 +98,9 @@ def _refined(loss: BinaryLoss, log_odds: Callable[[Floats], Floats], knots: Floa
     while len(low) and sum(map(len, found)) < _MOST_KNOTS:
         # Two points inside, as the error at one alone vanishes around an inflection.
         share = np.array([0, 0.3, 0.7, 1])[:, None]
-        z = log_odds((low + share * (high - low)).ravel()).reshape(4, -1)
-        allowed = np.minimum(1e-7 * (2 + 2 * np.cosh(z)), 2e-5) + loss.noise(z)
+        scores = (low + share * (high - low)).ravel()
+        z, blur = log_odds(scores).reshape(4, -1), loss.blur(scores).reshape(4, -1)
+        allowed = np.minimum(1e-7 * (2 + 2 * np.cosh(z)), 2e-5 + blur) + loss.noise(z) / 8
         bent = (np.abs(z[0] + share * (z[3] - z[0]) - z) > allowed).any(axis=0)
         middle = _in_float32((low + high) / 2)
         split = bent & (low < middle) & (middle < high)

@@ -47,6 +47,7 @@ CASES = {
     "weight 1.002, float32": (in_dtype(weighted_bce(1.002), "float32"), LINKED),
     "optax focal": (optax.sigmoid_focal_loss, LINKED),
     "squared hinge": (by_margin(lambda z: examples.hinge(z) ** 2), LINKED),
+    "naive GCE": (by_margin(lambda z: 1 - sigmoid(z) ** 0.7), LINKED),
     "labels swapped": (lambda v, y: naive_bce(v, 1 - y), LINKED),
     "clipped": (lambda v, y: naive_bce(jnp.clip(v, -3, 3), y), FLAT),
     "0-1": (lambda v, y: 1.0 * ((v > 0) != (y > 0)), FLAT),

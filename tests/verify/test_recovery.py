@@ -33,6 +33,7 @@ MAPS = {
     "optax focal": (optax.sigmoid_focal_loss, asy(gamma_pos=2, gamma_neg=2, margin=0)[1]),
     "weighted BCE": (weighted_bce(5), lambda v: special.expit(v - np.log(5))),
     "float32 BCE": (in_dtype(naive_bce, "float32"), special.expit),
+    "float32 SPA": (in_dtype(losses.spa, "float32"), functools.partial(links.spa_probability)),
     "least squares": (lambda v, y: (v - y) ** 2, lambda v: np.clip(v, 0, 1)),
 }
 
