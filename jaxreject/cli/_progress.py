@@ -13,11 +13,11 @@ if TYPE_CHECKING:
 _LOG_LINES = 10
 
 
-def _describe(epoch: "Epoch") -> str:
-    text = f"epoch {epoch.number}: loss {epoch.train_loss:.3f}"
-    if epoch.validation_risk is not None:
-        text += f", validation risk {epoch.validation_risk:.2%}"
-    return text
+def _describe(epoch: "Epoch", multilabel: bool) -> str:
+    text, risk = f"epoch {epoch.number}: loss {epoch.train_loss:#.4g}", epoch.validation_risk
+    if risk is None:
+        return text
+    return f"{text}, validation " + (f"mAP {1 - risk:.2%}" if multilabel else f"risk {risk:.2%}")
 
 
 @contextlib.contextmanager
@@ -34,11 +34,12 @@ def show_progress() -> Iterator[Callable[["Progress"], None]]:
         bar.update(task, completed=progress.step, total=progress.total_steps)
         if progress.epoch is not None and progress.epoch is not shown:
             shown = progress.epoch
-            bar.update(task, description=_describe(shown))
+            description = _describe(shown, progress.multilabel)
+            bar.update(task, description=description)
             due = _LOG_LINES * progress.step // progress.total_steps
             if not console.is_terminal and logged < due < _LOG_LINES:
                 logged = due
-                console.print(_describe(shown))
+                console.print(description)
 
     try:
         yield update

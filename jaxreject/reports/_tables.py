@@ -21,7 +21,7 @@ READINGS = {
     "temperature": "temperature-scaled",
     "sigmoid": "the sigmoid",
     "link": "the loss's link",
-    "held_out_fit": "the link and a held-out fit",
+    "held_out_fit": "the link, refitted",
 }
 ERRORS = ("ece", "ace", "mce")
 

@@ -36,11 +36,12 @@ class Epoch(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """How far training has come, and the last finished epoch."""
+    """How far training has come, the last finished epoch, and which task its risk is for."""
 
     step: int
     total_steps: int
     epoch: Epoch | None
+    multilabel: bool
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -137,7 +138,7 @@ def fit(
             if len(losses) > _STEPS_IN_FLIGHT:
                 losses[-1 - _STEPS_IN_FLIGHT].block_until_ready()
             done = (number - 1) * steps + len(losses)
-            report(Progress(done, epochs * steps, history[-1] if history else None))
+            report(Progress(done, epochs * steps, history[-1] if history else None, train.multilabel))
 
         epoch = Epoch(number, float(np.mean(first_replica(losses))))
         variables = first_replica((state.params, state.statistics))
@@ -153,7 +154,7 @@ def fit(
         if keep == "last" or risk <= lowest_risk:
             lowest_risk, kept = risk, (variables, logits, number)
         history.append(epoch)
-        report(Progress(number * steps, epochs * steps, epoch))
+        report(Progress(number * steps, epochs * steps, epoch, train.multilabel))
 
     variables, logits, number = kept
     rule = _validation.fitted_rule(method, logits, validation)
