@@ -20,7 +20,7 @@ class Limit(NamedTuple):
 
 BYTES = Limit(2_000_000_000, "bytes when unpacked", "Use a sample of its rows.")
 COLUMNS = Limit(100_000, "columns", "Check --delimiter, or save it as LIBSVM or sparse ARFF.")
-FEATURES = Limit(5_000_000, "features", "Number them without gaps, or drop the rare ones.")
+FEATURES = Limit(1_000_000, "features", "Number them without gaps, or drop the rare ones.")
 CLASSES = Limit(50_000, "classes", "Check --label, or merge the rare ones.")
 LABEL_CELLS = Limit(2_000_000_000, "rows times labels", "Drop the rare labels, or some rows.")
 TABLE_CELLS = Limit(500_000_000, "cells", "To keep it sparse, --ignore its string attributes.")

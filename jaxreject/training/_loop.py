@@ -138,7 +138,9 @@ def fit(
             if len(losses) > _STEPS_IN_FLIGHT:
                 losses[-1 - _STEPS_IN_FLIGHT].block_until_ready()
             done = (number - 1) * steps + len(losses)
-            report(Progress(done, epochs * steps, history[-1] if history else None, train.multilabel))
+            report(
+                Progress(done, epochs * steps, history[-1] if history else None, train.multilabel)
+            )
 
         epoch = Epoch(number, float(np.mean(first_replica(losses))))
         variables = first_replica((state.params, state.statistics))

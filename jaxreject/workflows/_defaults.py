@@ -1,6 +1,7 @@
 """The settings that the data suggests. They were chosen on validation data."""
 
 import dataclasses
+import math
 import os
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from jaxreject.workflows._networks import default_options
 
 _FEWEST_EPOCHS, _MOST_EPOCHS = 7, 50
 _SMALL_SET = 10_000
+_FIRST_LAYER_WEIGHTS = 16_000_000
 _SMALLEST_IMAGE_SIDE = 8
 
 
@@ -29,18 +31,27 @@ class _Recipe(NamedTuple):
     model_options: dict[str, Any]
 
 
+def _affordable(width: int, train: Dataset) -> int:
+    """`width`, or less where the inputs are so many that the first layer would be huge."""
+    return min(width, max(_FIRST_LAYER_WEIGHTS // math.prod(train.inputs.shape[1:]), 64))
+
+
 def _recipe(model: str | None, train: Dataset) -> _Recipe:
     is_small = len(train) < _SMALL_SET
+    network: dict[str, Any]
     if not train.multilabel or model == "cnn":
-        return _Recipe(3e-2, 64, 3000, {}) if is_small else _Recipe(1e-2, 128, 3000, {})
+        network = {"widths": (_affordable(256, train), 256)} if model == "mlp" else {}
+        return _Recipe(3e-2, 64, 3000, network) if is_small else _Recipe(1e-2, 128, 3000, network)
     # Rare labels overfit quickly, and sooner still with batch normalisation on sparse inputs.
-    network = {"widths": (512,), "dropout": 0.5, "input_dropout": 0.3}
-    if not sparse.issparse(train.inputs):
-        return _Recipe(3e-3, 64 if is_small else 128, 3000, network)
-    network["batch_norm"] = False
-    if is_small:
-        return _Recipe(1e-3, 64, 2000, network)
-    return _Recipe(2e-3, 256, 1000, network | {"widths": (256,)})
+    is_dense = not sparse.issparse(train.inputs)
+    if is_dense:
+        rate, batch_size, steps, width, dropout = 3e-3, 64 if is_small else 128, 3000, 512, 0.5
+    elif is_small:
+        rate, batch_size, steps, width, dropout = 1e-3, 64, 2000, 1024, 0.7
+    else:
+        rate, batch_size, steps, width, dropout = 2e-3, 256, 1000, 256, 0.5
+    network = {"widths": (_affordable(width, train),), "batch_norm": is_dense}
+    return _Recipe(rate, batch_size, steps, network | {"dropout": dropout, "input_dropout": 0.3})
 
 
 def _validation_share(config: TrainConfig, source: Source) -> float:

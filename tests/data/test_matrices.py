@@ -61,7 +61,7 @@ def test_dense_features_out_of_range_are_refused_at_prediction(tmp_path, row):
         ("0 1:1\n1 1:nan\n", "line 2"),
         ("0 1:1 1:2\n", "line 1.*distinct"),
         ("3 2 2\n0 1:1\n", "promises 3 rows"),
-        ("0 900000000:1\n", "limit is 5,000,000"),
+        ("0 900000000:1\n", "limit is 1,000,000"),
     ],
 )
 def test_bad_libsvm(tmp_path, content, message):
