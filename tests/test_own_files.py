@@ -138,7 +138,7 @@ def test_multilabel_probabilities_are_close_to_the_true_ones(tagged, method, tmp
     assert run.config.method in (method or "spa")
     assert run.metrics["test"].keys() == {"map_labels", "map_examples", "ece", "ace", "mce"}
     assert run.metrics["left_out"]["labels"] == 1
-    assert "(the output)" in printed
+    assert "The model's output is the loss's link" in printed
     assert (tmp_path / "reliability.png").exists()
     columns = workflows.predict(run, table)
     assert list(columns) == list("abcd")

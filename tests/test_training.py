@@ -61,6 +61,7 @@ def test_a_step_is_the_plain_gradient_step():
 @pytest.mark.parametrize("size", [1, 5, 257])
 def test_each_example_is_evaluated_exactly_once(devices, size):
     inputs, model = gaussians(size)[0].inputs, mlp()
+    model.eval()
     classifier = training.Classifier(model, GCE.rule, "abc", (2,), devices=devices)
     np.testing.assert_allclose(classifier.logits(inputs), model(inputs), atol=1e-5)
 

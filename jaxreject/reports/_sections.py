@@ -9,10 +9,6 @@ from jaxreject.reports._page import Plot, Section
 from jaxreject.reports._tables import Table, percent
 from jaxreject.training import FitResult
 
-_OUTPUTS = {
-    "link": "the loss's link, as no validation data spoke for a correction",
-    "held_out_fit": "the loss's link, refitted with one scale and bias on the validation data",
-}
 _FLOOR = (
     "The noise floor is what a perfectly calibrated model would show on this many predictions: an "
     "error near it is no evidence of a fault. In the diagrams, a calibrated bin lies on its grey "
@@ -56,11 +52,9 @@ def abstentions(
 
 def reliability(results: dict[str, Any], bins: Mapping[str, metrics.Bins]) -> Section:
     diagrams = _plots.reliability_diagrams({_tables.READINGS[name]: b for name, b in bins.items()})
-    if "map_labels" in results["test"]:
-        lead: str | Table = f"The model's output is {_OUTPUTS[results['output']]}."
-    else:
-        lead = _tables.calibration_table(results)
-    return Section("Calibration", [lead, _FLOOR, Plot("reliability", diagrams)])
+    # A multi-label report has this table in its headline.
+    table = [] if "map_labels" in results["test"] else [_tables.calibration_table(results)]
+    return Section("Calibration", [*table, _FLOOR, Plot("reliability", diagrams)])
 
 
 def worst_labels(rows: Sequence[dict[str, Any]]) -> Section:

@@ -23,6 +23,10 @@ READINGS = {
     "link": "the loss's link",
     "held_out_fit": "the link, refitted",
 }
+_OUTPUTS = {
+    "link": "the loss's link, as no validation data spoke for a correction",
+    "held_out_fit": "the loss's link, refitted with one scale and bias on the validation data",
+}
 ERRORS = ("ece", "ace", "mce")
 
 
@@ -82,7 +86,7 @@ def calibration_table(results: dict[str, Any]) -> Table:
         ["", *(name.upper() for name in ERRORS)],
         [
             [
-                READINGS[name] + (" (the output)" if name == results["output"] else ""),
+                READINGS[name],
                 *(f"{percent(row[key])} ({percent(row['floor'][key])})" for key in ERRORS),
             ]
             for name, row in results["calibration"].items()
@@ -97,7 +101,8 @@ def _multilabel_summary(results: dict[str, Any]) -> list[Table | str]:
     ]
     caption = f"On {results['examples']['test']:,} test examples, in percent"
     header = ["", results["name"], "left out for no positive"]
-    return [Table(caption, header, rows), calibration_table(results)]
+    output = f"The model's output is {_OUTPUTS[results['output']]}."
+    return [Table(caption, header, rows), calibration_table(results), output]
 
 
 def summary(results: dict[str, Any]) -> list[Table | str]:

@@ -50,8 +50,14 @@ def _recipe(model: str | None, train: Dataset) -> _Recipe:
         rate, batch_size, steps, width, dropout = 1e-3, 64, 2000, 1024, 0.7
     else:
         rate, batch_size, steps, width, dropout = 2e-3, 256, 1000, 256, 0.5
-    network = {"widths": (_affordable(width, train),), "batch_norm": is_dense}
-    return _Recipe(rate, batch_size, steps, network | {"dropout": dropout, "input_dropout": 0.3})
+    network = {
+        "widths": (_affordable(width, train),),
+        "batch_norm": is_dense,
+        "dropout": dropout,
+        # Among few features, none can stand in for a dropped one.
+        "input_dropout": 0.3 if math.prod(train.inputs.shape[1:]) >= 50 else 0.0,
+    }
+    return _Recipe(rate, batch_size, steps, network)
 
 
 def _validation_share(config: TrainConfig, source: Source) -> float:

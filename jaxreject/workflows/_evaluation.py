@@ -72,7 +72,6 @@ def _interval(
 def _add_calibration(
     evaluation: Evaluation,
     readings: Mapping[str, Any],
-    output: str | None,
     labels: Any,
     known: Any = None,
 ) -> None:
@@ -83,7 +82,7 @@ def _add_calibration(
         floor = metrics.calibration_noise_floor(probabilities, where=known)
         rows[name] = {key: getattr(errors, key) for key in ERRORS}
         rows[name]["floor"], bins[name] = {key: getattr(floor, key) for key in ERRORS}, errors.bins
-    evaluation.results.update(calibration=rows, output=output)
+    evaluation.results["calibration"] = rows
     evaluation.sections.append(_sections.reliability(evaluation.results, bins))
 
 
@@ -128,7 +127,7 @@ def rejection(
         if isinstance(rule, posthoc.CostRule):
             readings["temperature"] = rule.confidence(logits)
         _add_calibration(
-            evaluation, readings, "temperature" if len(readings) > 1 else None, ~errors
+            evaluation, readings, ~errors
         )
     return evaluation
 
@@ -169,13 +168,13 @@ def multilabel(rule: posthoc.ProbabilityRule, logits: NDArray[Any], test: Datase
 
     by_label = metrics.average_precision(logits, labels, where=test.known)
     by_example = metrics.average_precision(logits, labels, over="examples", where=test.known)
-    results: dict[str, Any] = {"test": {}, "left_out": {}}
+    results: dict[str, Any] = {"test": {}, "left_out": {}, "output": output}
     for over, precision in (("labels", by_label), ("examples", by_example)):
         defined = precision[~np.isnan(precision)]
         results["test"][f"map_{over}"] = float(defined.mean()) if defined.size else None
         results["left_out"][over] = precision.size - defined.size
     evaluation = Evaluation(results, [])
-    _add_calibration(evaluation, readings, output, labels, test.known)
+    _add_calibration(evaluation, readings, labels, test.known)
     results["test"] |= {key: results["calibration"][output][key] for key in ERRORS}
     results["worst_labels"] = _worst_labels(by_label, readings[output], test)
     evaluation.sections.append(_sections.worst_labels(results["worst_labels"]))
