@@ -111,7 +111,10 @@ def asymmetric(
     """
     x = _inputs.binary(logits, labels, where)
     h = _families.asymmetric(x.logits.dtype, gamma_pos, gamma_neg, margin)
-    positive = _numerics.focal(-x.logits, h.gamma_pos, jnp.zeros_like(h.margin))
+    if isinstance(gamma_pos, int | float) and gamma_pos == 0:  # The default, at a third less work.
+        positive = _numerics.softplus(-x.logits)
+    else:
+        positive = _numerics.focal(-x.logits, h.gamma_pos, jnp.zeros_like(h.margin))
     negative = _numerics.focal(x.logits, h.gamma_neg, h.margin)
     return x.finish(_by_label(x.labels, positive, negative), *h)
 

@@ -145,8 +145,13 @@ def calibration_errors(
         # Sorting is quicker than scattering, and makes the sums independent of the rows' order.
         ranked = np.sort(values)
         edges = _edges(ranked, num_bins, binning, given.dtype)
-        cuts, positives = _cuts(ranked, edges), np.diff(_cuts(np.sort(values[positive]), edges))
-        groups.append((edges, np.diff(cuts), _sums(ranked, cuts), positives))
+        cuts = _cuts(ranked, edges)
+        counts, mostly_positive = np.diff(cuts), 2 * np.count_nonzero(positive) > positive.size
+        # Only the rarer outcome needs a second sort.
+        rare = np.diff(_cuts(np.sort(values.compress(positive != mostly_positive)), edges))
+        groups.append(
+            (edges, counts, _sums(ranked, cuts), counts - rare if mostly_positive else rare)
+        )
     fields = map(np.stack, zip(*groups, strict=True)) if per_label else groups[0]
     return summarise(*fields, ace_over=ace_over)  # type: ignore[misc]
 

@@ -16,7 +16,7 @@ def _ranked(confidence: ArrayLike, errors: ArrayLike) -> tuple[NDArray[Any], NDA
     confidence, errors = _inputs.numbers("confidence", confidence), _inputs.flags("errors", errors)
     _checks.shape("errors", errors, confidence.shape, meaning="one for each confidence")
     # Two plain sorts are several times faster than one argsort and its gathers.
-    return np.sort(confidence, axis=None), np.sort(confidence[errors])
+    return np.sort(confidence, axis=None), np.sort(confidence.compress(errors.ravel()))
 
 
 class RiskCoverage(NamedTuple):
@@ -63,7 +63,8 @@ def _area(
     """
     ranked, ranked_errors = _ranked(confidence, errors)
     n = ranked.size
-    above, through = (n - np.searchsorted(ranked, ranked_errors, s) for s in ("right", "left"))  # type: ignore[call-overload]
+    above = n - np.searchsorted(ranked, ranked_errors, side="right")
+    through = n - np.searchsorted(ranked, ranked_errors, side="left")
     return float(np.sum((first_ranks(through, n) - first_ranks(above, n)) / (through - above)))
 
 

@@ -126,9 +126,7 @@ def rejection(
         readings = {"softmax": posthoc.CostRule(None).confidence(logits)}
         if isinstance(rule, posthoc.CostRule):
             readings["temperature"] = rule.confidence(logits)
-        _add_calibration(
-            evaluation, readings, ~errors
-        )
+        _add_calibration(evaluation, readings, ~errors)
     return evaluation
 
 
