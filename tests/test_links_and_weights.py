@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxreject import links, losses, weights
+from jaxreject import links, losses, methods, weights
 from tests import reference
 from tests.helpers import float64
 from tests.losses.test_exact import ASY, SPA, as_exact, with_gradient
@@ -98,3 +98,25 @@ def test_a_logit_is_not_a_probability(function):
     with pytest.raises(ValueError, match=r"must be in \[0, 1\]; got 1.7"):
         function(1.7)
     assert np.isnan(jax.jit(function)(1.7)).all()
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        (
+            losses.spa,
+            links.spa_log_odds,
+            links.spa_probability,
+            links.spa_score,
+            weights.spa,
+            methods.spa,
+        ),
+        (losses.asymmetric, links.asymmetric_probability, weights.asymmetric_sides, methods.asy),
+    ],
+)
+def test_a_loss_and_its_companions_have_the_same_defaults(family):
+    first, *others = (
+        {k: v for k, v in function.__kwdefaults__.items() if k not in ("where", "pair_weight")}
+        for function in family
+    )
+    assert others == [first] * len(others)
