@@ -41,7 +41,9 @@ def spa_log_odds(
     """The log-odds of `spa_probability`, which keep their digits in both tails.
 
     They are `log(k_neg zeta_pos / (k_pos zeta_neg)) + log sigmoid(k_neg (v - b_neg))
-    - log sigmoid(-k_pos (v - b_pos))`, by equation A.19.
+    - log sigmoid(-k_pos (v - b_pos))`, elementwise.
+
+    See Cheng and Vasconcelos (2024), equation A.19.
 
     Example:
         >>> print(f"{spa_log_odds(-100.0):.2f}")
@@ -63,6 +65,8 @@ def spa_probability(
     zeta_neg: ArrayLike = 5.0,
 ) -> Array:
     """The probability that an SPA score stands for: `sigmoid(spa_log_odds(v))`, equation A.19.
+
+    It is elementwise, and is not `sigmoid(v)`. See Cheng and Vasconcelos (2024), Theorem 3.
 
     Example:
         >>> print(f"{spa_probability(0.9521):.3f}")  # where the sigmoid says 0.722
@@ -99,6 +103,8 @@ def spa_score(
     This inverts `spa_probability` (equation A.19), which has no closed form. The root is found by
     bisection and differentiated implicitly. Use it to set an output bias from a label's frequency,
     or to turn a threshold on the probability into one on the score.
+
+    It is elementwise, on probabilities in [0, 1]. See Cheng and Vasconcelos (2024), Theorem 3.
 
     Example:
         >>> print(f"{spa_score(0.5):.4f}")
@@ -146,6 +152,8 @@ def asymmetric_probability(
     It is 0 below the margin. With a margin and `gamma_pos = 0`, as by default, it never reaches 1:
     its limit is 0.964, and larger probabilities cannot be told apart. It assumes that the gradient
     flowed through the focusing factors, as it does in `losses.asymmetric` and in timm.
+
+    It is elementwise, and is not `sigmoid(v)`. See Cheng and Vasconcelos (2024), Theorem 2.
 
     Example:
         >>> [f"{p:.3f}" for p in asymmetric_probability([-3.0, 0.0, jnp.inf])]

@@ -17,6 +17,8 @@ __all__ = ["asymmetric_sides", "binary_cross_entropy", "spa"]
 def binary_cross_entropy(p: ArrayLike) -> Array:
     """BCE's weight, `1 / (p (1 - p))`.
 
+    It is elementwise. See Cheng and Vasconcelos (2024), Lemma A.1.
+
     Example:
         >>> print(binary_cross_entropy(0.5))
         4.0
@@ -39,6 +41,8 @@ def spa(
 
     By equation A.21 it is `(l-'(v) - l+'(v)) / (p (1 - p) z'(v))`, where v is `links.spa_score(p)`
     and z is `links.spa_log_odds`.
+
+    It is elementwise. See Cheng and Vasconcelos (2024), Theorem 3.
 
     Example:
         >>> print(f"{spa(0.5, k_neg=1, b_neg=0, zeta_neg=1):.3f}")  # BCE's
@@ -70,7 +74,8 @@ def asymmetric_sides(
 ) -> tuple[Array, Array]:
     """The two sides of Lemma A.1 for ASY, which has no weight because they differ.
 
-    Here p is the sigmoid of the score, which is not ASY's probability.
+    Here p is the sigmoid of the score, which is not ASY's probability. Both sides have its shape.
+    See Cheng and Vasconcelos (2024), Theorem 1.
 
     Returns:
         `-l+'(p) / (1 - p)` and `l-'(p) / p`: equations A.6 and A.7. The second is 0 for p at or

@@ -98,6 +98,7 @@ def test_changed_data_is_another_run_and_rejecting_everything_is_reported(tmp_pa
     config = TrainConfig(folder, method="ce", cost=0, epochs=1, validation_share=0)
     run = workflows.train(config, tmp_path / "run")
     assert run.metrics["test"] == {"zero_one_c": 0, "rejection_rate": 1, "accepted_error": None}
+    assert "no better than abstaining" in run.metrics["notes"][0]
     assert "<b>" not in (run.path / "report.html").read_text()
     write_idx(folder / "train-images-idx3-ubyte", noise[::-1])
     with pytest.raises(InputError, match="fingerprint"):

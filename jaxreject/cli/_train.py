@@ -62,7 +62,7 @@ _METHOD_OPTIONS = {
     )
 )
 def train(data: str, out: str, **options: Any) -> None:
-    """Train a classifier that can abstain, or a calibrated multi-label one.
+    """Train a model that can abstain, or a multi-label one.
 
     DATA is a file (CSV, TSV, Parquet, xlsx, ARFF, LIBSVM or .npz), `digits`, a TFDS name such as
     `fashion_mnist`, or a folder of IDX files. The cost is 0.1 unless you give another goal.

@@ -20,8 +20,9 @@ from jaxreject.workflows._load import Run, load
 from jaxreject.workflows._networks import assemble
 
 _WARM_UP_SHARE = 0.15
-_REJECTS_EVERYTHING = (
-    "The model rejects everything. Try a higher --cost, more --epochs or --method ce."
+_NO_GAIN = (
+    "This model does no better than abstaining on everything. "
+    "Try --method ce, more data or --epochs, or a higher --cost."
 )
 
 
@@ -76,8 +77,10 @@ def _evaluate(
             class_names=test.class_names,
             scaled_threshold=scaled_threshold,
         )
-        if evaluation.results["test"]["accepted_error"] is None and config.max_risk is None:
-            notes.append(_REJECTS_EVERYTHING)
+        test_figures = evaluation.results["test"]
+        no_gain = config.cost is not None and test_figures["zero_one_c"] > config.cost
+        if no_gain or (test_figures["accepted_error"] is None and config.max_risk is None):
+            notes.append(_NO_GAIN)
     evaluation.results.update(
         name=f"this model ({config.method})",
         notes=notes,

@@ -1,24 +1,14 @@
 """Public data sets as their makers ship them, against their published counts."""
 
-import os
-import pathlib
-
 import numpy as np
 import pytest
 
 from jaxreject import InputError, data
 
 
-@pytest.fixture
-def root():
-    if "JAXREJECT_TEST_DATA" not in os.environ:
-        pytest.skip("JAXREJECT_TEST_DATA does not name the folder of public data sets.")
-    return pathlib.Path(os.environ["JAXREJECT_TEST_DATA"])
-
-
-def test_bibtex(root):
+def test_bibtex(public_data):
     train, test = data.load(
-        root / "bibtex/bibtex-train.arff", test=root / "bibtex/bibtex-test.arff"
+        public_data / "bibtex/bibtex-train.arff", test=public_data / "bibtex/bibtex-test.arff"
     )
     assert (train.inputs.shape, test.inputs.shape) == ((4880, 1836), (2515, 1836))
     labels = np.vstack([train.labels, test.labels])
@@ -26,10 +16,12 @@ def test_bibtex(root):
     assert labels.sum(1).mean() == pytest.approx(2.402, abs=5e-4)
 
 
-def test_yeast_gives_a_network_the_same_in_both_formats(root):
+def test_yeast_gives_a_network_the_same_in_both_formats(public_data):
     parts = []
     for pattern in ("yeast/yeast-{}.arff", "yeast_libsvm/yeast_{}.txt"):
-        source = data.load(root / pattern.format("train"), test=root / pattern.format("test"))
+        source = data.load(
+            public_data / pattern.format("train"), test=public_data / pattern.format("test")
+        )
         splits = data.split(source)
         parts.append(list(map(data.fit_encoder(splits.train), splits)))
     for arff, libsvm in zip(*parts, strict=True):
@@ -37,10 +29,10 @@ def test_yeast_gives_a_network_the_same_in_both_formats(root):
         np.testing.assert_array_equal(arff.labels, libsvm.labels, strict=True)
 
 
-def test_music_and_its_unlabelled_twin(root):
+def test_music_and_its_unlabelled_twin(public_data):
     music, twin = (
-        data.load(root / "meka/Music.arff").train,
-        root / "meka/Music_missing_classes.arff",
+        data.load(public_data / "meka/Music.arff").train,
+        public_data / "meka/Music_missing_classes.arff",
     )
     assert music.labels.shape == (592, 6)
     np.testing.assert_array_equal(
@@ -50,8 +42,8 @@ def test_music_and_its_unlabelled_twin(root):
         data.load(twin)
 
 
-def test_goemotions(root):
-    folder = root / "goemotions"
+def test_goemotions(public_data):
+    folder = public_data / "goemotions"
     options = data.ReadOptions(columns="text,labels,id", class_names=folder / "emotions.txt")
     train, test = data.load(folder / "train.tsv", test=folder / "test.tsv", options=options)
     counts = train.labels.sum(0)
@@ -59,8 +51,8 @@ def test_goemotions(root):
     assert train.class_names[counts.argmax()] == "neutral"
 
 
-def test_cifar_outputs(root):
-    top = data.load_scores(root / "model_outputs/probs_resnet110_c100_logits.csv")
+def test_cifar_outputs(public_data):
+    top = data.load_scores(public_data / "model_outputs/probs_resnet110_c100_logits.csv")
     assert (top.predicted == top.labels).mean() == pytest.approx(0.7148)
-    full = data.load_scores(root / "model_outputs/wideresnet-16-4-cifar-10.npz")
+    full = data.load_scores(public_data / "model_outputs/wideresnet-16-4-cifar-10.npz")
     assert (full.scores.shape, np.bincount(full.labels).tolist()) == ((10_000, 10), [1000] * 10)

@@ -1,6 +1,6 @@
 """Reading time and memory on bibtex's rows, repeated.
 
-python -m tests.data.benchmark FOLDER_OF_BIBTEX {arff,libsvm,text,wide} TIMES
+python -m experiments.benchmarks.reading FOLDER_OF_BIBTEX {arff,libsvm,text,wide} TIMES
 """
 
 import concurrent.futures
@@ -17,7 +17,7 @@ import numpy as np
 from jaxreject import data
 
 
-def content(folder, form):
+def content(folder: pathlib.Path, form: str) -> tuple[str, str]:
     """The head and the rows of all of bibtex in one form."""
     paths = [folder / f"bibtex-{part}.arff" for part in ("train", "test")]
     if form == "arff":
@@ -40,12 +40,12 @@ def content(folder, form):
     return "", "".join(f"{','.join(ids[y])} {' '.join(pairs[x])}\n" for x, y in rows)
 
 
-def write(folder, form, times, path):
+def write(folder: pathlib.Path, form: str, times: int, path: pathlib.Path) -> None:
     head, rows = content(folder, form)
     path.write_text(head + rows * times)
 
 
-def main(folder, form, times):
+def main(folder: pathlib.Path, form: str, times: int) -> None:
     for parser in ("jaxreject.data._tabular", "sklearn.datasets"):
         importlib.import_module(parser)
     options = data.ReadOptions(label="TAG_*" if form in ("arff", "wide") else ())
