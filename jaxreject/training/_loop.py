@@ -77,6 +77,13 @@ def _check_finite(values: Any, epoch: int) -> None:
         )
 
 
+def _is_better(later: Any, earlier: Any, multilabel: bool) -> bool:
+    if later.validation_risk is None or later.validation_risk <= earlier.validation_risk:
+        return True
+    # mAP is noisy and blind to calibration, so by luck it can favour a half-trained epoch.
+    return multilabel and later.validation_loss < earlier.validation_loss
+
+
 def fit(
     model: nnx.Module,
     method: Method,
@@ -104,7 +111,8 @@ def fit(
         batch_size: The global batch, which the devices share.
         seed: Sets the order of the examples. Dropout draws from the model's own streams.
         keep: The epoch with the lowest validation risk (the later of equals), or the last.
-            Without validation data it is always the last.
+            For multi-label data, a later epoch with a lower validation loss wins too. Without
+            validation data it is always the last.
         devices: The devices to use; all local ones by default.
         on_progress: Called after each step and each epoch.
 
@@ -129,7 +137,7 @@ def fit(
     report = on_progress or (lambda _: None)
     steps = _batches.steps_per_epoch(len(train), batch_size)
     history: list[Epoch] = []
-    lowest_risk = np.inf
+    kept: Any = None
     for number in range(1, epochs + 1):
         losses = []
         for batch in _batches.epoch_batches(train, batch_size, seed=seed, epoch=number):
@@ -152,17 +160,18 @@ def fit(
             epoch = Epoch(
                 number, epoch.train_loss, *_validation.loss_and_risk(method, logits, validation)
             )
-        risk = np.inf if epoch.validation_risk is None else epoch.validation_risk
-        if keep == "last" or risk <= lowest_risk:
-            lowest_risk, kept = risk, (variables, logits, number)
+        if keep == "last" or kept is None or _is_better(epoch, kept[0], train.multilabel):
+            kept = (epoch, variables, logits)
         history.append(epoch)
         report(Progress(number * steps, epochs * steps, epoch, train.multilabel))
 
-    variables, logits, number = kept
+    best, variables, logits = kept
     rule = _validation.fitted_rule(method, logits, validation)
     if train.costs is not None:
         rule = _validation.without_its_cost(rule)
     nnx.update(model, *jax.device_put(variables))
     model.eval()
     shape = train.inputs.shape[1:]
-    return FitResult(model, rule, train.class_names, shape, tuple(history), number, devices=devices)
+    return FitResult(
+        model, rule, train.class_names, shape, tuple(history), best.number, devices=devices
+    )

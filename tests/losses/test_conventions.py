@@ -11,6 +11,7 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
+from jax import export
 
 from jaxreject import links, losses, weights
 from tests.helpers import float64
@@ -129,7 +130,7 @@ def test_float64_stays_and_derivatives_match_differences(case):
 @each(ALL)
 def test_it_lowers_for_tpu_and_cuda_with_no_matrix_product(case):
     both = jax.jit(lambda *arguments: (case(*arguments), gradient_of(case)(*arguments)))
-    exported = jax.export.export(both, platforms=["tpu", "cuda"])(case.first, *case.labels)
+    exported = export.export(both, platforms=["tpu", "cuda"])(case.first, *case.labels)
     assert exported.platforms == ("tpu", "cuda")
     assert not re.search(r"stablehlo\.(dot|convolution)|xf64", exported.mlir_module())
 
