@@ -29,8 +29,9 @@ def assert_agree(ours, theirs):
     ("pos", "neg", "margin"), [(0, 4, 0.05), (1, 4, 0.05), (2, 2, 0), (0, 0, 0.2)]
 )
 def test_timms_asymmetric_loss(pos, neg, margin):
+    # timm sums over the labels and averages over the batch.
     assert_agree(
-        lambda x, y: losses.asymmetric(x, y, gamma_pos=pos, gamma_neg=neg, margin=margin),
+        lambda x, y: losses.asymmetric(x, y, gamma_pos=pos, gamma_neg=neg, margin=margin) / len(x),
         peers.timm_asymmetric_loss(gamma_pos=pos, gamma_neg=neg, clip=margin),
     )
 
