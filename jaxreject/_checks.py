@@ -113,6 +113,13 @@ def integers(name: str, value: Any) -> None:
         )
 
 
+def class_labels(labels: Any, name: str, scores: Any) -> None:
+    """Refuses concrete labels that are not one class index for each row of `scores`."""
+    shape("labels", labels, scores.shape[:-1], meaning=f"one for each row of `{name}`")
+    integers("labels", labels)
+    Interval(0, scores.shape[-1], "[)").check("labels", labels)
+
+
 def in_range(name: str, value: Any, interval: Interval, dtype: DTypeLike) -> Array:
     """`value` as `dtype`. Out of range it raises if concrete, and is NaN if traced."""
     if is_traced(value):

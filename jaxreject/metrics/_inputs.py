@@ -71,9 +71,7 @@ def multiclass(predicted: ArrayLike, labels: ArrayLike) -> tuple[NDArray[Any], N
     p, classes = probabilities(predicted), numbers("labels", labels)
     if p.ndim < 2 or p.shape[-1] < 2:
         raise InputError(f"`probabilities` needs rows of two or more classes; got shape {p.shape}.")
-    _checks.shape("labels", classes, p.shape[:-1], meaning="one for each row of `probabilities`")
-    _checks.integers("labels", classes)
-    _checks.Interval(0, p.shape[-1], "[)").check("labels", classes)
+    _checks.class_labels(classes, "probabilities", p)
     p = p.reshape(-1, p.shape[-1])
     _checks.rows_sum_to_one(p)
     return p, classes.ravel()

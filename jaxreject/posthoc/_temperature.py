@@ -22,9 +22,7 @@ def held_out(logits: ArrayLike, labels: ArrayLike) -> tuple[NDArray[np.float64],
         raise InputError(
             f"`logits` needs one or more rows of two or more classes; got shape {scores.shape}."
         )
-    _checks.shape("labels", classes, scores.shape[:-1], meaning="one for each row of `logits`")
-    _checks.integers("labels", classes)
-    _checks.Interval(0, scores.shape[-1], "[)").check("labels", classes)
+    _checks.class_labels(classes, "logits", scores)
     scores = scores.reshape(-1, scores.shape[-1])
     broken = np.flatnonzero(~np.isfinite(scores.max(axis=1)))
     if broken.size:

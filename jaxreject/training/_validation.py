@@ -77,9 +77,9 @@ def loss_and_risk(method: Method, logits: Any, data: Dataset) -> tuple[float, fl
     loss = float(
         np.mean(np.asarray(jax.jit(method.loss)(logits, data.labels, **loss_arguments(data))))
     )
-    if method.cost is None:
+    if method.is_multilabel:
         precision = metrics.mean_average_precision(logits, data.positives(), where=data.known)
         return loss, None if np.isnan(precision) else 1 - precision
     decisions = apply_rule(fitted_rule(method, logits, data), logits, row_costs=data.costs)
-    cost = method.cost if data.costs is None else data.costs
+    cost: Any = method.cost if data.costs is None else data.costs
     return loss, metrics.zero_one_c(decisions, data.labels, cost=cost)

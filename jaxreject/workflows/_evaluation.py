@@ -101,10 +101,8 @@ def rejection(
     `scaled_threshold` reads the class logits of a model that has a reject output.
     """
     cost = goal.cost if row_costs is None else row_costs
-    decisions, best = (
-        apply_rule(rule, logits, row_costs=row_costs),
-        np.asarray(rule.best_class(logits)),
-    )
+    decisions = apply_rule(rule, logits, row_costs=row_costs)
+    best = np.asarray(rule.best_class(logits))
     baselines = {"never_abstain": best}
     if isinstance(rule, posthoc.CostRule):
         baselines["thresholding"] = np.asarray(posthoc.CostRule(None)(logits, cost=cost))
@@ -134,9 +132,9 @@ def _worst_labels(
     precision: NDArray[Any], probabilities: NDArray[Any], test: Dataset
 ) -> list[dict[str, Any]]:
     worst = np.argsort(precision, kind="stable")[: min(_WORST_LABELS, np.isfinite(precision).sum())]
-    rows = []
+    rows, positives = [], test.positives()
     for label in worst:
-        p, y = probabilities[:, label], test.positives()[:, label]
+        p, y = probabilities[:, label], positives[:, label]
         known = None if test.known is None else test.known[:, label]
         rows.append(
             {
@@ -159,10 +157,8 @@ def multilabel(rule: posthoc.ProbabilityRule, logits: NDArray[Any], test: Datase
     }
     if (rule.scale, rule.bias) != (1, 0):
         readers["held_out_fit"] = rule
-    readings, output = (
-        {name: np.asarray(read(logits)) for name, read in readers.items()},
-        [*readers][-1],
-    )
+    readings = {name: np.asarray(read(logits)) for name, read in readers.items()}
+    output = [*readers][-1]
 
     by_label = metrics.average_precision(logits, labels, where=test.known)
     by_example = metrics.average_precision(logits, labels, over="examples", where=test.known)
