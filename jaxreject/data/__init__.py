@@ -8,6 +8,7 @@ from jaxreject.data._load import load
 from jaxreject.data._options import ReadOptions
 from jaxreject.data._scores import Scores, TopScores, load_scores
 from jaxreject.data._splits import Splits, split
+from jaxreject.data._stream import Stream
 from jaxreject.data._table import Table
 from jaxreject.data._write import write_table
 
@@ -20,6 +21,7 @@ __all__ = [
     "Scores",
     "Source",
     "Splits",
+    "Stream",
     "Table",
     "TopScores",
     "describe",

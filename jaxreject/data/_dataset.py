@@ -11,6 +11,7 @@ from scipy import sparse
 
 from jaxreject import _checks
 from jaxreject._errors import InputError
+from jaxreject.data._stream import Stream
 from jaxreject.data._table import Table
 
 _SOFT_LABEL = _checks.Interval(0, 1, advice="Give one 0/1 column for each label.")
@@ -18,11 +19,11 @@ _SOFT_LABEL = _checks.Interval(0, 1, advice="Give one 0/1 column for each label.
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
 class Dataset:
-    """Labelled examples in memory.
+    """Labelled examples.
 
     Attributes:
-        inputs: An array `[N, ...]`, a SciPy CSR array `[N, D]`, or a `Table` that is still to be
-            encoded. Images are `[N, height, width, channels]`.
+        inputs: An array `[N, ...]`, a `Stream` in its place, a SciPy CSR array `[N, D]`, or a
+            `Table` that is still to be encoded. Images are `[N, height, width, channels]`.
         labels: `[N]`, integers in [0, K). For multi-label data `[N, K]`, booleans or soft labels
             in [0, 1].
         class_names: K names. By default "0", "1" and so on, up to the largest label.
@@ -118,6 +119,8 @@ def _arrays(inputs: Any) -> Iterator[NDArray[Any]]:
     if isinstance(inputs, Table):
         yield np.array([column.kind for column in inputs.columns.values()], object)
         yield from (column.values for column in inputs.columns.values())
+    elif isinstance(inputs, Stream):
+        yield np.array([inputs.fingerprint()], object)
     elif sparse.issparse(inputs):
         yield from (inputs.indptr.astype(np.int64), inputs.indices.astype(np.int64), inputs.data)
     else:
@@ -151,7 +154,9 @@ def _checked_label_sets(
 
 
 def checked_inputs(inputs: Any) -> Any:
-    """One or more examples, all finite numbers, as a NumPy array or a CSR array."""
+    """One or more examples, all finite numbers, as a NumPy array, a CSR array or a `Stream`."""
+    if isinstance(inputs, Stream) and len(inputs):
+        return inputs  # It checks each example as it reads it.
     if isinstance(inputs, Table):
         raise InputError("`inputs` is a raw table. Encode it first: see `data.fit_encoder`.")
     is_sparse = sparse.issparse(inputs)

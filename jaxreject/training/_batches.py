@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from jaxreject.data import Dataset
+from jaxreject.data import Dataset, Stream
 from jaxreject.training._step import Batch
 
 
@@ -24,6 +24,8 @@ def loss_arguments(data: Dataset, rows: Any = slice(None)) -> dict[str, Any]:
 
 def dense_rows(inputs: Any, rows: Any) -> NDArray[Any]:
     """One batch of inputs. Sparse data stays sparse until here."""
+    if isinstance(inputs, Stream):
+        return inputs.read(rows)
     return inputs[rows].toarray() if sparse.issparse(inputs) else inputs[rows]
 
 

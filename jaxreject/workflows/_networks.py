@@ -9,7 +9,9 @@ from flax import nnx
 
 from jaxreject import models
 from jaxreject._errors import check_choice
-from jaxreject.data import Encoder
+from jaxreject.data import Encoder, Stream
+
+_SAMPLED_BYTES = 2**26
 
 NETWORKS: dict[str, Any] = {"cnn": models.CNN, "mlp": models.MLP}
 
@@ -21,6 +23,14 @@ def default_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     for keyword in given:
         check_choice(f"option of the {name}", keyword, options)
     return options | dict(given)
+
+
+def _sample(inputs: Any) -> Any:
+    """The inputs or, of a stream, evenly spaced ones: enough for a mean and a variance."""
+    if not isinstance(inputs, Stream):
+        return inputs
+    size = math.prod(inputs.shape) * inputs.dtype.itemsize
+    return inputs.read(slice(None, None, math.ceil(size / _SAMPLED_BYTES)))
 
 
 def assemble(
@@ -35,4 +45,4 @@ def assemble(
             size, num_outputs, **config.model_options, rngs=nnx.Rngs(config.seed)
         )
     already_scaled = encoder.sparse or encoder.columns is not None
-    return network if already_scaled else models.Standardized(network, train_inputs)
+    return network if already_scaled else models.Standardized(network, _sample(train_inputs))
