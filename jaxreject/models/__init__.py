@@ -1,7 +1,8 @@
 """Flax NNX modules. They know nothing of devices: `training.fit` links their batch statistics."""
 
+from jaxreject.models._augment import Augmented
 from jaxreject.models._cnn import CNN
 from jaxreject.models._mlp import MLP
 from jaxreject.models._wrappers import NormalizedOutputs, Standardized
 
-__all__ = ["CNN", "MLP", "NormalizedOutputs", "Standardized"]
+__all__ = ["CNN", "MLP", "Augmented", "NormalizedOutputs", "Standardized"]

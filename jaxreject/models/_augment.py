@@ -1,0 +1,104 @@
+"""Random changes to training images, made on the device inside the step."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+
+from jaxreject._errors import InputError, check_choice
+
+# ImageNet's usual 8% would often leave out the object that a label names.
+_SMALLEST_AREA = 0.35
+_WIDEST_RATIO = 4 / 3
+
+
+def _resized_crop(key: Array, image: Array) -> Array:
+    sides = jnp.array(image.shape[:2])
+    area, ratio, corner = jnp.split(jax.random.uniform(key, (4,)), [1, 2])
+    area = _SMALLEST_AREA + (1 - _SMALLEST_AREA) * area
+    stretch = jnp.exp((2 * ratio - 1) * math.log(_WIDEST_RATIO) * jnp.array([-1, 1]))
+    share = jnp.minimum(jnp.sqrt(area * stretch), 1)
+    start = corner * (1 - share) * sides
+    return jax.image.scale_and_translate(
+        image, image.shape, (0, 1), 1 / share, -start / share, "linear", antialias=False
+    )
+
+
+def _crop(key: Array, image: Array) -> Array:
+    rows, columns = (math.ceil(side / 8) for side in image.shape[:2])
+    top, left = jax.random.randint(key, (2,), 0, 2 * jnp.array([rows, columns]) + 1)
+    padded = jnp.pad(image, ((rows, rows), (columns, columns), (0, 0)))
+    return jax.lax.dynamic_slice(padded, (top, left, jnp.zeros_like(top)), image.shape)
+
+
+def _flip(key: Array, image: Array) -> Array:
+    return jnp.where(jax.random.bernoulli(key), image[:, ::-1], image)
+
+
+def _cutout(key: Array, image: Array) -> Array:
+    def covered(side: int, centre: Array) -> Array:
+        offset = jnp.arange(side) - (centre - side // 4)
+        return (offset >= 0) & (offset < side // 2)
+
+    height, width, _ = image.shape
+    row, column = jax.random.randint(key, (2,), 0, jnp.array([height, width]))
+    hole = covered(height, row)[:, None, None] & covered(width, column)[None, :, None]
+    return jnp.where(hole, image.mean((0, 1), keepdims=True), image)
+
+
+# In the order in which they are applied.
+AUGMENTATIONS: dict[str, Callable[[Array, Array], Array]] = {
+    "resized_crop": _resized_crop,
+    "crop": _crop,
+    "flip": _flip,
+    "cutout": _cutout,
+}
+
+
+def ordered_augmentations(names: str | Sequence[str]) -> tuple[str, ...]:
+    """`names`, checked, once each and in the order in which they are applied."""
+    names = [names] if isinstance(names, str) else names
+    for name in names:
+        check_choice("augmentation", name, AUGMENTATIONS)
+    return tuple(name for name in AUGMENTATIONS if name in names)
+
+
+class Augmented(nnx.Module):
+    """`network` on images `[N, height, width, channels]` that are each changed at random.
+
+    After `eval()` the images pass unchanged. Put it outside `Standardized`, where 0 is black.
+
+    Args:
+        network: Any module.
+        names: Some of these, which are applied in this order:
+            `resized_crop`, from 35% to all of the area, stretched to the full size;
+            `crop`, a shift by up to an eighth of each side (4 pixels of 28 or 32), filled with 0;
+            `flip`, left to right, half of the time;
+            `cutout`, a patch half as long as each side, filled with the image's mean colour.
+        rngs: Its `augment` stream, or the default one, is forked.
+    """
+
+    def __init__(self, network: Any, names: Sequence[str], *, rngs: nnx.Rngs) -> None:
+        self.network = network
+        self.names = ordered_augmentations(names)
+        self.rngs = rngs["augment"].fork()
+        self.deterministic = False  # `train()` and `eval()` set it, as they do dropout's.
+
+    def __call__(self, images: Array) -> Array:
+        if images.ndim != 4:
+            raise InputError(
+                "Augmentation needs images of shape (height, width, channels); these examples "
+                f"have shape {images.shape[1:]}. Leave it out."
+            )
+        images = jnp.asarray(images, jnp.result_type(images.dtype, jnp.float32))
+        if not self.deterministic:
+            for name in self.names:
+                keys = jax.random.split(self.rngs(), len(images))
+                images = jax.vmap(AUGMENTATIONS[name])(keys, images)
+            # Or XLA may redo these changes inside each operation that reads the images.
+            images = jax.lax.optimization_barrier(images)
+        return self.network(images)
