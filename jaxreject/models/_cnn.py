@@ -1,34 +1,57 @@
 """A small convolutional network."""
 
-import itertools
 from collections.abc import Sequence
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import Array
 
+from jaxreject import _checks
 from jaxreject._errors import InputError
+from jaxreject.models._convolution import Conv3x3, batch_first, batch_last
 
 # A feature map is halved only while both of its sides are at least this long.
 _SHORTEST_POOLED_SIDE = 6
 
 
+@jax.custom_jvp
+def _window_max(windows: Array) -> Array:
+    """The maximum over axes 1 and 3. Its gradient goes to the first of equals, in one pass."""
+    return windows.max(axis=(1, 3))
+
+
+@_window_max.defjvp
+def _window_max_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    a, b, c, d = (primals[0][:, i, :, j] for i, j in np.ndindex(2, 2))
+    upper, lower = jnp.maximum(a, b), jnp.maximum(c, d)
+    winner = jnp.where(upper >= lower, jnp.where(a >= b, 0, 1), jnp.where(c >= d, 2, 3))
+    places = np.arange(4, dtype=np.int8).reshape(1, 2, 1, 2, 1)
+    won = winner.astype(jnp.int8)[:, None, :, None] == places
+    return jnp.maximum(upper, lower), jnp.where(won, tangents[0], 0).sum(axis=(1, 3))
+
+
 def _max_pool(x: Array) -> Array:
-    """2 x 2 max pooling. On a CPU the gradient of a reshape is far faster than `nnx.max_pool`'s."""
-    batch, height, width, channels = x.shape
-    x = x[:, : height // 2 * 2, : width // 2 * 2]
-    return x.reshape(batch, height // 2, 2, width // 2, 2, channels).max(axis=(2, 4))
+    """2 x 2 pooling over the first two axes. On a CPU, `nnx.max_pool`'s gradient is very slow."""
+    height, width = x.shape[0] // 2, x.shape[1] // 2
+    windows = x[: 2 * height, : 2 * width].reshape(height, 2, width, 2, -1)
+    return _window_max(windows).reshape(height, width, *x.shape[2:])
 
 
 class _Block(nnx.Module):
-    """Convolution, pooling, batch normalisation and ReLU. Early pooling saves most work."""
+    """Convolution, pooling, batch normalisation and ReLU. Early pooling saves most work.
+
+    Its maps are (height, width, channels, batch), the order that suits a CPU's convolution.
+    """
 
     def __init__(self, inputs: int, outputs: int, *, pool: bool, rngs: nnx.Rngs) -> None:
-        self.conv = nnx.Conv(inputs, outputs, (3, 3), use_bias=False, rngs=rngs)
-        self.norm = nnx.BatchNorm(outputs, momentum=0.9, rngs=rngs)
+        self.conv = Conv3x3(inputs, outputs, rngs=rngs)
+        self.norm = nnx.BatchNorm(outputs, axis=2, momentum=0.9, rngs=rngs)
         self.pool = pool
 
     def __call__(self, x: Array) -> Array:
-        x = self.conv(x)
+        x = batch_last(self.conv(batch_first(x)))
         return nnx.relu(self.norm(_max_pool(x) if self.pool else x))
 
 
@@ -36,6 +59,7 @@ class CNN(nnx.Module):
     """3 x 3 convolutions with batch normalisation, then one hidden dense layer.
 
     `image_shape` is (height, width, channels). It suits images up to about 64 pixels a side.
+    Each entry of `channels` is a stage of `depth` convolutions, the last of which is pooled.
     """
 
     def __init__(
@@ -44,6 +68,7 @@ class CNN(nnx.Module):
         num_outputs: int,
         *,
         channels: Sequence[int] = (32, 64, 128),
+        depth: int = 1,
         hidden: int = 256,
         dropout: float = 0.2,
         rngs: nnx.Rngs,
@@ -53,22 +78,25 @@ class CNN(nnx.Module):
                 "The CNN needs images of shape (height, width, channels); these examples have "
                 f"shape {tuple(image_shape)}. Use the MLP."
             )
-        height, width, colours = image_shape
-        sizes, blocks = (colours, *channels), []
-        for inputs, outputs in itertools.pairwise(sizes):
+        _checks.count("depth", depth)
+        height, width, inputs = image_shape
+        blocks = []
+        for outputs in channels:
             pool = min(height, width) >= _SHORTEST_POOLED_SIDE
-            blocks.append(_Block(inputs, outputs, pool=pool, rngs=rngs))
+            for layer in range(1, depth + 1):
+                blocks.append(_Block(inputs, outputs, pool=pool and layer == depth, rngs=rngs))
+                inputs = outputs
             if pool:
                 height, width = height // 2, width // 2
         self.blocks = nnx.data(blocks)
-        self.dense = nnx.Linear(height * width * sizes[-1], hidden, use_bias=False, rngs=rngs)
+        self.dense = nnx.Linear(height * width * inputs, hidden, use_bias=False, rngs=rngs)
         self.norm = nnx.BatchNorm(hidden, momentum=0.9, rngs=rngs)
         self.dropout = nnx.Dropout(dropout, rngs=rngs)
         self.head = nnx.Linear(hidden, num_outputs, rngs=rngs)
 
     def __call__(self, images: Array) -> Array:
-        x = images
+        x = batch_last(images)
         for block in self.blocks:
             x = block(x)
-        x = nnx.relu(self.norm(self.dense(x.reshape(len(x), -1))))
+        x = nnx.relu(self.norm(self.dense(batch_first(x).reshape(len(images), -1))))
         return self.head(self.dropout(x))

@@ -1,0 +1,123 @@
+"""3 x 3 convolution. Accelerators use their own; on a CPU it is rewritten as matrix products.
+
+XLA's CPU convolution is slow, and its gradient slower. Its matrix products are fast, if no
+operand has to be transposed. The CPU path therefore keeps the batch last: (height, width,
+channels, batch). Where a caller holds its maps in that order too, the transposes cancel.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array, lax
+
+# Gauss's product of complex numbers takes three real products: of the real parts, the imaginary
+# parts, and their sums. `_SPLIT` makes those factors, and `_JOIN`, transposed, gives the result.
+_SPLIT = np.array([[1, 0], [0, 1], [1, 1]])
+_JOIN = np.array([[1, -1], [-1, -1], [0, 1]])
+
+_FEWEST_SPECTRAL_CHANNELS = 8
+_FEWEST_EXAMPLES = 8
+_LONGEST_SIDE = 64
+
+
+def batch_last(x: Array) -> Array:
+    return jnp.moveaxis(x, 0, -1)
+
+
+def batch_first(x: Array) -> Array:
+    return jnp.moveaxis(x, -1, 0)
+
+
+@jax.custom_jvp
+def _product(matrix: Array, transposed: Array, x: Array) -> Array:
+    """`matrix @ x`. The gradient multiplies by the ready-made transpose, which is faster."""
+    return matrix @ x
+
+
+_product.defjvps(
+    lambda tangent, _, matrix, transposed, x: tangent @ x,
+    None,
+    lambda tangent, _, matrix, transposed, x: jnp.einsum("...km,...kn->...mn", transposed, tangent),
+)
+
+
+def _transform(matrix: np.ndarray, x: Array) -> Array:
+    """`matrix @ x`, for a constant matrix."""
+    both = (jnp.asarray(m, x.dtype) for m in (matrix, matrix.T))
+    return _product(*(jnp.broadcast_to(m, x.shape[:-2] + m.shape) for m in both), x)
+
+
+def _waves(frequencies: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    return np.exp(-2j * np.pi * np.outer(frequencies, positions))
+
+
+def _by_spectra(x: Array, kernel: Array) -> Array:
+    """A product at each frequency, which takes under a quarter of the multiplications.
+
+    The maps are small, so the Fourier transforms are matrix products too. Their period exceeds
+    the side, so all that wraps around is padding. The horizontal frequencies lie half a step off
+    zero: each then has a conjugate, which real inputs do not need.
+    """
+    height, width, inputs, batch = x.shape
+    outputs, rows, columns = kernel.shape[-1], height + 1, width // 2 + 1
+    vertical, horizontal = np.arange(rows) / rows, (np.arange(columns) + 0.5) / (2 * columns)
+
+    waves = _waves(horizontal, np.arange(width))
+    across = np.concatenate([waves.real, waves.imag])
+    waves = _waves(vertical, np.arange(height))
+    rotations = np.array([[waves.real, -waves.imag], [waves.imag, waves.real]])
+    down, up = (np.einsum("ta,abfp->ftpb", mix, rotations) for mix in (_SPLIT, _JOIN))
+    offsets = np.array([1, 0, -1])
+    waves = np.kron(_waves(vertical, offsets), _waves(horizontal, offsets)).reshape(rows, -1, 9)
+    taps = np.einsum("ta,afgk->ftgk", _SPLIT, [waves.real, waves.imag]) / (rows * columns)
+
+    def spectrum(kernel: Array) -> Array:
+        return _transform(taps.reshape(-1, 9), kernel.reshape(9, -1)).reshape(-1, *kernel.shape[2:])
+
+    x = _transform(across, x.reshape(height, width, -1))
+    x = _transform(down.reshape(3 * rows, -1), x.reshape(2 * height, -1))
+    x = _product(spectrum(kernel.mT), spectrum(kernel), x.reshape(-1, inputs, batch))
+    x = _transform(up.reshape(3 * rows, -1).T, x.reshape(3 * rows, -1))
+    x = _transform(across.T, x.reshape(height, 2 * columns, -1))
+    return x.reshape(height, width, outputs, batch)
+
+
+def _by_patches(x: Array, kernel: Array) -> Array:
+    """A product at each pixel: the cheapest way for the few channels of an image."""
+    height, width = x.shape[:2]
+    x = jnp.pad(x, ((1, 1), (1, 1), (0, 0), (0, 0)))
+    patches = jnp.concatenate([x[i : i + height, j : j + width] for i, j in np.ndindex(3, 3)], 2)
+    matrix = kernel.reshape(-1, kernel.shape[-1]).T
+    return jnp.broadcast_to(matrix, (height, width, *matrix.shape)) @ patches
+
+
+def _native(images: Array, kernel: Array) -> Array:
+    layout = ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(images, kernel, (1, 1), "SAME", dimension_numbers=layout)
+
+
+def _on_cpu(images: Array, kernel: Array) -> Array:
+    batch, height, width, inputs = images.shape
+    if batch < _FEWEST_EXAMPLES or max(height, width) > _LONGEST_SIDE:
+        return _native(images, kernel)
+    convolve = _by_patches if inputs < _FEWEST_SPECTRAL_CHANNELS else _by_spectra
+    # The native convolution also sums in float32 at least, and rounds once.
+    wide = jnp.promote_types(images.dtype, jnp.float32)
+    maps = convolve(batch_last(images).astype(wide), kernel.astype(wide))
+    return batch_first(maps.astype(images.dtype))
+
+
+@jax.jit
+def _convolve(images: Array, kernel: Array) -> Array:
+    return lax.platform_dependent(images, kernel, cpu=_on_cpu, default=_native)
+
+
+class Conv3x3(nnx.Conv):
+    """`nnx.Conv(inputs, outputs, (3, 3), use_bias=False)`, with the same weights and results."""
+
+    def __init__(self, inputs: int, outputs: int, *, rngs: nnx.Rngs) -> None:
+        super().__init__(inputs, outputs, (3, 3), use_bias=False, rngs=rngs)
+
+    def __call__(self, images: Array) -> Array:  # type: ignore[override]
+        return _convolve(*self.promote_dtype((images, self.kernel[...]), dtype=self.dtype))
