@@ -20,7 +20,13 @@ from jaxreject.cli import _options
 )
 @click.option("--seed", type=int, help="Chooses those rows. [default: 0]")
 @_options.read_options(
-    "numeric", "categorical", "text", "tag_separator", "class_names", "labels_xml"
+    "numeric",
+    "categorical",
+    "text",
+    "tag_separator",
+    "class_names",
+    "labels_xml",
+    *_options.FOR_PICTURES,
 )
 def calibrate(source: str, out: str, **options: Any) -> None:
     """Give a trained model a reject option, from its held-out scores.

@@ -8,7 +8,8 @@ import click
 
 Decorator = Callable[[Any], Any]
 
-# The fields of `data.ReadOptions`: the name of each one's value, and its help. "..." repeats.
+# The fields of `data.ReadOptions`: the name of each one's value, and its help. "..." repeats,
+# and a switch has no value.
 _READ = {
     "label": ("COLUMN...", "The class column, a column of tags, or 0/1 columns."),
     "cost_column": ("COLUMN", "Each example's own cost of abstaining."),
@@ -25,7 +26,11 @@ _READ = {
     "header_line": ("N", "The line that has the column names."),
     "sheet": ("NAME", "The xlsx sheet."),
     "labels_xml": ("FILE", "Mulan's list of labels, if it is not beside the ARFF file."),
+    "image_column": ("COLUMN", "A table's column of paths to pictures."),
+    "image_size": ("N", "The side that pictures are stretched to. [default: their own, up to 224]"),
+    "skip_unreadable": ("", "Leave out pictures that are missing or damaged."),
 }
+FOR_PICTURES = ("image_column", "image_size", "skip_unreadable")
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -46,10 +51,11 @@ def read_options(*without: str) -> Decorator:
         *(
             click.option(
                 flag(name),
-                metavar=value,
+                metavar=value or None,
                 help=text,
                 multiple=value.endswith("..."),
-                type=int if value == "N" else str,
+                type={"N": int, "": bool}.get(value, str),
+                is_flag=not value,
             )
             for name, (value, text) in _READ.items()
             if name not in without

@@ -18,14 +18,19 @@ from jaxreject.cli import _options
     "--keep", multiple=True, metavar="COLUMN...", help="Columns to copy, such as identifiers."
 )
 @_options.scores_option
-@_options.read_options("label", "numeric", "categorical", "text", "tag_separator", "class_names")
+@_options.read_options(
+    "label", "numeric", "categorical", "text", "tag_separator", "class_names", "image_size"
+)
 def predict(model: str, source: str, out: str, **options: Any) -> None:
     """Write one row of predictions for each row of DATA.
 
-    With a RUN from `train`, DATA is like its training data; labels are not needed. With a RULE from
-    `calibrate`, DATA holds the model's scores.
+    With a RUN from `train`, DATA is like its training data; labels are not needed. For a model of
+    pictures it may be one picture, or any folder of them. With a RULE from `calibrate`, DATA holds
+    the model's scores.
     """
     from jaxreject import workflows
 
     columns = workflows.predict(model, source, out, **_options.keywords(options))
     click.echo(f"Wrote {len(next(iter(columns.values()))):,} rows to {out}.")
+    if options["skip_unreadable"] and (skipped := sum(map(bool, columns.get("skipped", ())))):
+        click.echo(f"Warning: {skipped:,} are empty. The column `skipped` says why.")

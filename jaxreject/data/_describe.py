@@ -11,6 +11,7 @@ from scipy import sparse
 
 from jaxreject.data._dataset import Dataset, Source
 from jaxreject.data._names import IDENTIFIER, folded, listing
+from jaxreject.data._stream import Stream
 from jaxreject.data._table import NUMERIC, Column, Table
 
 _RARE = 5
@@ -45,7 +46,8 @@ def _input_lines(inputs: Any) -> Iterator[str]:
         size, width = inputs.shape
         yield f"Inputs: {width:,} sparse features, {inputs.nnz / size:.1f} set in an average row."
     elif not isinstance(inputs, Table):
-        yield f"Inputs: {' x '.join(f'{n:,}' for n in inputs.shape[1:]) or 1} numbers."
+        where = ", read from storage as they are needed" if isinstance(inputs, Stream) else ""
+        yield f"Inputs: {' x '.join(f'{n:,}' for n in inputs.shape[1:]) or 1} numbers{where}."
     else:
         for kind in (*NUMERIC, "category", "text"):
             if names := [name for name, column in inputs.columns.items() if column.kind == kind]:
@@ -119,7 +121,7 @@ def _bits(flags: NDArray[Any]) -> bytes:
 def _columns(train: Dataset) -> dict[str, Column]:
     if isinstance(train.inputs, Table):
         return train.inputs.columns
-    if train.feature_names is None or sparse.issparse(train.inputs):
+    if train.feature_names is None or not isinstance(train.inputs, np.ndarray):
         return {}
     pairs = zip(train.feature_names, train.inputs.T, strict=True)
     return {name: Column("number", values) for name, values in pairs}

@@ -11,10 +11,11 @@ from jaxreject._errors import InputError
 from jaxreject.data import _features, _matrices
 from jaxreject.data._dataset import Dataset, checked_inputs
 from jaxreject.data._names import Names, listing
+from jaxreject.data._stream import Stream
 from jaxreject.data._table import NUMERIC, Table
 
 _VERSION = 1
-_ROWS_FOR_DENSITY = 2000
+_ROWS_SAMPLED = 2000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Encoder:
         feature_names: For a matrix, the names of its columns, if its file had any.
         fills: For a dense matrix with names, the means that stand in for a later file's gaps.
         scales: For a sparse matrix, each feature's largest magnitude.
+        pixels: Whether the inputs are grey or RGB bytes, so that picture files can stand for them.
     """
 
     shape: tuple[int, ...]
@@ -36,6 +38,7 @@ class Encoder:
     feature_names: list[str] | None = dataclasses.field(default=None, repr=False)
     fills: list[float] | None = dataclasses.field(default=None, repr=False)
     scales: list[float] | None = dataclasses.field(default=None, repr=False)
+    pixels: bool = dataclasses.field(default=False, repr=False)
 
     def __call__(self, data: Dataset) -> Dataset:
         inputs = self.encode(data.inputs)
@@ -107,11 +110,18 @@ def _fit_table(table: Table) -> Encoder:
             f"Nothing can be learnt from {listing(table.columns)}: no value or word is in two "
             "training rows. Check --label, --ignore and --delimiter."
         )
-    sample, width, nonzeros = table[:: max(1, len(table) // _ROWS_FOR_DENSITY)], 0, 0
+    sample, width, nonzeros = table[:: max(1, len(table) // _ROWS_SAMPLED)], 0, 0
     for record in records:
         block = _features.encode(record, sample.columns[record["name"]])
         width, nonzeros = width + block.shape[1], nonzeros + _matrices.nonzeros_in(block)
     return Encoder((width,), _matrices.is_sparse(nonzeros, (len(sample), width)), records)
+
+
+def _are_pixels(inputs: Any) -> bool:
+    if inputs.dtype != np.uint8 or inputs.shape[3:] not in ((1,), (3,)):
+        return False
+    # Masks and the digits are bytes too, but their white is 1 or 16, and a file's is 255.
+    return isinstance(inputs, Stream) or bool(inputs.max() > 16)
 
 
 def fit_encoder(train: Dataset) -> Encoder:
@@ -135,5 +145,8 @@ def fit_encoder(train: Dataset) -> Encoder:
         scales = np.zeros(shape, np.float32)
         np.maximum.at(scales, inputs.indices, abs(inputs.data.astype(np.float32)))
         return Encoder(shape, True, feature_names=names, scales=scales.tolist())
-    fills = None if names is None else inputs.mean(0, np.float64).tolist()
-    return Encoder(shape, feature_names=names, fills=fills)
+    if names is None:
+        return Encoder(shape, pixels=_are_pixels(inputs))
+    if isinstance(inputs, Stream):
+        inputs = inputs.read(slice(None, None, max(1, len(inputs) // _ROWS_SAMPLED)))
+    return Encoder(shape, feature_names=names, fills=inputs.mean(0, np.float64).tolist())

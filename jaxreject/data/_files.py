@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from jaxreject._errors import InputError
-from jaxreject.data import _limits
+from jaxreject.data import _limits, _pixels
 
 _OPENERS: dict[bytes, Any] = {
     rb"\x1f\x8b": gzip.open,
@@ -58,7 +58,8 @@ def damaged(path: pathlib.Path, error: Exception) -> InputError:
 
 def _read_bytes(path: pathlib.Path, *, head: bool = False) -> bytes:
     with _explaining_failures(path):
-        _limits.BYTES.check(path, path.stat().st_size)
+        if not head:
+            _limits.BYTES.check(path, path.stat().st_size)
         with path.open("rb") as file:
             start = file.read(8)
         opener = next((o for magic, o in _OPENERS.items() if re.match(magic, start)), open)
@@ -124,9 +125,9 @@ def read_utf8(path: pathlib.Path, encoding: str | None) -> bytes:
 
 def _archive_format(path: pathlib.Path) -> str:
     with _explaining_failures(path), zipfile.ZipFile(path) as archive:
-        _limits.BYTES.check(path, sum(member.file_size for member in archive.infolist()))
-        names = archive.namelist()
+        names, size = archive.namelist(), sum(member.file_size for member in archive.infolist())
     if "xl/workbook.xml" in names:
+        _limits.BYTES.check(path, size)
         return "xlsx"
     if all(name.endswith(".npy") for name in names):
         return "npz"
@@ -139,6 +140,10 @@ def format_of(path: pathlib.Path) -> str:
     suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return _archive_format(path)
+    if _pixels.is_picture_name(path.name):
+        raise InputError(
+            f"{path} is one picture. Give a folder of them, or a table of their paths."
+        )
     if head.startswith(b"PAR1"):
         return "parquet"
     if head.startswith((b"\xd0\xcf\x11\xe0", b"\x93NUMPY")) or suffixes & {".json", ".jsonl"}:

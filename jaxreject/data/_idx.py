@@ -60,10 +60,14 @@ def _pairs(folder: pathlib.Path) -> dict[str, Pair]:
     """The files by stem and role. Of a file and its gzipped twin, the plain one is taken."""
     pairs: dict[str, Pair] = {}
     for path in sorted(folder.iterdir()):
-        if path.is_file() and (match := _NAME.fullmatch(path.name)):
+        if (match := _NAME.fullmatch(path.name)) and path.is_file():
             stem = (match["stem"] or "").lower()
             pairs.setdefault(stem, {}).setdefault(match["role"].lower(), path)
     return pairs
+
+
+def is_in(folder: pathlib.Path) -> bool:
+    return bool(_pairs(folder))
 
 
 def _read_pair(pair: Pair) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -92,7 +96,7 @@ def read(folder: pathlib.Path) -> Source:
     tests = [stem for stem in pairs if _TEST_STEM.search(stem)]
     trains = [stem for stem in pairs if stem not in tests]
     if len(trains) != 1 or len(tests) > 1:
-        found = f"the sets {', '.join(map(repr, pairs))}" if pairs else "no IDX files"
+        found = f"the sets {', '.join(map(repr, pairs))}"
         raise InputError(
             f"{folder} has {found}. It needs one training pair, named like train-images-idx3-ubyte "
             "and train-labels-idx1-ubyte (.gz or not), and at most one t10k-* or test-* pair."

@@ -23,4 +23,8 @@ COLUMNS = Limit(100_000, "columns", "Check --delimiter, or save it as LIBSVM or 
 FEATURES = Limit(1_000_000, "features", "Number them without gaps, or drop the rare ones.")
 CLASSES = Limit(50_000, "classes", "Check --label, or merge the rare ones.")
 LABEL_CELLS = Limit(2_000_000_000, "rows times labels", "Drop the rare labels, or some rows.")
+PACKED_ARRAYS = BYTES._replace(
+    advice="Save it uncompressed and in row order, with `np.savez`: large inputs then stay on disk."
+)
+PIXELS = 80_000_000  # Of one picture.
 TABLE_CELLS = Limit(500_000_000, "cells", "To keep it sparse, --ignore its string attributes.")

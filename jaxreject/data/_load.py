@@ -9,16 +9,26 @@ import numpy as np
 from scipy import sparse
 
 from jaxreject._errors import InputError
-from jaxreject.data import _digits, _files, _idx, _matrices, _npz
+from jaxreject.data import (
+    _coco,
+    _digits,
+    _files,
+    _folders,
+    _idx,
+    _matrices,
+    _npz,
+    _pictures,
+    _pixels,
+)
 from jaxreject.data._dataset import Dataset, Source
 from jaxreject.data._names import listing, plain
-from jaxreject.data._options import DEFAULTS, ReadOptions
+from jaxreject.data._options import DEFAULTS, FOR_PICTURES, ReadOptions, refuse_others
 
 Location = str | os.PathLike[str]
 
 _TFDS_NAME = re.compile(r"[A-Za-z][\w-]*(/[\w.=,-]+)?(:[\d*]+\.[\d*]+\.[\d*]+)?")
 _FILE_NAME = re.compile(
-    r".*\.(csv|tsv|txt|parquet|xlsx|arff|libsvm|svm|npz|gz|bz2|xz)", re.IGNORECASE
+    r".*\.(csv|tsv|txt|parquet|xlsx|arff|libsvm|svm|npz|json|gz|bz2|xz)", re.IGNORECASE
 )
 
 
@@ -27,38 +37,59 @@ def file_at(source: Location) -> pathlib.Path | None:
     return path if source != "digits" and path.is_file() else None
 
 
-def load_named(source: Location) -> Source:
-    """A source that is not one file: the digits, an IDX folder or a TFDS set."""
-    if source == "digits":
-        return _digits.read()
+def folder_of_pictures(source: Location) -> pathlib.Path | None:
     path = pathlib.Path(source).expanduser()
-    if path.is_dir():
-        return _idx.read(path)
+    return path if source != "digits" and path.is_dir() and not _idx.is_in(path) else None
+
+
+def load_named(
+    source: Location, options: ReadOptions = DEFAULTS, shape: tuple[int, ...] | None = None
+) -> Source:
+    """The digits, an IDX folder or a TFDS set. `shape` is what a trained model takes."""
+    path = pathlib.Path(source).expanduser()
+    if source == "digits" or path.is_dir():
+        refuse_others(options, ["class_names"], f"{source} has arrays, and no picture files")
+        return _digits.read() if source == "digits" else _idx.read(path)
     if path.exists():
         raise InputError(f"{path} is a pipe or a device. Save the data to a file.")
     if (
         isinstance(source, str)
         and _TFDS_NAME.fullmatch(source)
         and not _FILE_NAME.fullmatch(source)
+        and not _pixels.is_picture_name(source)
     ):
         from jaxreject.data import _tfds  # TFDS takes seconds to import.
 
-        return _tfds.read(source)
-    raise InputError(
-        f"{path} does not exist. Give a data file, `digits`, a TFDS name or an IDX folder."
-    )
+        if shape and shape == (shape[0], shape[0], 3):
+            options = dataclasses.replace(options, image_size=shape[0])
+        return _tfds.read(source, options)
+    raise InputError(f"{path} does not exist. Give a data file, a folder, `digits` or a TFDS name.")
 
 
-def _load_all_named(sources: list[Location], options: ReadOptions) -> Source:
-    first, *others = (load_named(source) for source in sources if not file_at(source))
-    if any(map(file_at, sources)):
-        raise InputError(
-            f"Only one of {sources[0]} and --test {sources[1]} is a file. Give two of a kind."
-        )
-    for name, value in vars(options).items():
-        if value and name != "class_names":
-            flag = name.replace("_", "-")
-            raise InputError(f"{sources[0]} is not a data file. Leave out --{flag}.")
+def _listings(source: Location) -> list[_pictures.Listing] | None:
+    """The pictures of a folder or of a COCO file."""
+    if folder := folder_of_pictures(source):
+        return _folders.read(folder)
+    if (path := file_at(source)) and path.suffix.lower() == ".json":
+        return [_coco.read_file(path)]
+    return None
+
+
+def _load_any(sources: list[Location], options: ReadOptions) -> Source:
+    listings = [found for found in map(_listings, sources) if found]
+    paths = [path for path in map(file_at, sources) if path]
+    if not listings and len(paths) == len(sources):
+        return _load_files(paths, options)
+    if len(listings) < len(sources) and (listings or paths):
+        for source in sources:
+            if not pathlib.Path(source).expanduser().exists():
+                load_named(source)  # A mistyped path is the likelier fault.
+        raise InputError(f"{sources[0]} and --test {sources[1]} differ. Give two of a kind.")
+    refuse_others(options, ["class_names", *FOR_PICTURES], f"{sources[0]} is not a data file")
+    if listings:
+        parts = listings[0] if len(listings) == 1 else [listings[0][0], listings[1][-1]]
+        return _pictures.source_of(parts, options)
+    first, *others = (load_named(source, options) for source in sources)
     return Source(first.train, others[0].test or others[0].train) if others else first
 
 
@@ -68,6 +99,9 @@ def _load_files(paths: list[pathlib.Path], options: ReadOptions) -> Source:
         raise InputError(
             f"{paths[0]} is {first} and --test {paths[1]} is {others[0]}. Save both in one format."
         )
+    if first in ("npz", "libsvm"):
+        allowed = vars(options).keys() - {"image_column", *FOR_PICTURES}
+        refuse_others(options, allowed, f"{paths[0]} has arrays, and no picture files")
     if first == "npz":
         return _npz.read(paths, options)
     from jaxreject.data import _libsvm, _tabular
@@ -123,12 +157,13 @@ def _aligned(train: Dataset, test: Dataset) -> Source:
 def load(
     source: Location, *, test: Location | None = None, options: ReadOptions = DEFAULTS
 ) -> Source:
-    """Reads a file, `"digits"`, a folder of IDX files, or a TFDS name such as `"fashion_mnist"`.
+    """Reads a file, a folder, `"digits"`, or a TFDS name such as `"fashion_mnist"`.
 
     An existing path wins over a TFDS name; a folder called digits is `"./digits"`.
 
     Args:
-        source: A file may be CSV, TSV, Parquet, xlsx, ARFF, LIBSVM or .npz.
+        source: A file may be CSV, TSV, Parquet, xlsx, ARFF, LIBSVM, .npz or COCO's JSON. A folder
+            may have pictures by class, COCO or VOC annotations, or IDX files.
         test: The test data, in place of the source's own. It gets the same columns and classes.
         options: Which columns hold what, and how an ambiguous file is meant.
 
@@ -136,11 +171,6 @@ def load(
         >>> load("digits").train.inputs.shape
         (1797, 8, 8, 1)
     """
-    sources = [source] if test is None else [source, test]
-    paths = [path for path in map(file_at, sources) if path]
-    if len(paths) == len(sources):
-        train, held = _load_files(paths, options)
-    else:
-        train, held = _load_all_named(sources, options)
+    train, held = _load_any([source] if test is None else [source, test], options)
     parts = Source(train) if held is None else _aligned(train, held)
     return Source(*(_with_names(part, options) for part in parts if part is not None))

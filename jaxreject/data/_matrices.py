@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from jaxreject.data._stream import Stream
+
 WIDE = 100
 MOSTLY_ZERO = 0.25
 
@@ -16,7 +18,7 @@ def is_sparse(nonzeros: int, shape: tuple[int, ...]) -> bool:
 
 def stored_as(matrix: Any, *, csr: bool) -> Any:
     """Float32, as a CSR array with no stored zeros or as a NumPy array."""
-    matrix = matrix.astype(np.float32, copy=csr)
+    matrix = (matrix.read() if isinstance(matrix, Stream) else matrix).astype(np.float32, copy=csr)
     if not csr:
         return matrix.toarray() if sparse.issparse(matrix) else np.ascontiguousarray(matrix)
     matrix = sparse.csr_array(matrix)

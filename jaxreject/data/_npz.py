@@ -1,5 +1,6 @@
 """NumPy's .npz archives. Pickled arrays are never loaded."""
 
+import math
 import pathlib
 import re
 import zipfile
@@ -12,7 +13,7 @@ from scipy import sparse
 
 from jaxreject import _checks
 from jaxreject._errors import InputError
-from jaxreject.data import _files, _limits
+from jaxreject.data import _files, _limits, _npy_rows, _stream
 from jaxreject.data._dataset import Dataset, Source, checked_inputs
 from jaxreject.data._names import LABEL_NAMES, Names, listing, natural_order
 from jaxreject.data._options import ReadOptions
@@ -29,8 +30,10 @@ class Archive:
         self.path, self.has_split = path, False
         self._keys: dict[str, str] = {}
         with zipfile.ZipFile(path) as archive:
-            keys = [name.removesuffix(".npy") for name in archive.namelist()]
-        for key in keys:
+            self._members = {m.filename.removesuffix(".npy"): m for m in archive.infolist()}
+        packed = (m for m in self._members.values() if m.compress_type != zipfile.ZIP_STORED)
+        _limits.PACKED_ARRAYS.check(path, sum(member.file_size for member in packed))
+        for key in self._members:
             if not (split and (match := _SPLIT.fullmatch(key))):
                 self._keys.setdefault(key, key)
             elif (match[1] or match[4]).lower() == split:
@@ -38,6 +41,10 @@ class Archive:
         self.names = Names(self._keys, path, "array")
 
     def __getitem__(self, name: str) -> NDArray[Any]:
+        _limits.PACKED_ARRAYS.check(self.path, self._members[self._keys[name]].file_size)
+        return self._whole(name)
+
+    def _whole(self, name: str) -> NDArray[Any]:
         try:
             with self.path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
                 return arrays[self._keys[name]]
@@ -85,8 +92,13 @@ class Archive:
                 f"It is unclear which array of {self.path} holds the inputs: it has "
                 f"{listing(self.names.all)}. Call it `inputs`, or leave out others with --ignore."
             )
+        member = self._members[self._keys[found[0]]]
+        is_large = member.file_size > _stream.LARGE_BYTES
+        if is_large and (layout := _npy_rows.layout_of(self.path, member)):
+            rows = _npy_rows.Rows(self.path, layout._replace(shape=_with_channels(layout.shape)))
+            return _stream.Stream(rows, fingerprint=f"{member.CRC} {layout.dtype}")
         array = checked_inputs(self[found[0]])
-        return array[:, None] if array.ndim == 1 else array[..., None] if array.ndim == 3 else array
+        return array.reshape(_with_channels(array.shape))
 
     def _sparse(self) -> Any:
         """The arrays that `scipy.sparse.save_npz` writes."""
@@ -114,8 +126,19 @@ class Archive:
             raise InputError(
                 f"Name one array of labels with --label. {self.path} has {listing(self.names.all)}."
             )
-        labels = self[found[0]]
+        member = self._members[self._keys[found[0]]]
+        # Labels are always held in memory, and have a limit of their own.
+        if member.file_size > _limits.BYTES.most and (at := _npy_rows.layout_of(self.path, member)):
+            _limits.LABEL_CELLS.check(self.path, math.prod(at.shape))
+            labels = self._whole(found[0])
+        else:
+            labels = self[found[0]]
         return labels[:, 0] if labels.shape[1:] == (1,) else np.atleast_1d(labels)
+
+
+def _with_channels(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Single numbers and grey pictures get an axis of features."""
+    return (*shape, 1) if len(shape) in (1, 3) else shape
 
 
 def as_text(array: NDArray[Any]) -> NDArray[Any]:
@@ -139,7 +162,7 @@ def whole(path: pathlib.Path, labels: NDArray[Any]) -> NDArray[Any]:
 def _classes(archive: Archive, parts: list[NDArray[Any]]) -> tuple[list[NDArray[Any]], Any]:
     stored = archive.optional("class_names")
     names = None if stored is None else as_text(stored).ravel().tolist()
-    if all(part.ndim == 2 and np.isin(part, (0, 1)).all() for part in parts):
+    if all(part.ndim == 2 and ((part == 0) | (part == 1)).all() for part in parts):
         if any((part.sum(1) != 1).any() for part in parts) or archive.names.get("known"):
             return [part.astype(bool) for part in parts], names
         return [part.argmax(1) for part in parts], names or range(parts[0].shape[1])

@@ -2,10 +2,11 @@
 
 import codecs
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from jaxreject import _checks
 from jaxreject._errors import InputError, check_choice
+from jaxreject.data import _limits
 
 _SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _LISTS = ("label", "ignore", "columns", "numeric", "categorical", "text")
@@ -37,6 +38,10 @@ class ReadOptions:
         header_line: The line, from 1, that holds the column names. By default it is detected.
         sheet: The name of the xlsx sheet. By default the one that has the columns asked for.
         labels_xml: Mulan's list of the label attributes. By default the XML beside the ARFF file.
+        image_column: A table's column of paths to pictures. By default the one that has such paths.
+        image_size: The side of the square that each picture is stretched to. By default the
+            pictures' own, if they share a size of at most 224 pixels, and else 224.
+        skip_unreadable: Leave out missing, damaged and oversized pictures, with a warning.
 
     Example:
         >>> ReadOptions(label="species", delimiter="tab").label
@@ -58,6 +63,9 @@ class ReadOptions:
     header_line: int | None = None
     sheet: str | None = None
     labels_xml: str | None = None
+    image_column: str | None = None
+    image_size: int | None = None
+    skip_unreadable: bool = False
 
     def __post_init__(self) -> None:
         # Tuples, so that options read back from JSON equal those that were written.
@@ -81,6 +89,12 @@ class ReadOptions:
             check_choice("--decimal", self.decimal, (".", ","))
         if self.header_line is not None:
             _checks.count("--header-line", self.header_line)
+        if self.image_size is not None:
+            _checks.count("--image-size", self.image_size)
+            if self.image_size**2 > _limits.PIXELS:
+                raise InputError(
+                    f"--image-size is a side in pixels; {self.image_size} is too large."
+                )
         try:
             "".encode(codecs.lookup(self.encoding or "utf-8").name)
         except LookupError:
@@ -93,4 +107,12 @@ def as_names(names: str | Sequence[str] | None) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(map(str, names or ()))
 
 
+def refuse_others(options: ReadOptions, allowed: Collection[str], reason: str) -> None:
+    """An option that would do nothing is a misunderstanding."""
+    for name, value in vars(options).items():
+        if value and name not in allowed:
+            raise InputError(f"{reason}. Leave out --{name.replace('_', '-')}.")
+
+
+FOR_PICTURES = ("image_size", "skip_unreadable")
 DEFAULTS = ReadOptions()

@@ -8,7 +8,18 @@ from typing import Any
 import numpy as np
 
 from jaxreject._errors import InputError
-from jaxreject.data import _arff, _columns, _csv, _files, _labels, _limits, _matrices, _xlsx
+from jaxreject.data import (
+    _arff,
+    _columns,
+    _csv,
+    _files,
+    _labels,
+    _limits,
+    _matrices,
+    _path_columns,
+    _pictures,
+    _xlsx,
+)
 from jaxreject.data._arff_sparse import SparseGrid
 from jaxreject.data._dataset import Source
 from jaxreject.data._grid import Grid
@@ -101,11 +112,23 @@ def _inputs(
     return _matrices.settled([np.stack(c, axis=1, dtype=np.float32) for c in columns]), names
 
 
+def _of_pictures(
+    grids: Sequence[Grid], column: str, labels: _labels.Labels, options: ReadOptions
+) -> Source:
+    albums = [_path_columns.album(grid, grid.names.one(column, "the pictures")) for grid in grids]
+    rows = _labels.source_of(grids, [np.arange(len(grid)) for grid in grids], labels, options)
+    return _pictures.source_of(list(map(_pictures.Listing, albums, filter(None, rows))), options)
+
+
 def read(paths: Sequence[pathlib.Path], options: ReadOptions) -> Source:
     first = read_grid(paths[0], options)
     label_names = _labels.label_columns(first, options)
     names = _input_columns(first, label_names, options)
+    if pictures := _path_columns.to_learn_from(first, names, options):
+        names = [pictures]
     grids = [first, *(read_later_grid(path, options, names + label_names) for path in paths[1:])]
     labels = _labels.read(grids, label_names, options)
+    if pictures:
+        return _of_pictures(grids, pictures, labels, options)
     inputs, feature_names = _inputs(grids, names, options)
     return _labels.source_of(grids, inputs, labels, options, feature_names)

@@ -1,4 +1,4 @@
-"""Supervised sets from TensorFlow Datasets, read through `tfds.data_source`.
+"""Supervised sets from TensorFlow Datasets, read through its data sources.
 
 Reading prepared data needs no TensorFlow. Preparing most of the catalogue's sets does.
 """
@@ -9,12 +9,13 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import requests
 import tensorflow_datasets as tfds
 
 from jaxreject._errors import InputError, suggestion
-from jaxreject.data._dataset import Dataset, Source
+from jaxreject.data import _pictures, _tfds_splits
+from jaxreject.data._dataset import Source
+from jaxreject.data._options import ReadOptions, refuse_others
 
 _NEEDS_TENSORFLOW = (
     "TFDS needs TensorFlow to prepare {name!r}, once. In the project's folder run "
@@ -51,26 +52,14 @@ def _builder(name: str) -> Any:
         known = ["digits", *tfds.list_builders(with_community_datasets=False)]
         raise InputError(
             f"Unknown data set {name!r}: it is no path, and TFDS has no such name."
-            f"{suggestion(name, known)} Give a data file, `digits`, a TFDS name or an IDX folder."
+            f"{suggestion(name, known)} Give a data file, a folder, `digits` or a TFDS name."
         ) from None
-
-
-def _supervised_keys(name: str, info: Any) -> tuple[str, str]:
-    """The names of the input and the label, if they are of kinds that can be trained on."""
-    keys = list(info.supervised_keys or ())
-    if len(keys) == 2 and all(isinstance(key, str) for key in keys):
-        inputs, label = (info.features[key] for key in keys)
-        if (
-            isinstance(label, tfds.features.ClassLabel)
-            and isinstance(inputs, tfds.features.Tensor | tfds.features.Image)
-            and np.dtype(inputs.np_dtype).kind in "biuf"
-            and None not in inputs.shape
-        ):
-            return keys[0], keys[1]
-    raise InputError(
-        f"The TFDS set {name!r} does not pair one numeric array of fixed shape with one class "
-        "label. Choose one that does, such as fashion_mnist, or build a `data.Dataset` in Python."
-    )
+    except ImportError:
+        # COCO's builder needs TensorFlow just to describe itself. A prepared copy does not.
+        with contextlib.suppress(tfds.core.DatasetNotFoundError):
+            bare, keywords = tfds.core.naming.parse_builder_name_kwargs(name)
+            return tfds.core.read_only_builder.builder_from_files(str(bare), **keywords)
+        raise
 
 
 def _prepare(name: str, builder: Any) -> None:
@@ -82,39 +71,38 @@ def _prepare(name: str, builder: Any) -> None:
     builder.download_and_prepare(download_config=config, file_format="array_record")
 
 
-def _read_split(name: str, split: str, info: Any) -> Dataset | None:
-    """The split's labelled examples. TFDS gives a withheld label as -1."""
-    input_key, label_key = _supervised_keys(name, info)
-    records = tfds.data_source(name, split=split, download=False)
-    feature = info.features[input_key]
-    inputs = np.empty((len(records), *feature.shape), feature.np_dtype)
-    labels = np.empty(len(records), np.int32)
-    for row, record in enumerate(records):
-        inputs[row], labels[row] = record[input_key], record[label_key]
-    known = labels >= 0
-    if not known.any():
-        return None
-    return Dataset(inputs[known], labels[known], info.features[label_key].names)
+def _labelled_splits(name: str, builder: Any) -> list[_tfds_splits.Split]:
+    """`train`, and `test` or else `validation` if it has labels."""
+    names = list(builder.info.splits)
+    splits = (_tfds_splits.Split(name, builder, s) for s in ("test", "validation") if s in names)
+    test = next(filter(None, splits), None)
+    # VOC 2007's protocol trains on both, as the reader of its folder does.
+    joined = builder.name == "voc" and test is not None and test.split == "test"
+    train_name = "train+validation" if joined else "train"
+    if "train" not in names or not (train := _tfds_splits.Split(name, builder, train_name)):
+        raise InputError(
+            f"The TFDS set {name!r} has no labelled `train` split, only: "
+            f"{', '.join(names)}. Build a `data.Dataset` from one of those in Python."
+        )
+    return [train, test] if test else [train]
 
 
-def read(name: str) -> Source:
-    """The `train` split, and `test` or else `validation` as the test data, if it has labels."""
+def read(name: str, options: ReadOptions) -> Source:
     with _explaining_failures(name):
         builder = _builder(name)
-        _supervised_keys(name, builder.info)
+        key, _ = _tfds_splits.keys_of(name, builder.info)
+        feature, side = builder.info.features[key], options.image_size
+        resized = None in feature.shape or (side and tuple(feature.shape) != (side, side, 3))
+        if resized and not _tfds_splits.is_picture(feature):
+            refuse_others(options, ["class_names"], f"The TFDS set {name!r} has no pictures")
         if not builder.is_prepared():
             _prepare(name, builder)
-        info = builder.info
-        if not info.available_file_formats() & tfds.core.FileFormat.with_random_access():
+        if not builder.info.available_file_formats() & tfds.core.FileFormat.with_random_access():
             raise InputError(
                 f"{builder.data_dir} holds TFRecord files, which only TensorFlow reads. Set "
                 "TFDS_DATA_DIR to another folder, and the set is prepared there as ArrayRecord."
             )
-        train = _read_split(name, "train", info) if "train" in info.splits else None
-        if train is None:
-            raise InputError(
-                f"The TFDS set {name!r} has no labelled `train` split, only: "
-                f"{', '.join(info.splits)}. Build a `data.Dataset` from one of those in Python."
-            )
-        tests = (_read_split(name, s, info) for s in ("test", "validation") if s in info.splits)
-        return Source(train, next(filter(None, tests), None))
+        splits = _labelled_splits(name, builder)
+        if resized:
+            return _pictures.source_of([_pictures.Listing(s, s.labels()) for s in splits], options)
+        return Source(*(split.as_stored() for split in splits))

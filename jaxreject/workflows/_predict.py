@@ -2,7 +2,7 @@
 
 import dataclasses
 import pathlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,20 +50,30 @@ def _best_names(rule: posthoc.Rule, logits: Any, names: Sequence[str]) -> list[s
     return [names[index] for index in np.asarray(rule.best_class(logits))]
 
 
+def _with_gaps(columns: Columns, skipped: Mapping[int, str], size: int) -> Columns:
+    """Gives each skipped picture its row back, empty but for the reason."""
+    rows, full = np.delete(np.arange(size), list(skipped)), {}
+    for name, values in columns.items():
+        full[name] = np.full(size, None)
+        full[name][rows] = list(values)
+    return full | {"skipped": [skipped.get(row) for row in range(size)]}
+
+
 def _by_run(
     run: Run, source: Path, cost: Any, keep: Sequence[str], read: Any
 ) -> tuple[Columns, Columns]:
-    file = data.load_inputs(
-        source, run.encoder, options=_overridden(run.config.read, read), keep=keep
-    )
+    options, skip = _overridden(run.config.read, read), bool(read and read.skip_unreadable)
+    file = data.load_inputs(source, run.encoder, options=options, keep=keep, skip_unreadable=skip)
     logits = run._logits(file.inputs)
     if isinstance(run.rule, posthoc.ProbabilityRule):
-        return file.kept, dict(
-            zip(run.class_names, apply_rule(run.rule, logits, cost=cost).T, strict=True)
-        )
-    return file.kept, _decided(
-        run.rule, logits, file.costs, cost, _best_names(run.rule, logits, run.class_names)
-    )
+        probabilities = apply_rule(run.rule, logits, cost=cost)
+        columns = dict(zip(run.class_names, probabilities.T, strict=True))
+    else:
+        names = _best_names(run.rule, logits, run.class_names)
+        columns = _decided(run.rule, logits, file.costs, cost, names)
+    if file.skipped:
+        columns = _with_gaps(columns, file.skipped, len(logits) + len(file.skipped))
+    return file.kept, columns
 
 
 def _by_rule(
@@ -109,7 +119,8 @@ def predict(
 
     Args:
         model: A run or its folder; or a rule's file, and then `source` holds scores.
-        source: Its columns are matched by name. Of a named data set, the test split is read.
+        source: Its columns are matched by name. Of a named data set, the test split is read. For a
+            model of pictures it may be one picture, or any folder of them.
         out: A CSV file to write the columns to.
         cost: Moves a `ce`, `gce` or `defer` model, or a cost rule, to another cost.
         keep: Columns to copy in front, such as identifiers.
@@ -118,7 +129,7 @@ def predict(
 
     Returns:
         The columns by name: `decision` (a class name, or None), `rejected` and `confidence`. For a
-        multi-label model, each label's probability.
+        multi-label model, each label's probability. Pictures have their path in front.
     """
     path = model.path if isinstance(model, Run) else pathlib.Path(model).expanduser()
     target = None if out is None else pathlib.Path(out).expanduser()

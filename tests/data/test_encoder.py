@@ -31,14 +31,14 @@ def test_a_table_is_imputed_scaled_and_one_hot(tmp_path, encoder):
 
 def test_a_later_file_may_differ_in_dialect_order_and_categories(tmp_path, encoder):
     path = write(tmp_path, "New\nKIND;ID;X\nnew; 007;3,0\n\nQ;=1;\n", "new.csv")
-    inputs, costs, kept = data.load_inputs(path, encoder, options=OPTIONS, keep=["id"])
+    inputs, costs, kept, _ = data.load_inputs(path, encoder, options=OPTIONS, keep=["id"])
     np.testing.assert_allclose(inputs, [[ROOT, 0, 0, 0], [0, 1, 0, 1]], rtol=1e-6)
     assert (costs, kept) == (None, {"ID": [" 007", "=1"]})
 
 
 def test_a_later_files_own_decimal_mark_beats_the_training_option(tmp_path, encoder):
     path = write(tmp_path, "x;kind;c\n1.002;p;0,5\n", "new.csv")
-    inputs, costs, _ = data.load_inputs(path, encoder, options=OPTIONS)
+    inputs, costs, _, _ = data.load_inputs(path, encoder, options=OPTIONS)
     assert (inputs[0, 0], costs[0]) == (pytest.approx(1000 * ROOT), 0.5)
 
 

@@ -117,7 +117,9 @@ def test_npz_with_its_own_split_names_and_costs(tmp_path):
     options = data.ReadOptions(label="y_train", cost_column="c")
     train, test = data.load(path, options=options)
     assert (train.inputs.shape, classes_of(test)) == ((3, 2, 2, 1), ["q"])
-    inputs, costs, kept = data.load_inputs(path, data.fit_encoder(train), options=options, keep="y")
+    inputs, costs, kept, _ = data.load_inputs(
+        path, data.fit_encoder(train), options=options, keep="y"
+    )
     assert (inputs.ravel().tolist(), costs.tolist(), kept) == ([8, 9, 10, 11], [0.25], {"y": ["1"]})
 
 

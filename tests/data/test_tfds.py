@@ -8,6 +8,7 @@ import pytest
 import tensorflow_datasets as tfds
 
 from jaxreject import InputError, data
+from jaxreject.data import _stream
 
 
 class Greys(tfds.core.GeneratorBasedBuilder):
@@ -82,7 +83,6 @@ def test_images_keep_their_labels_and_the_labelled_test_split_is_used(name, test
         ("fashion_mnsit", "Unknown data set.*Did you mean 'fashion_mnist'"),
         ("digit", "Did you mean 'digits'"),
         ("greys:9.0.0", "TFDS cannot load"),
-        ("greys_any_size", "fixed shape"),
         ("greys_unsupervised", "one class label"),
         ("greys_test_only", "no labelled `train` split"),
         ("greys_remote", "download failed.*network.*TFDS_DATA_DIR"),
@@ -95,10 +95,33 @@ def test_what_cannot_be_read_is_explained(name, message):
 
 
 @pytest.mark.skipif(bool(importlib.util.find_spec("tensorflow")), reason="TensorFlow is installed")
-@pytest.mark.parametrize("name", ["fashion_mnist", "cifar10", "svhn_cropped"])
+@pytest.mark.parametrize("name", ["fashion_mnist", "cifar10", "svhn_cropped", "voc", "coco"])
 def test_a_catalogue_set_names_the_extra_before_any_download(name):
     with pytest.raises(InputError, match=r"needs TensorFlow.*\[tensorflow\]"):
         data.load(name)
+
+
+def test_a_large_set_is_streamed_and_only_one_input_is_decoded(monkeypatch):
+    whole = data.load("greys").train
+    monkeypatch.setattr(_stream, "LARGE_BYTES", 0)
+    opened, real = [], PIL.Image.open
+    monkeypatch.setattr(PIL.Image, "open", lambda file: opened.append(file) or real(file))
+    train, test = data.load("greys")
+    assert train.fingerprint() == data.load("greys").train.fingerprint()
+    assert len(opened) <= 4  # One for each split of each load, to learn its shape.
+    assert train.inputs.fingerprint() != test.inputs.fingerprint()
+    np.testing.assert_array_equal(train.labels, whole.labels)
+    batches = list(train.inputs.batches(np.arange(12).reshape(4, 3)))
+    np.testing.assert_array_equal(np.concatenate(batches), whole.inputs)
+
+
+@pytest.mark.parametrize(("name", "side"), [("greys_any_size", None), ("greys", 6)])
+def test_pictures_of_any_size_or_with_a_size_given_become_rgb_squares(name, side):
+    train, test = data.load(name, options=data.ReadOptions(image_size=side))
+    assert train.inputs.shape == (12, side or 4, side or 4, 3)
+    np.testing.assert_array_equal(train.inputs.read()[:, 0, 0, 2] // 100, train.labels)
+    new = data.load_inputs(name, data.fit_encoder(train))
+    np.testing.assert_array_equal(new.inputs.read(), test.inputs.read())
 
 
 def test_data_prepared_as_tfrecord_is_explained():

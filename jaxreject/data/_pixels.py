@@ -1,0 +1,99 @@
+"""From the bytes of a picture's file to what a viewer would show."""
+
+import functools
+import io
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from jaxreject.data import _limits
+
+# HEIC and JPEG XL are not decoded. They are here so that such a file is named, and not passed over.
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif", ".jxl"),
+)
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
+
+
+class Unreadable(Exception):
+    """Its text goes on from the picture's name: "is empty"."""
+
+
+def is_picture_name(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
+@functools.cache
+def _formats() -> list[str]:
+    """Not all of Pillow's: some of those hand the file to another program."""
+    Image.init()
+    return [name for name in _FORMATS if name in Image.OPEN]
+
+
+def _open(content: bytes) -> Image.Image:
+    image = Image.open(io.BytesIO(content), formats=_formats())
+    if image.width * image.height > _limits.PIXELS:
+        raise Image.DecompressionBombError
+    return image
+
+
+def _eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips 16-bit greys at 255, which leaves them nearly all white."""
+    values = np.asarray(image)
+    if image.mode == "F" or values.min() < 0 or values.max() >= 2**16:
+        raise Unreadable("holds numbers with no fixed range of brightness")
+    return Image.fromarray((values >> 8).astype(np.uint8))
+
+
+def _shown(image: Image.Image, least: tuple[int, int], mode: str) -> Image.Image:
+    """Upright, opaque and in `mode`. A JPEG is decoded no finer than the size `least` needs."""
+    image.draft(None, least)
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode[0] in "IF":
+        image = _eight_bits(image)
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _explained(error: Exception, content: bytes) -> Unreadable:
+    if isinstance(error, Unreadable):
+        return error
+    if isinstance(error, Image.DecompressionBombError | Image.DecompressionBombWarning):
+        return Unreadable(f"has over {_limits.PIXELS:,} pixels, which is the limit")
+    if not content:
+        return Unreadable("is empty")
+    if isinstance(error, UnidentifiedImageError):
+        return Unreadable(f"is damaged, or in none of the formats {', '.join(_formats())}")
+    return Unreadable(f"is truncated or damaged ({error!s:.100})")
+
+
+def checked_size(content: bytes) -> tuple[int, int]:
+    """The stored width and height, of a picture that decodes to its end."""
+    try:
+        image = _open(content)
+        size = image.size
+        if image.format == "PNG":  # Decoding skips its checksums.
+            image.verify()
+            image = _open(content)
+        _shown(image, (1, 1), "RGB")
+    except Exception as error:  # Pillow's decoders raise a dozen kinds.
+        raise _explained(error, content) from None
+    return size
+
+
+def decode(content: bytes, shape: tuple[int, ...]) -> NDArray[Any]:
+    """The whole picture, stretched to `shape`: a height, a width, and 3 channels or 1."""
+    height, width, channels = shape
+    try:
+        side = max(height, width)
+        image = _shown(_open(content), (side, side), "RGB" if channels == 3 else "L")
+        if image.size != (width, height):
+            image = image.resize((width, height), Image.Resampling.BILINEAR)
+        return np.frombuffer(image.tobytes(), np.uint8).reshape(shape)
+    except Exception as error:
+        raise _explained(error, content) from None

@@ -1,0 +1,148 @@
+"""Every kind of picture file gives what a viewer shows, and a faulty one is named."""
+
+import shutil
+import struct
+import zlib
+
+import numpy as np
+import PIL.Image
+import pytest
+
+from jaxreject import InputError, data
+from tests.data.pictures import classes, picture
+
+QUARTERS = np.array([[[255, 0, 0], [0, 255, 0]], [[0, 0, 255], [120, 120, 120]]], np.uint8)
+UPRIGHT = QUARTERS.repeat(32, 0).repeat(48, 1)
+NOISE = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
+# How a camera stores the upright picture under each EXIF orientation.
+STORED = {
+    1: UPRIGHT,
+    2: UPRIGHT[:, ::-1],
+    3: UPRIGHT[::-1, ::-1],
+    4: UPRIGHT[::-1],
+    5: UPRIGHT.swapaxes(0, 1),
+    6: np.rot90(UPRIGHT),
+    7: UPRIGHT[::-1, ::-1].swapaxes(0, 1),
+    8: np.rot90(UPRIGHT, -1),
+}
+
+
+def quarters(folder, image, name, **saving):
+    (folder / "a").mkdir()
+    image.save(folder / "a" / name, **saving)
+    (example,) = data.load(folder, options=data.ReadOptions(image_size=16)).train.inputs.read()
+    assert (example.shape, example.dtype) == ((16, 16, 3), np.uint8)
+    return example[::15, ::15].astype(int)  # The very corners: nothing may be cropped away.
+
+
+@pytest.mark.parametrize(
+    ("mode", "name"),
+    [
+        *(("RGB", f"x.{suffix}") for suffix in ("JPG", "png", "bmp", "tif", "webp", "ppm")),
+        *[("P", "x.png"), ("P", "x.gif"), ("CMYK", "x.jpg"), ("CMYK", "x.tif"), ("RGBA", "x.png")],
+    ],
+)
+def test_colours(tmp_path, mode, name):
+    image = PIL.Image.fromarray(UPRIGHT).convert(mode, palette=PIL.Image.Palette.ADAPTIVE)
+    np.testing.assert_allclose(quarters(tmp_path, image, name), QUARTERS, atol=8)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "name"),
+    [("u1", "x.jpg"), ("u1", "x.png"), ("<u2", "x.png"), (">u2", "x.tif"), ("<u2", "x.pgm")],
+)
+def test_greys_of_8_and_16_bits(tmp_path, dtype, name):
+    levels = np.array([[0, 60], [180, 255]])
+    stored = (levels * (np.iinfo(dtype).max // 255)).astype(dtype).repeat(32, 0).repeat(32, 1)
+    found = quarters(tmp_path, PIL.Image.fromarray(stored), name)
+    np.testing.assert_allclose(found, np.dstack([levels] * 3), atol=1)
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_what_is_transparent_is_white(tmp_path, mode):
+    alpha = np.array([[0, 255], [128, 255]], np.uint8).repeat(8, 0).repeat(8, 1)
+    image = PIL.Image.fromarray(np.dstack([0 * alpha] * 3 + [alpha]))
+    found = quarters(tmp_path, image.quantize() if mode == "P" else image.convert(mode), "x.png")
+    np.testing.assert_allclose(found, np.dstack([[[255, 0], [127, 0]]] * 3), atol=1)
+
+
+@pytest.mark.parametrize("name", ["x.jpg", "x.png", "x.tif"])
+@pytest.mark.parametrize("orientation", STORED)
+def test_exif_orientation(tmp_path, orientation, name):
+    exif = PIL.Image.Exif()
+    exif[0x0112] = orientation
+    found = quarters(tmp_path, PIL.Image.fromarray(STORED[orientation]), name, exif=exif)
+    np.testing.assert_allclose(found, QUARTERS, atol=8)
+
+
+def claiming(side):
+    def change(png):
+        header = b"IHDR" + struct.pack(">II", side, side) + png[24:29]
+        return png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]
+
+    return change
+
+
+@pytest.fixture
+def folder(tmp_path):
+    picture(tmp_path / "set/a/1.png", 10)
+    picture(tmp_path / "set/c/1.png", 30)
+    return tmp_path / "set"
+
+
+@pytest.mark.parametrize(
+    ("suffix", "damage", "message"),
+    [
+        ("jpg", lambda content: content[:-200], "is truncated"),
+        ("png", lambda content: content[:-200], "is truncated"),
+        ("bmp", lambda content: content[:-200], "is truncated"),
+        ("png", lambda content: content[:900] + b"\0\0" + content[902:], "is truncated or damaged"),
+        ("jpg", lambda content: b"", "is empty"),
+        ("jpg", lambda content: b"<html>404</html>", "is damaged, or in none of the formats JPEG"),
+        *(("png", claiming(side), "has over 80,000,000 pixels") for side in (9000, 12000, 99999)),
+    ],
+)
+def test_a_faulty_picture_is_named_on_loading_or_skipped(folder, suffix, damage, message):
+    path = folder / f"a/2.{suffix}"
+    PIL.Image.fromarray(NOISE).save(path)
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(InputError, match=f"a/2.{suffix} {message}.*--skip-unreadable"):
+        data.load(folder)
+    source = data.load(folder, options=data.ReadOptions(skip_unreadable=True))
+    assert classes(source.train) == {10: "a", 30: "c"}
+    assert f"a/2.{suffix} {message}" in str(data.describe(source))
+
+
+def test_floats_and_broken_links_are_named(folder):
+    PIL.Image.fromarray(np.ones((4, 4), np.float32)).save(folder / "a/2.tif")
+    (folder / "a/3.png").symlink_to("gone.png")
+    with pytest.raises(InputError, match=r"2.tif holds numbers with no fixed.*3.png is missing"):
+        data.load(folder)
+
+
+def test_a_picture_that_goes_during_training_is_named(folder):
+    inputs = data.load(folder).train.inputs
+    (folder / "c/1.png").unlink()
+    with pytest.raises(InputError, match=r"c/1\.png is missing"):
+        inputs.read()
+
+
+def test_the_fingerprint_follows_the_pictures_and_not_their_place(folder):
+    def fingerprint(path, **options):
+        return data.load(path, options=data.ReadOptions(**options)).train.fingerprint()
+
+    copy = shutil.copytree(folder, folder.with_name("copy"), copy_function=shutil.copyfile)
+    assert fingerprint(copy) == fingerprint(folder) != fingerprint(folder, image_size=9)
+    picture(copy / "c/1.png", 31)
+    assert fingerprint(copy) != fingerprint(folder)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "side"),
+    [([(32, 32)] * 2, 32), ([(9, 11)] * 2, 11), ([(32, 32), (33, 32)], 224), ([(300, 9)] * 2, 224)],
+)
+def test_the_default_size(tmp_path, sizes, side):
+    for index, size in enumerate(sizes):
+        picture(tmp_path / f"train/{index}/x.png", 0, size)
+    picture(tmp_path / "test/0/x.png", 0, (5, 5))
+    assert [part.inputs.shape[1:] for part in data.load(tmp_path)] == [(side, side, 3)] * 2
