@@ -1,4 +1,4 @@
-"""The one error that means "mend your input", as opposed to a fault of the library."""
+"""The ways a job can end that are no fault of the library."""
 
 import difflib
 from collections.abc import Collection
@@ -6,6 +6,14 @@ from collections.abc import Collection
 
 class InputError(ValueError):
     """A bad argument, file or folder. The message names the cause and the mend."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Training stopped on a signal, and was saved first."""
+
+    def __init__(self, signal_number: int, step: int) -> None:
+        super().__init__(f"Stopped and saved at step {step}. Repeat the command to resume.")
+        self.exit_status = 128 + signal_number
 
 
 def suggestion(name: str, known: Collection[str]) -> str:

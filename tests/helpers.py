@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import json
 import pathlib
 import struct
 
@@ -10,7 +11,7 @@ import numpy as np
 from click.testing import CliRunner
 from scipy import special
 
-from jaxreject import data
+from jaxreject import data, runs
 from jaxreject.cli import main
 
 FASHION_MNIST = pathlib.Path("/usr/share/datasets/fashion-mnist")
@@ -73,3 +74,24 @@ def read_csv(path):
     with path.open(newline="", encoding="utf-8-sig") as file:
         header, *rows = csv.reader(file)
     return dict(zip(header, map(list, zip(*rows, strict=True)), strict=True))
+
+
+def write_points(folder, size=700, seed=0):
+    points = gaussians(size, seed)[0]
+    np.savez(folder / "points.npz", inputs=points.inputs, labels=points.labels)
+    return folder / "points.npz"
+
+
+def saved_steps(run):
+    return sorted(int(p.name) for p in run.glob("checkpoints/*") if p.name.isdecimal())
+
+
+def assert_same_run(first, second):
+    """Bit for bit: the last state of training, the kept model, the rule and every figure."""
+
+    def content(run):
+        state = runs.read_arrays(run / f"checkpoints/{saved_steps(run)[-1]}") | {"seconds": 0}
+        figures = json.loads((run / "metrics.json").read_text()) | {"training_seconds": 0}
+        return state, runs.read_arrays(run / "model"), (run / "rule.json").read_text(), figures
+
+    np.testing.assert_equal(content(first), content(second))

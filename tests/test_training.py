@@ -9,7 +9,7 @@ from flax import nnx
 from scipy import sparse
 
 from jaxreject import InputError, data, losses, methods, metrics, models, runs, training
-from jaxreject.training._batches import epoch_batches
+from jaxreject.training._batches import epoch_plan
 from tests.helpers import conditional_risk, gaussians
 
 ONE, FOUR = jax.local_devices()[:1], jax.local_devices()[:4]
@@ -76,10 +76,7 @@ def test_a_last_partial_batch_counts_once():
 
 @pytest.mark.parametrize("size", [3, 10, 12])
 def test_batches_are_full_and_cover_the_data(size):
-    rows = data.Dataset(np.arange(size), np.zeros(size, int))
-    first, second = (
-        np.stack([b.inputs for b in epoch_batches(rows, 4, seed=0, epoch=e)]) for e in (1, 2)
-    )
+    first, second = (epoch_plan(size, 4, seed=0, epoch=epoch) for epoch in (1, 2))
     assert first.shape == (training.steps_per_epoch(size, 4), 4)
     assert sorted(first.flat[:size]) == list(range(size))
     assert (first != second).any()

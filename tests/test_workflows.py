@@ -68,13 +68,6 @@ def test_a_finished_run_is_returned_unchanged_also_after_a_move(quick_run, copie
     np.testing.assert_array_equal(again.logits(DIGITS.test), quick_run.logits(DIGITS.test))
 
 
-def test_an_unfinished_run_is_trained_again(quick_run, copied):
-    (copied / "metrics.json").unlink()
-    with pytest.raises(InputError, match="not finished"):
-        workflows.load(copied)
-    assert workflows.train(QUICK, copied).metrics["history"] == quick_run.metrics["history"]
-
-
 def test_another_run_is_never_overwritten(copied):
     before = snapshot(copied)
     with pytest.raises(InputError, match=r"cost is 0\.1 there and 0\.2 here"):
@@ -108,7 +101,7 @@ def test_changed_data_is_another_run_and_rejecting_everything_is_reported(tmp_pa
 def test_a_failed_run_leaves_its_folder_free(tmp_path):
     with pytest.raises(FloatingPointError):
         workflows.train(dataclasses.replace(QUICK, learning_rate=1e30), tmp_path)
-    assert not list(tmp_path.iterdir())
+    assert {path.name for path in tmp_path.iterdir()} <= {".lock"}
 
 
 def test_ones_own_module_is_passed_back(tmp_path):
@@ -127,7 +120,7 @@ def test_ones_own_module_is_passed_back(tmp_path):
 
 
 def test_a_newer_format_and_a_lost_checkpoint_are_refused(copied):
-    shutil.rmtree(copied / "checkpoints")
+    shutil.rmtree(copied / "model")
     with pytest.raises(InputError, match="Cannot read the checkpoint"):
         workflows.load(copied)
     config = copied / "config.json"

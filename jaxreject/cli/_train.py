@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from jaxreject.cli import _options
+from jaxreject.cli import _hosts, _options
 
 _FROM_DATA = "[default: chosen from the data]"
 _METHOD_OPTIONS = {
@@ -53,7 +53,25 @@ _METHOD_OPTIONS = {
     type=click.Choice(["best", "last"]),
     help="The epoch to keep: the best on validation data, or the last. [default: best]",
 )
+@click.option(
+    "--precision",
+    type=click.Choice(["float32", "bfloat16"]),
+    help="What the layers compute in while they train. [default: float32]",
+)
+@click.option(
+    "--average-weights",
+    type=float,
+    metavar="DECAY",
+    help="Keep a moving average of the weights, with a decay such as 0.999.",
+)
 @click.option("--seed", type=int, help="Sets the split, the weights and the order. [default: 0]")
+@click.option(
+    "--checkpoint-every",
+    type=float,
+    metavar="SECONDS",
+    help="The time between checkpoints. [default: 60]",
+)
+@_hosts.options
 @_options.read_options()
 @_options.together(
     *(
@@ -66,13 +84,21 @@ def train(data: str, out: str, **options: Any) -> None:
 
     DATA is a file (CSV, TSV, Parquet, xlsx, ARFF, LIBSVM or .npz), `digits`, a TFDS name such as
     `fashion_mnist`, or a folder of IDX files. The cost is 0.1 unless you give another goal.
+
+    Repeat a command to resume its run.
     """
+    leads = _hosts.connect(options)  # Before anything else starts JAX.
+
     from jaxreject import workflows
     from jaxreject.cli._progress import show_progress
 
     given = _options.keywords(options)
     method_options = {name: given.pop(name) for name in _METHOD_OPTIONS if name in given}
+    keywords = {name: given.pop(name) for name in ["checkpoint_every"] if name in given}
     config = workflows.TrainConfig(data, method_options=method_options, **given)
-    with show_progress() as on_progress:
-        run = workflows.train(config, out, on_data=click.echo, on_progress=on_progress)
+    if not leads:
+        workflows.train(config, out, **keywords)
+        return
+    with show_progress() as show:
+        run = workflows.train(config, out, on_message=click.echo, on_progress=show, **keywords)
     _options.print_results(run.metrics, run.path / "report.html")

@@ -1,7 +1,9 @@
 """Inputs that are too large for memory."""
 
 import copy
+import functools
 import hashlib
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,6 +20,18 @@ LARGE_BYTES = 2**29
 _SCANNED_BYTES = 2**22
 _MOST_WORKERS = 8
 _BATCHES_AHEAD = 2
+
+
+@functools.cache
+def _import_grain() -> Any:
+    """On first use, and without its notice about a profiler that is not used here."""
+    log = logging.getLogger("absl")
+    disabled, log.disabled = log.disabled, True
+    try:
+        import grain
+    finally:
+        log.disabled = disabled
+    return grain
 
 
 class Stream:
@@ -94,9 +108,8 @@ class Stream:
 
     def batches(self, plan: Sequence[Any] | NDArray[Any]) -> Iterator[NDArray[Any]]:
         """`read(rows)` for each entry of `plan`, in order, and a few ahead of the caller."""
-        import grain  # It takes a second to import.
-
         if len(plan):
+            grain = _import_grain()
             ahead = grain.ReadOptions(self.workers, self.workers + _BATCHES_AHEAD)
             steps = grain.MapDataset.range(len(plan))
             yield from steps.map(lambda step: self.read(plan[step])).to_iter_dataset(ahead)

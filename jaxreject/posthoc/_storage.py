@@ -68,6 +68,10 @@ def write(rule: Rule | ProbabilityRule, path: Path, **notes: Any) -> None:
     pathlib.Path(path).write_text(text + "\n", "utf-8")
 
 
+def rule_in(record: dict[str, Any]) -> Any:
+    return _rebuild(record["rule"], _RULES)
+
+
 def read(path: Path) -> tuple[Any, dict[str, Any]]:
     """The rule, and the whole record with its notes."""
     try:
@@ -75,7 +79,7 @@ def read(path: Path) -> tuple[Any, dict[str, Any]]:
         if record["format"] != _FORMAT:
             raise ValueError("its format is another")
         if record["version"] <= _VERSION:
-            return _rebuild(record["rule"], _RULES), record
+            return rule_in(record), record
     except OSError as error:
         raise InputError(f"Cannot read the rule {path}: {error.strerror}.") from None
     except (AttributeError, KeyError, TypeError, ValueError) as error:

@@ -1,62 +1,76 @@
-"""Model variables on disk. Orbax's v1 API is still experimental, so it appears only here."""
+"""The checkpoints of a run in progress: when they are written, which stay, and which to trust."""
 
 import pathlib
-import shutil
+import time
 import warnings
-from typing import Any
-
-import jax
-import numpy as np
-from flax import nnx
+from collections.abc import Callable
+from concurrent import futures
 
 from jaxreject._errors import InputError
+from jaxreject.runs import _disk
+from jaxreject.runs._arrays import Arrays, read_arrays, write_arrays
 
-with warnings.catch_warnings():
-    # On the newest JAX, importing Orbax warns of a name that only Orbax can stop using.
-    warnings.simplefilter("ignore", DeprecationWarning)
-    from orbax.checkpoint import v1 as orbax
-
-
-def _variables(model: nnx.Module) -> Any:
-    return nnx.state(model, nnx.Not(nnx.RngState))
+_KEPT = 2  # The newest, and one to fall back to.
 
 
-def named_arrays(model: nnx.Module) -> dict[str, Any]:
-    """The model's variables by dotted name. Plain NumPy restores on any number of devices."""
-    flat = nnx.to_flat_state(_variables(model))
-    return {".".join(map(str, path)): np.asarray(variable[...]) for path, variable in flat}
+class Checkpoints:
+    """A folder with one subfolder for each saved step. A thread writes them, one at a time."""
 
+    def __init__(self, path: pathlib.Path, *, every: float) -> None:
+        self._path, self._every = path, every
+        self._last_saved = time.monotonic()
+        self._writing: futures.Future[None] | None = None
 
-def save(directory: pathlib.Path, step: int, model: nnx.Module) -> None:
-    """Makes this the directory's one checkpoint."""
-    shutil.rmtree(directory, ignore_errors=True)
-    arrays = {name: array for name, array in named_arrays(model).items() if array.size}
-    with orbax.training.Checkpointer(directory.resolve()) as checkpointer:
-        checkpointer.save_checkpointables(step, {"model": arrays})
+    def _saved(self) -> list[pathlib.Path]:
+        """Newest first."""
+        whole = (path for path in self._path.glob("*") if path.name.isdecimal())
+        return sorted(whole, key=lambda path: -int(path.name))
 
+    def newest(self) -> Arrays | None:
+        """The newest checkpoint that is intact. Damaged ones are set aside, with a warning."""
+        for path in self._saved():
+            try:
+                return read_arrays(path)
+            except InputError as error:
+                aside = path.with_suffix(".damaged")
+                _disk.remove(aside)
+                path.rename(aside)
+                earlier = self._saved()
+                mend = f"step {earlier[0].name}" if earlier else "the start"
+                message = f"{error} It is damaged, so training falls back to {mend}."
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return None
 
-def restore(directory: pathlib.Path, model: nnx.Module) -> None:
-    """Loads the newest checkpoint into `model`, whose variables must match it one for one."""
-    try:
-        if not directory.is_dir():
-            raise FileNotFoundError("the folder is missing")
-        with orbax.training.Checkpointer(directory.resolve()) as checkpointer:
-            stored = checkpointer.load_checkpointables()["model"]
-    except Exception as error:  # Orbax and TensorStore raise many types for a damaged file.
-        raise InputError(
-            f"Cannot read the checkpoint in {directory} ({error!s:.200}). "
-            "Restore it from a copy, or train again."
-        ) from error
+    @property
+    def failed(self) -> bool:
+        """Whether `wait` would raise."""
+        return bool(self._writing and self._writing.done() and self._writing.exception())
 
-    arrays = named_arrays(model)
-    # Orbax itself accepts a target of the wrong shape silently.
-    wanted = {name: array.shape for name, array in arrays.items() if array.size}
-    found = {name: np.shape(array) for name, array in stored.items()}
-    for name in sorted(wanted.keys() | found.keys()):
-        if wanted.get(name) != found.get(name):
-            raise InputError(
-                f"The variable {name} is {found.get(name, 'absent')} in the checkpoint and "
-                f"{wanted.get(name, 'absent')} in the model. Pass the module that was trained."
-            )
-    for name, (_, variable) in zip(arrays, nnx.to_flat_state(_variables(model)), strict=True):
-        variable[...] = jax.device_put(stored.get(name, arrays[name]))
+    @property
+    def due(self) -> bool:
+        idle = self._writing is None or (self._writing.done() and not self.failed)
+        return idle and time.monotonic() - self._last_saved >= self._every
+
+    def save(self, step: int, arrays: Callable[[], Arrays]) -> None:
+        """Starts to write `arrays()`. That call too is made in the background."""
+        self.wait()
+        self._last_saved = time.monotonic()
+        thread = futures.ThreadPoolExecutor(1, "checkpoint")
+        self._writing = thread.submit(self._write, step, arrays)
+        thread.shutdown(wait=False)
+
+    def _write(self, step: int, arrays: Callable[[], Arrays]) -> None:
+        path = self._path / str(step)
+        if not path.exists():
+            write_arrays(path, arrays())
+        self.prune(_KEPT)
+
+    def wait(self) -> None:
+        """Returns once the last `save` is on the disk, or raises what stopped it."""
+        writing, self._writing = self._writing, None
+        if writing is not None:
+            writing.result()
+
+    def prune(self, kept: int) -> None:
+        for path in (*self._saved()[kept:], *self._path.glob(f"*{_disk.PARTIAL}")):
+            _disk.remove(path)

@@ -1,4 +1,4 @@
-"""The order in which training sees its data."""
+"""The order in which training sees its data, and this host's share of it."""
 
 import math
 from collections.abc import Iterator
@@ -17,23 +17,27 @@ def steps_per_epoch(num_examples: int, batch_size: int) -> int:
     return math.ceil(num_examples / batch_size)
 
 
+def epoch_plan(num_examples: int, batch_size: int, *, seed: int, epoch: int) -> NDArray[Any]:
+    """The rows of each step: all, shuffled, in full batches. The last is filled from the first.
+
+    Padding would bias the batch statistics, and dropping the remainder would lose examples.
+    """
+    order = np.random.default_rng([seed, epoch]).permutation(num_examples)
+    return np.resize(order, (steps_per_epoch(num_examples, batch_size), batch_size))
+
+
 def loss_arguments(data: Dataset, rows: Any = slice(None)) -> dict[str, Any]:
     arguments = {"cost": data.costs, "where": data.known}
     return {name: array[rows] for name, array in arguments.items() if array is not None}
 
 
-def dense_rows(inputs: Any, rows: Any) -> NDArray[Any]:
-    """One batch of inputs. Sparse data stays sparse until here."""
+def input_batches(inputs: Any, plan: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """An array for each row of `plan`. Sparse data stays sparse until here."""
     if isinstance(inputs, Stream):
-        return inputs.read(rows)
-    return inputs[rows].toarray() if sparse.issparse(inputs) else inputs[rows]
+        return inputs.batches(plan)
+    return (inputs[rows].toarray() if sparse.issparse(inputs) else inputs[rows] for rows in plan)
 
 
-def epoch_batches(data: Dataset, batch_size: int, *, seed: int, epoch: int) -> Iterator[Batch]:
-    """Every example, shuffled, in full batches: the last is filled from the epoch's start.
-
-    Padding would bias the batch statistics, and dropping the remainder would lose examples.
-    """
-    order = np.random.default_rng([seed, epoch]).permutation(len(data))
-    for rows in np.resize(order, (steps_per_epoch(len(data), batch_size), batch_size)):
-        yield Batch(dense_rows(data.inputs, rows), data.labels[rows], loss_arguments(data, rows))
+def batches(data: Dataset, plan: NDArray[Any]) -> Iterator[Batch]:
+    for rows, inputs in zip(plan, input_batches(data.inputs, plan), strict=True):
+        yield Batch(inputs, data.labels[rows], loss_arguments(data, rows))

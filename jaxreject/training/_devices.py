@@ -4,17 +4,30 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import NDArray
+
+from jaxreject.training import _hosts
 
 Tree = TypeVar("Tree")
 
 AXIS = "devices"
 
+# Enough to keep the devices busy. With no bound, queued batches fill the memory and, on jaxlib
+# 0.10, simulated CPU devices deadlock in their all-reduce.
+CALLS_IN_FLIGHT = 4
+
 
 def mean(tree: Tree) -> Tree:
     """The mean over devices, inside a function that `Devices.compile` made."""
     return jax.lax.pmean(tree, AXIS)
+
+
+def largest(tree: Tree) -> Tree:
+    """The maximum over devices, inside a function that `Devices.compile` made."""
+    return jax.lax.pmax(tree, AXIS)
 
 
 def index() -> Array:
@@ -23,32 +36,77 @@ def index() -> Array:
 
 
 class Devices:
-    """The devices that share each batch: all local ones by default."""
+    """The devices that share each batch: by default all, on every host."""
 
     def __init__(self, devices: Sequence[Any] | None = None) -> None:
-        self._devices = list(jax.local_devices() if devices is None else devices)
+        chosen = jax.devices() if devices is None else devices
+        self.all = sorted(chosen, key=lambda device: device.process_index)
+        self._is_local = np.array([d.process_index == jax.process_index() for d in self.all])
+        self.local = [d for d, is_local in zip(self.all, self._is_local, strict=True) if is_local]
 
     def __len__(self) -> int:
-        return len(self._devices)
+        return len(self.all)
+
+    @property
+    def span_hosts(self) -> bool:
+        return len(self.local) < len(self)
 
     def round_up(self, batch_size: int) -> int:
         """The smallest batch size from `batch_size` up that the devices share evenly."""
         return batch_size + -batch_size % len(self)
 
+    def sharing(self, batch_size: int) -> "Devices":
+        """The most devices, as many on each host, that share `batch_size` evenly; else all."""
+        by_host = np.reshape(np.arange(len(self)), (-1, len(self.local)))
+        for count in range(len(self.local), 0, -1):
+            if batch_size % by_host[:, :count].size == 0:
+                return Devices([self.all[position] for position in by_host[:, :count].flat])
+        return self
+
     def compile(self, function: Callable[..., Any], *, donate: bool = False) -> Callable[..., Any]:
         """`function` run on every device. With `donate`, it consumes its first argument."""
-        return jax.pmap(function, AXIS, devices=self._devices, donate_argnums=(0,) * donate)
+        return jax.pmap(function, AXIS, devices=self.all, donate_argnums=(0,) * donate)
 
     def replicate(self, tree: Tree) -> Tree:
         """A copy of `tree` on each device. This form works on every supported JAX."""
-        copy = jax.pmap(lambda _, tree: tree, AXIS, in_axes=(0, None), devices=self._devices)
-        return copy(np.arange(len(self)), jax.device_get(tree))
+        copy = jax.pmap(lambda _, tree: tree, AXIS, in_axes=(0, None), devices=self.all)
+        return copy(np.arange(len(self.local)), jax.device_get(tree))
+
+    def local_rows(self, plan: NDArray[Any]) -> NDArray[Any]:
+        """This host's share of each batch of row numbers in `plan`, which is `[batches, size]`."""
+        return plan[:, np.repeat(self._is_local, plan.shape[1] // len(self))]
 
     def shard(self, batch: Tree) -> Tree:
-        """A batch with one leading slice for each device."""
-        return jax.tree.map(lambda x: x.reshape(len(self), -1, *x.shape[1:]), batch)
+        """This host's share of a batch, with one leading slice for each of its devices."""
+        return jax.tree.map(lambda x: x.reshape(len(self.local), -1, *x.shape[1:]), batch)
+
+    def collect(self, outputs: NDArray[Any]) -> NDArray[Any]:
+        """One row for each example, from each host's `[batches, devices, size, ...]`."""
+        whole = _hosts.stack(outputs).swapaxes(0, 1) if self.span_hosts else outputs
+        return whole.reshape(-1, *outputs.shape[3:])
+
+
+def _first_shard(x: Array) -> Array:
+    return x.addressable_shards[0].data  # Indexing with `[0]` is many times slower.
+
+
+def _to_host(shard: Array, shape: tuple[int, ...]) -> Any:
+    is_key = jnp.issubdtype(shard.dtype, jax.dtypes.prng_key)
+    return (jnp.copy(shard) if is_key else np.array(shard)).reshape(shape[1:])
 
 
 def first_replica(tree: Tree) -> Tree:
-    """A NumPy copy of the first device's share. Indexing with `[0]` is many times slower."""
-    return jax.tree.map(lambda x: np.array(x.addressable_shards[0].data).reshape(x.shape[1:]), tree)
+    """A NumPy copy of the first local device's share."""
+    return jax.tree.map(lambda x: _to_host(_first_shard(x), x.shape), tree)
+
+
+@jax.jit
+def _copy(shards: list[Array]) -> list[Array]:
+    return [jnp.copy(shard) for shard in shards]
+
+
+def first_replica_later(tree: Tree) -> Callable[[], Tree]:
+    """`first_replica(tree)` without waiting for it. The next step may consume `tree` meanwhile."""
+    leaves, structure = jax.tree.flatten(tree)
+    shapes, copies = [x.shape for x in leaves], _copy(list(map(_first_shard, leaves)))
+    return lambda: jax.tree.unflatten(structure, map(_to_host, copies, shapes))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,8 +15,9 @@ from jaxreject import posthoc
 from jaxreject._errors import InputError
 from jaxreject.data import Dataset
 from jaxreject.data._dataset import checked_inputs
-from jaxreject.training._batches import dense_rows
-from jaxreject.training._devices import Devices
+from jaxreject.training._batches import input_batches, steps_per_epoch
+from jaxreject.training._devices import CALLS_IN_FLIGHT, Devices
+from jaxreject.training._history import Epoch
 from jaxreject.training._step import split_model
 
 
@@ -36,13 +38,16 @@ class Forward:
 
     def __call__(self, variables: Any, inputs: Any) -> NDArray[Any]:
         """One row of logits for each input, from replicated parameters and statistics."""
-        outputs, size = [], inputs.shape[0]
-        for start in range(0, size, self._batch_size):
-            # The last batch is padded with the last example, whose extra outputs are cut below.
-            rows = np.arange(start, start + self._batch_size).clip(max=size - 1)
-            outputs.append(self._apply(variables, self._devices.shard(dense_rows(inputs, rows))))
-        logits = np.concatenate(jax.device_get(outputs))
-        return logits.reshape(-1, *logits.shape[2:])[:size]
+        devices, size = self._devices, inputs.shape[0]
+        shape = (steps_per_epoch(size, self._batch_size), self._batch_size)
+        # The last batch is padded with the last example, whose extra outputs are cut below.
+        plan = np.arange(math.prod(shape)).clip(max=size - 1).reshape(shape)
+        outputs: list[Any] = []
+        for batch in input_batches(inputs, devices.local_rows(plan)):
+            outputs.append(self._apply(variables, devices.shard(batch)))
+            if len(outputs) > CALLS_IN_FLIGHT:
+                outputs[-1 - CALLS_IN_FLIGHT].block_until_ready()
+        return devices.collect(np.stack(jax.device_get(outputs)))[:size]
 
 
 def apply_rule(rule: Any, logits: Any, *, row_costs: Any = None, cost: Any = None) -> NDArray[Any]:
@@ -75,7 +80,7 @@ class Classifier:
 
     @functools.cached_property
     def _forward(self) -> Any:
-        devices = Devices(self.devices)
+        devices = Devices(self.devices or jax.local_devices())
         _, params, _, statistics = split_model(self.model)
         forward = Forward(self.model, devices, batch_size=128)
         return functools.partial(forward, devices.replicate((params, statistics)))
@@ -101,3 +106,16 @@ class Classifier:
         """
         inputs, row_costs = self._inputs_and_costs(data)
         return apply_rule(self.rule, self._logits(inputs), row_costs=row_costs, cost=cost)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FitResult(Classifier):
+    """A `Classifier` with the story of its training.
+
+    Attributes:
+        history: Every epoch's figures.
+        kept_epoch: The number, from 1, of the epoch that the model and the rule come from.
+    """
+
+    history: tuple[Epoch, ...] = dataclasses.field(repr=False)
+    kept_epoch: int

@@ -1,177 +1,156 @@
 """The training loop. It knows no loss and no model by name."""
 
+import collections
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
 import optax
 from flax import nnx
 
-from jaxreject import _checks, models
-from jaxreject._errors import InputError, check_choice
+from jaxreject import models, runs
 from jaxreject.data import Dataset
 from jaxreject.methods import Method
-from jaxreject.training import _batches, _validation
-from jaxreject.training._devices import Devices, first_replica
-from jaxreject.training._inference import Classifier, Forward
-from jaxreject.training._step import TrainState, make_step, split_model
-
-# Enough to keep the devices busy. With no bound, the queue of steps grows until, on jaxlib 0.10,
-# simulated CPU devices deadlock in their all-reduce.
-_STEPS_IN_FLIGHT = 4
+from jaxreject.training import _batches, _devices, _history, _validation
+from jaxreject.training._devices import Devices, first_replica, first_replica_later
+from jaxreject.training._history import Epoch, History, Progress, check_finite
+from jaxreject.training._inference import FitResult, Forward
+from jaxreject.training._settings import Settings
+from jaxreject.training._step import Batch, TrainState, first_state, make_step
 
 
-class Epoch(NamedTuple):
-    """One epoch's figures. Those on validation data are None where there is none.
+class Loop:
+    """One training run, a step at a time. Between any two steps it can be saved.
 
-    The risk is the 0-1-c risk or, for multi-label data, one minus the mAP over labels.
+    The order of the data and the random streams depend on the step's number alone, so a snapshot
+    needs no more than the `TrainState` and the `History`.
     """
 
-    number: int
-    train_loss: float
-    validation_loss: float | None = None
-    validation_risk: float | None = None
+    def __init__(
+        self,
+        model: nnx.Module,
+        method: Method,
+        train: Dataset,
+        validation: Dataset | None,
+        *,
+        optimizer: optax.GradientTransformation,
+        settings: Settings,
+        devices: Devices,
+        snapshot: runs.Arrays | None = None,
+    ) -> None:
+        settings.check_shared_by(devices)
+        _validation.check_data(model, method, train, validation)
+        if method.normalize_outputs:
+            model = models.NormalizedOutputs(model, method.num_outputs(train.num_classes))
+        self._model, self._method, self._train, self._validation = model, method, train, validation
+        self._settings, self.devices = settings, devices
+        self._epoch_steps = _batches.steps_per_epoch(len(train), settings.batch_size)
+        self.total_steps = settings.epochs * self._epoch_steps
 
+        step = make_step(model, method, optimizer, settings.precision, settings.average_weights)
 
-class Progress(NamedTuple):
-    """How far training has come, the last finished epoch, and which task its risk is for."""
+        def train_step(state: TrainState, batch: Batch, vote: Any) -> tuple[TrainState, Any]:
+            state, loss = step(state, batch)
+            return state, (loss, _devices.largest(vote))
 
-    step: int
-    total_steps: int
-    epoch: Epoch | None
-    multilabel: bool
+        self._train_step = devices.compile(train_step, donate=True)
+        self._forward = Forward(model, devices, settings.batch_size)
 
+        state, self._history = first_state(model, optimizer, settings.average_weights), History()
+        if snapshot is not None:
+            state, self._history = _history.from_arrays(snapshot, like=state)
+        self.step, self._state = int(state.step), devices.replicate(state)
+        self._started = time.monotonic() - self._history.seconds
+        self._in_flight: collections.deque[Any] = collections.deque()
+        # A host asks the others to stop through `vote`, which travels with the next step. They
+        # all see it in `agreed_vote` after the same step, and none has waited for it.
+        self.vote = self.agreed_vote = 0
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class FitResult(Classifier):
-    """A `Classifier` with the story of its training.
+    @property
+    def seconds(self) -> float:
+        """The time spent in training, that before a snapshot included."""
+        return time.monotonic() - self._started
 
-    Attributes:
-        history: Every epoch's figures.
-        kept_epoch: The number, from 1, of the epoch that the model and the rule come from.
-    """
+    def _settle(self, leaving: int) -> None:
+        """Reads the oldest steps' results. The devices work on the newer ones meanwhile."""
+        while len(self._in_flight) > leaving:
+            loss, vote = first_replica(self._in_flight.popleft())
+            check_finite(loss, self.step - len(self._in_flight))
+            total = self._history.loss_sum + float(loss)
+            self._history = dataclasses.replace(self._history, loss_sum=total)
+            self.agreed_vote = self.agreed_vote or int(vote)
 
-    history: tuple[Epoch, ...] = dataclasses.field(repr=False)
-    kept_epoch: int
+    def wait(self) -> None:
+        """Returns once the devices have finished every step so far."""
+        self._settle(leaving=0)
 
-
-def check_settings(*, epochs: int, batch_size: int, seed: int, keep: str, devices: Devices) -> None:
-    _checks.count("epochs", epochs)
-    _checks.count("batch_size", batch_size)
-    _checks.count("seed", seed, least=0)
-    check_choice("`keep`", keep, ("best", "last"))
-    if batch_size % len(devices):
-        raise InputError(
-            f"A batch of {batch_size} cannot be shared evenly by {len(devices)} devices. "
-            f"Use a batch size of {devices.round_up(batch_size)}."
+    def _finish_epoch(self) -> None:
+        self.wait()
+        epoch = Epoch(self.step // self._epoch_steps, self._history.loss_sum / self._epoch_steps)
+        variables = first_replica(self._state.variables)
+        check_finite(variables, self.step)
+        if self._validation is not None:
+            logits = self._forward(self._state.variables, self._validation.inputs)
+            check_finite(logits, self.step)
+            loss, risk = _validation.loss_and_risk(self._method, logits, self._validation)
+            epoch = epoch._replace(validation_loss=loss, validation_risk=risk)
+        self._history = self._history.with_epoch(
+            epoch, variables, keep=self._settings.keep, multilabel=self._train.multilabel
         )
 
+    def steps(self) -> Iterator[Progress]:
+        """Takes the remaining steps, and yields after each."""
+        size, seed = self._settings.batch_size, self._settings.seed
+        while self.step < self.total_steps:
+            finished, position = divmod(self.step, self._epoch_steps)
+            plan = _batches.epoch_plan(len(self._train), size, seed=seed, epoch=finished + 1)
+            for batch in _batches.batches(self._train, self.devices.local_rows(plan[position:])):
+                votes = np.full(len(self.devices.local), self.vote, np.int32)
+                self._state, result = self._train_step(
+                    self._state, self.devices.shard(batch), votes
+                )
+                self._in_flight.append(result)
+                self.step += 1
+                self._settle(leaving=_devices.CALLS_IN_FLIGHT)
+                if self.step % self._epoch_steps == 0:
+                    self._finish_epoch()
+                last = self._history.epochs[-1] if self._history.epochs else None
+                yield Progress(self.step, self.total_steps, last, self._train.multilabel)
 
-def _check_finite(values: Any, epoch: int) -> None:
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(values)):
-        raise FloatingPointError(
-            f"Training diverged in epoch {epoch}: the loss or the model is no longer finite. "
-            "Lower the learning rate, or scale the inputs."
+    def snapshot(self) -> Callable[[], runs.Arrays]:
+        """This moment, to be read on another thread while training goes on."""
+        state, in_flight = first_replica_later(self._state), list(self._in_flight)
+        history, seconds = self._history, self.seconds
+
+        def arrays() -> runs.Arrays:
+            total = history.loss_sum
+            for loss, _ in first_replica(in_flight):  # Not `sum`, which rounds in its own way.
+                total += float(loss)
+            settled = dataclasses.replace(history, loss_sum=total, seconds=seconds)
+            return _history.to_arrays(state(), settled)
+
+        return arrays
+
+    def kept_logits(self, data: Dataset) -> Any:
+        """The outputs of the kept epoch's model. Each host computes its share, and gets all."""
+        return self._forward(self.devices.replicate(self._history.kept_variables), data.inputs)
+
+    def result(self, validation_logits: Any) -> FitResult:
+        """Gives the model the kept epoch's variables, and fits its rule."""
+        rule = _validation.fitted_rule(self._method, validation_logits, self._validation)
+        if self._train.costs is not None:
+            rule = _validation.without_its_cost(rule)
+        nnx.update(self._model, *jax.device_put(self._history.kept_variables))
+        self._model.eval()
+        return FitResult(
+            self._model,
+            rule,
+            self._train.class_names,
+            self._train.inputs.shape[1:],
+            self._history.epochs,
+            self._history.kept_epoch,
+            devices=self.devices.local,
         )
-
-
-def _is_better(later: Any, earlier: Any, multilabel: bool) -> bool:
-    if later.validation_risk is None or later.validation_risk <= earlier.validation_risk:
-        return True
-    # mAP is noisy and blind to calibration, so by luck it can favour a half-trained epoch.
-    return multilabel and later.validation_loss < earlier.validation_loss
-
-
-def fit(
-    model: nnx.Module,
-    method: Method,
-    train: Dataset,
-    validation: Dataset | None = None,
-    *,
-    optimizer: optax.GradientTransformation | None = None,
-    epochs: int = 10,
-    batch_size: int = 128,
-    seed: int = 0,
-    keep: Literal["best", "last"] = "best",
-    devices: Sequence[Any] | None = None,
-    on_progress: Callable[[Progress], None] | None = None,
-) -> FitResult:
-    """Trains `model` in place, on all local devices, and leaves it in evaluation mode.
-
-    Args:
-        model: Any NNX module from a batch of inputs to `method.num_outputs(K)` logits. Its
-            `nnx.BatchNorm` layers share their statistics across devices while it trains.
-        method: The loss, and how the outputs are read.
-        train: The examples to learn from.
-        validation: The examples on which the rule is fitted and the best epoch chosen, or None.
-        optimizer: Any optax optimiser; Adam at 1e-3 by default.
-        epochs: Exactly this many passes over `train`.
-        batch_size: The global batch, which the devices share.
-        seed: Sets the order of the examples. Dropout draws from the model's own streams.
-        keep: The epoch with the lowest validation risk (the later of equals), or the last.
-            For multi-label data, a later epoch with a lower validation loss wins too. Without
-            validation data it is always the last.
-        devices: The devices to use; all local ones by default.
-        on_progress: Called after each step and each epoch.
-
-    Returns:
-        The classifier and its history. Its `model` is the one passed in, followed by batch
-        normalisation if the method asks for that.
-
-    Raises:
-        FloatingPointError: If training diverges. `model` then keeps its first weights.
-    """
-    group = Devices(devices)
-    check_settings(epochs=epochs, batch_size=batch_size, seed=seed, keep=keep, devices=group)
-    _validation.check_data(model, method, train, validation)
-    if method.normalize_outputs:
-        model = models.NormalizedOutputs(model, method.num_outputs(train.num_classes))
-    optimizer = optax.adam(1e-3) if optimizer is None else optimizer
-    step = group.compile(make_step(model, method, optimizer), donate=True)
-    forward = Forward(model, group, batch_size)
-    _, params, _, statistics = split_model(model)
-    state = group.replicate(TrainState(np.int32(0), params, statistics, optimizer.init(params)))
-
-    report = on_progress or (lambda _: None)
-    steps = _batches.steps_per_epoch(len(train), batch_size)
-    history: list[Epoch] = []
-    kept: Any = None
-    for number in range(1, epochs + 1):
-        losses = []
-        for batch in _batches.epoch_batches(train, batch_size, seed=seed, epoch=number):
-            state, loss = step(state, group.shard(batch))
-            losses.append(loss)  # Read after the epoch, so that no step waits for the host.
-            if len(losses) > _STEPS_IN_FLIGHT:
-                losses[-1 - _STEPS_IN_FLIGHT].block_until_ready()
-            done = (number - 1) * steps + len(losses)
-            report(
-                Progress(done, epochs * steps, history[-1] if history else None, train.multilabel)
-            )
-
-        epoch = Epoch(number, float(np.mean(first_replica(losses))))
-        variables = first_replica((state.params, state.statistics))
-        _check_finite((epoch, variables), number)
-        logits = None
-        if validation is not None:
-            logits = forward((state.params, state.statistics), validation.inputs)
-            _check_finite(logits, number)
-            epoch = Epoch(
-                number, epoch.train_loss, *_validation.loss_and_risk(method, logits, validation)
-            )
-        if keep == "last" or kept is None or _is_better(epoch, kept[0], train.multilabel):
-            kept = (epoch, variables, logits)
-        history.append(epoch)
-        report(Progress(number * steps, epochs * steps, epoch, train.multilabel))
-
-    best, variables, logits = kept
-    rule = _validation.fitted_rule(method, logits, validation)
-    if train.costs is not None:
-        rule = _validation.without_its_cost(rule)
-    nnx.update(model, *jax.device_put(variables))
-    model.eval()
-    shape = train.inputs.shape[1:]
-    return FitResult(
-        model, rule, train.class_names, shape, tuple(history), best.number, devices=devices
-    )

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
 from jax import Array
@@ -26,11 +27,40 @@ class TrainState(NamedTuple):
     params: Any
     statistics: Any  # Every variable that is not a parameter or a random stream.
     optimizer: Any
+    average: Any = None  # Of the parameters and the statistics, if one is kept.
+
+    @property
+    def variables(self) -> tuple[Any, Any]:
+        """The parameters and statistics to predict with."""
+        return (self.params, self.statistics) if self.average is None else self.average
 
 
 def split_model(model: nnx.Module) -> Any:
     """A model's graph, parameters, random streams and other variables."""
     return nnx.split(model, nnx.Param, nnx.RngState, ...)
+
+
+def first_state(
+    model: nnx.Module, optimizer: optax.GradientTransformation, average_weights: float = 0.0
+) -> TrainState:
+    _, params, _, statistics = split_model(model)
+    average = (params, statistics) if average_weights else None
+    return TrainState(np.int32(0), params, statistics, optimizer.init(params), average)
+
+
+def _averaged(average: Any, newest: Any, decay: float, step: Array) -> Any:
+    # The decay rises to its value, or the first weights would linger for thousands of steps.
+    share = jnp.maximum(1 - decay, 9 / (10 + step))
+
+    def move(old: Array, new: Array) -> Array:
+        is_float = jnp.issubdtype(new.dtype, jnp.floating)
+        return (old + share * (new - old)).astype(new.dtype) if is_float else new
+
+    return jax.tree.map(move, average, newest)
+
+
+def _has_default_dtype(_: Any, module: nnx.Module) -> bool:
+    return getattr(module, "dtype", "absent") is None
 
 
 def _streams_for(streams: Any, step: Array) -> Any:
@@ -64,7 +94,11 @@ def _as_function(value_and_grad: Callable[[Any], Any]) -> Callable[[Any], Array]
 
 
 def make_step(
-    model: nnx.Module, method: Method, optimizer: optax.GradientTransformation
+    model: nnx.Module,
+    method: Method,
+    optimizer: optax.GradientTransformation,
+    precision: str = "float32",
+    average_weights: float = 0.0,
 ) -> Callable[[TrainState, Batch], tuple[TrainState, Array]]:
     """`step(state, batch)`, which gives the next state and the whole batch's mean loss."""
     model = nnx.clone(model)
@@ -73,6 +107,8 @@ def make_step(
     model.set_attributes(
         nnx.OfType(nnx.BatchNorm), axis_name=_devices.AXIS, raise_if_not_found=False
     )
+    if precision == "bfloat16":
+        model.set_attributes(_has_default_dtype, dtype=jnp.bfloat16, raise_if_not_found=False)
     graph, _, streams, _ = split_model(model)
     streams = jax.device_get(streams)
     update = optax.with_extra_args_support(optimizer).update
@@ -81,7 +117,9 @@ def make_step(
         def local_loss(params: Any) -> tuple[Array, Any]:
             random = _streams_for(streams, state.step)
             model = nnx.merge(graph, params, random, state.statistics, copy=True)
-            values = method.loss(model(batch.inputs), batch.labels, **batch.loss_arguments)
+            logits = model(batch.inputs)
+            logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
+            values = method.loss(logits, batch.labels, **batch.loss_arguments)
             return jnp.mean(values), split_model(model)[-1]
 
         def global_loss(params: Any) -> tuple[Array, Any, Any]:
@@ -92,6 +130,9 @@ def make_step(
         extras = {"value": loss, "grad": grads, "value_fn": _as_function(global_loss)}
         updates, optimizer_state = update(grads, state.optimizer, state.params, **extras)
         params = optax.apply_updates(state.params, updates)
-        return TrainState(state.step + 1, params, statistics, optimizer_state), loss
+        average = state.average and _averaged(
+            state.average, (params, statistics), average_weights, state.step
+        )
+        return TrainState(state.step + 1, params, statistics, optimizer_state, average), loss
 
     return step

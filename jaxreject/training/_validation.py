@@ -12,7 +12,7 @@ from jaxreject._errors import InputError
 from jaxreject.data import Dataset
 from jaxreject.data._dataset import checked_inputs
 from jaxreject.methods import Method
-from jaxreject.training._batches import dense_rows, loss_arguments
+from jaxreject.training._batches import input_batches, loss_arguments
 from jaxreject.training._inference import apply_rule
 
 
@@ -31,7 +31,7 @@ def check_task(is_multilabel: bool, data: Dataset) -> None:
 def check_data(model: nnx.Module, method: Method, train: Dataset, held: Dataset | None) -> None:
     if not isinstance(train, Dataset) or not isinstance(held, Dataset | None):
         raise InputError("`train` and `validation` must each be a `data.Dataset(inputs, labels)`.")
-    first = dense_rows(checked_inputs(train.inputs), slice(1))
+    (first,) = input_batches(checked_inputs(train.inputs), np.zeros((1, 1), int))
     if held is not None:
         shape = (len(held), *train.inputs.shape[1:])
         _checks.shape("validation.inputs", held.inputs, shape, meaning="like the training inputs")

@@ -51,6 +51,8 @@ class TrainConfig:
         validation_share: The share of the training part that is held out. It may be 0.
         test_share: The share held out for testing, where there is no test data.
         keep: The epoch that is best on validation data, or the last.
+        precision: What the layers compute in while they train. Parameters and losses are float32.
+        average_weights: Above 0, the decay of a moving average of the weights, which is then kept.
         seed: Sets the split, the first weights, the order of the examples and dropout.
     """
 
@@ -72,6 +74,8 @@ class TrainConfig:
     validation_share: float | None = None
     test_share: float = 0.2
     keep: Literal["best", "last"] | None = None
+    precision: Literal["float32", "bfloat16"] = "float32"
+    average_weights: float = 0.0
     seed: int = 0
 
     def __post_init__(self) -> None:

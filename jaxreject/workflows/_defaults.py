@@ -13,7 +13,6 @@ from jaxreject.data import Dataset, Source
 from jaxreject.posthoc._certificate import accepted_rows_needed
 from jaxreject.training import steps_per_epoch
 from jaxreject.training._devices import Devices
-from jaxreject.training._loop import check_settings
 from jaxreject.training._validation import check_task
 from jaxreject.workflows._config import TrainConfig
 from jaxreject.workflows._networks import default_options
@@ -98,7 +97,7 @@ def resolve_task(config: TrainConfig, source: Source) -> TrainConfig:
 def resolve_training(
     config: TrainConfig, train: Dataset, *, own_model: bool = False
 ) -> TrainConfig:
-    """`config` with the remaining choices made and checked, from the encoded training split."""
+    """`config` with the remaining choices made, from the encoded training split."""
     devices, shape = Devices(), train.inputs.shape[1:]
     is_image = len(shape) == 3 and min(shape[:2]) >= _SMALLEST_IMAGE_SIDE
     model = None if own_model else config.model or ("cnn" if is_image else "mlp")
@@ -109,13 +108,6 @@ def resolve_training(
         _checks.count("batch_size", batch_size)
         affordable = recipe.steps // steps_per_epoch(len(train), batch_size)
         epochs = min(max(affordable, _FEWEST_EPOCHS), _MOST_EPOCHS)
-    check_settings(
-        epochs=epochs,
-        batch_size=batch_size,
-        seed=config.seed,
-        keep=str(config.keep),
-        devices=devices,
-    )
     options = (
         {}
         if model is None

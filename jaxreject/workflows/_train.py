@@ -1,29 +1,24 @@
 """From a data source to a run folder with a trained model and its report."""
 
-import dataclasses
-import hashlib
+import contextlib
 import json
-import pathlib
-import time
 from collections.abc import Callable
 from typing import Any
 
 import optax
 from flax import nnx
 
-from jaxreject import data, methods, posthoc, runs, training
+from jaxreject import _checks, data, posthoc, runs, training
 from jaxreject._errors import InputError
-from jaxreject.reports import _page, _sections
-from jaxreject.workflows import _defaults, _evaluation
+from jaxreject.training import _hosts
+from jaxreject.training._checkpointing import run_with_checkpoints
+from jaxreject.training._loop import Loop
+from jaxreject.workflows import _load, _results
 from jaxreject.workflows._config import Path, TrainConfig
-from jaxreject.workflows._load import Run, load
 from jaxreject.workflows._networks import assemble
+from jaxreject.workflows._prepare import Job, devices_for, prepare
 
 _WARM_UP_SHARE = 0.15
-_NO_GAIN = (
-    "This model does no better than abstaining on everything. "
-    "Try --method ce, more data or --epochs, or a higher --cost."
-)
 
 
 def _optimizer(config: Any, total_steps: int) -> optax.GradientTransformation:
@@ -32,78 +27,50 @@ def _optimizer(config: Any, total_steps: int) -> optax.GradientTransformation:
     return optax.adamw(schedule, weight_decay=config.weight_decay)
 
 
-def _identify(source: data.Source, module: nnx.Module | None) -> dict[str, Any]:
-    """What the run was made from, beyond its config: enough to tell it from any other."""
-    identity = {
-        "fingerprint": "-".join(part.fingerprint() for part in source if part is not None),
-        "class_names": source.train.class_names,
-        "module": None,
-    }
-    if module is not None:
-        weights = b"".join(array.tobytes() for array in runs.named_arrays(module).values())
-        identity["module"] = type(module).__qualname__
-        identity["first_weights"] = hashlib.sha256(weights).hexdigest()[:16]
-    return identity
-
-
-def _evaluate(
-    config: TrainConfig, fitted: training.FitResult, method: methods.Method, splits: Any
-) -> tuple[Any, _evaluation.Evaluation]:
-    """The final rule, and its figures on the test data, which is scored here alone."""
-    test, validation, rule = splits.test, splits.validation, fitted.rule
-    notes: list[str] = []
-    logits, scaled_threshold = fitted.logits(test), None
-    if method.is_multilabel:
-        evaluation, risk_name = _evaluation.multilabel(rule, logits, test), "1 - mAP@y"
-    else:
-        goal, risk_name = _evaluation.Goal(config.cost), "0-1-c risk"
-        if config.max_risk is not None:
-            goal, risk_name = _evaluation.Goal(None, config.max_risk, config.delta), "error"
-            rule, notes = _evaluation.certified_rule(
-                fitted.logits(validation), validation.labels, goal
+def _check_hosts_agree(job: Job) -> None:
+    first, *others = _hosts.gather(job.identity)
+    for host, identity in enumerate(others, 1):
+        if found := runs.differences(first, identity):
+            raise InputError(
+                f"Host 0 (there) and host {host} (here) were given different runs: {found}. "
+                "Give every host the same command and the same data."
             )
-        elif method.has_probabilities and method.reject_outputs and validation is not None:
-            # A surrogate's softmax is a power of the posterior, so it is never offered unscaled.
-            temperature = posthoc.fit_temperature(
-                fitted.logits(validation)[:, :-1], validation.labels
-            )
-            scaled_threshold = posthoc.CostRule(None, temperature)
-        evaluation = _evaluation.rejection(
-            rule,
-            logits,
-            test.labels,
-            goal=goal,
-            row_costs=test.costs,
-            class_names=test.class_names,
-            scaled_threshold=scaled_threshold,
-        )
-        test_figures = evaluation.results["test"]
-        no_gain = config.cost is not None and test_figures["zero_one_c"] > config.cost
-        if no_gain or (test_figures["accepted_error"] is None and config.max_risk is None):
-            notes.append(_NO_GAIN)
-    evaluation.results.update(
-        name=f"this model ({config.method})",
-        notes=notes,
-        examples={name: len(part or ()) for name, part in splits._asdict().items()},
-        kept_epoch=fitted.kept_epoch,
-        history=[epoch._asdict() for epoch in fitted.history],
-    )
-    evaluation.sections.append(_sections.learning(fitted, risk_name))
-    return rule, evaluation
 
 
-def _write_report(
-    folder: runs.RunFolder, evaluation: _evaluation.Evaluation, understood: str
-) -> None:
-    (results, sections), record = evaluation, folder.read_config()
-    config = record["config"]
-    tables = {"Settings": config, "Examples": results["examples"], "Versions": record["versions"]}
-    _page.write_page(
-        folder.path / "report.html",
-        f"{config['method']} on {pathlib.PurePath(config['data']).name}",
-        [_sections.result(results), *sections, _sections.set_up(understood.splitlines(), tables)],
-        plots_to=folder.path,
+def _start(job: Job, model: nnx.Module | None, snapshot: runs.Arrays | None) -> Loop:
+    config, (train, validation, _) = job.config, job.splits
+    method = config.build_method()
+    steps = config.epochs * training.steps_per_epoch(len(train), config.batch_size)
+    return Loop(
+        assemble(config, model, job.encoder, method.num_outputs(train.num_classes), train.inputs),
+        method,
+        train,
+        validation,
+        optimizer=_optimizer(config, steps),
+        settings=job.settings,
+        devices=devices_for(config.batch_size),
+        snapshot=snapshot,
     )
+
+
+def _finish(job: Job, loop: Loop, folder: runs.RunFolder, understood: str) -> None:
+    seconds, splits = round(loop.seconds, 1), job.splits
+    held, tested = (part and loop.kept_logits(part) for part in (splits.validation, splits.test))
+
+    def write() -> None:
+        fitted = loop.result(held)
+        rule, evaluation = _results.evaluate(job.config, fitted, splits, held, tested)
+        runs.write_arrays(folder.model, runs.named_arrays(fitted.model))
+        folder.encoder.write_text(json.dumps(job.encoder.to_json()), "utf-8")
+        posthoc.save_rule(rule, folder.rule)
+        _results.write_report(folder, evaluation, understood)
+        folder.write_metrics(evaluation.results | {"training_seconds": seconds})
+
+    _hosts.on_leader(write)
+
+
+def _ignore(_: Any) -> None:
+    pass
 
 
 def train(
@@ -111,63 +78,44 @@ def train(
     out: Path,
     *,
     model: nnx.Module | None = None,
-    on_data: Callable[[data.Description], None] | None = None,
-    on_progress: Callable[[training.Progress], None] | None = None,
-) -> Run:
+    checkpoint_every: float = 60.0,
+    on_message: Callable[[str], None] = _ignore,
+    on_progress: Callable[[training.Progress], None] = _ignore,
+) -> _load.Run:
     """Trains a model, and writes it and its report to `out`.
 
-    If `out` already holds this very run, finished, it is returned unchanged. A folder that holds
-    anything else is refused.
+    If `out` already holds this very run, it is resumed or, if finished, returned unchanged. A
+    folder that holds anything else is refused. After `jax.distributed.initialize`, make the same
+    call on every host; only the first uses `out`.
 
     Args:
         config: The data, the method and the settings.
         out: The run folder.
         model: Your own network in place of `config.model`. A copy of it is trained, on encoded
             and scaled inputs.
-        on_data: Called before training with what was understood of the data, and any warnings.
+        checkpoint_every: The seconds between checkpoints.
+        on_message: Told what was understood of the data, and from which step the run resumes.
         on_progress: As in `training.fit`.
+
+    Raises:
+        KeyboardInterrupt: On Ctrl-C or SIGTERM, once the run is saved.
     """
     if model is not None and (config.model or config.model_options):
         raise InputError("Both `config.model` and your own `model` are given. Leave one out.")
+    _checks.NON_NEGATIVE.check("checkpoint_every", checkpoint_every)
     folder = runs.RunFolder(out)
-    folder.check_usable()
-    source = data.load(config.data, test=config.test, options=config.read)
-    settings: Any = _defaults.resolve_task(config, source)
-    raw = data.split(
-        source,
-        validation_share=settings.validation_share,
-        test_share=config.test_share,
-        seed=config.seed,
-    )
-    encoder = data.fit_encoder(raw.train)
-    splits: Any = data.Splits._make(part and encoder(part) for part in raw)
-    settings = _defaults.resolve_training(settings, splits.train, own_model=model is not None)
-    method = settings.build_method()
-
-    with folder.claim({"config": dataclasses.asdict(settings), "source": _identify(source, model)}):
-        if not folder.finished:
-            understood, started = data.describe(source), time.perf_counter()
-            if on_data is not None:
-                on_data(understood)
-            outputs = method.num_outputs(splits.train.num_classes)
-            steps = training.steps_per_epoch(len(splits.train), settings.batch_size)
-            fitted = training.fit(
-                assemble(settings, model, encoder, outputs, splits.train.inputs),
-                method,
-                splits.train,
-                splits.validation,
-                optimizer=_optimizer(settings, steps * settings.epochs),
-                epochs=settings.epochs,
-                batch_size=settings.batch_size,
-                seed=config.seed,
-                keep=settings.keep,
-                on_progress=on_progress,
-            )
-            seconds = round(time.perf_counter() - started, 1)
-            runs.save(folder.checkpoints, steps * fitted.kept_epoch, fitted.model)
-            folder.encoder.write_text(json.dumps(encoder.to_json()), "utf-8")
-            rule, evaluation = _evaluate(settings, fitted, method, splits)
-            posthoc.save_rule(rule, folder.rule)
-            _write_report(folder, evaluation, str(understood))
-            folder.write_metrics(evaluation.results | {"training_seconds": seconds})
-    return load(folder.path, model=model)
+    earlier = _hosts.on_leader(folder.existing_run)
+    job = _hosts.together(lambda: prepare(config, model, earlier))
+    _check_hosts_agree(job)
+    with contextlib.ExitStack() as claimed:
+        if _hosts.on_leader(lambda: claimed.enter_context(folder.claim(job.identity))):
+            understood = str(data.describe(job.source))
+            on_message(understood)
+            checkpoints = runs.Checkpoints(folder.checkpoints, every=checkpoint_every)
+            loop = _start(job, model, _hosts.on_leader(checkpoints.newest))
+            if loop.step:
+                on_message(f"resumed from step {loop.step}")
+            run_with_checkpoints(loop, checkpoints, on_progress)
+            _finish(job, loop, folder, understood)
+            _hosts.on_leader(lambda: checkpoints.prune(kept=1))
+    return _load.rebuild(_hosts.on_leader(lambda: _load.read(folder)), model)

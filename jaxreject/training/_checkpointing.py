@@ -1,0 +1,40 @@
+"""The loop, saved as it goes and when it is told to stop."""
+
+import contextlib
+from collections.abc import Callable
+
+from jaxreject import runs
+from jaxreject._errors import Interrupted
+from jaxreject.training import _hosts
+from jaxreject.training._history import Progress
+from jaxreject.training._loop import Loop
+from jaxreject.training._signals import StopRequest
+
+
+def run_with_checkpoints(
+    loop: Loop, checkpoints: runs.Checkpoints, on_progress: Callable[[Progress], None]
+) -> None:
+    """Takes the loop's remaining steps. However that ends, no write is left in progress."""
+
+    def save_and_wait() -> None:
+        checkpoints.save(loop.step, loop.snapshot())
+        checkpoints.wait()
+
+    with StopRequest() as request:
+        try:
+            for progress in loop.steps():
+                on_progress(progress)
+                loop.vote = int(bool(request.signal_number) or checkpoints.failed)
+                if loop.agreed_vote if loop.devices.span_hosts else loop.vote:
+                    break
+                if _hosts.is_leader() and checkpoints.due:
+                    checkpoints.save(loop.step, loop.snapshot())
+        except BaseException:
+            with contextlib.suppress(FloatingPointError, OSError):  # The first fault matters.
+                checkpoints.wait()
+            raise
+        loop.wait()
+        _hosts.on_leader(save_and_wait)
+        signal_number = max(_hosts.gather(request.signal_number))
+    if signal_number:
+        raise Interrupted(signal_number, loop.step)
