@@ -24,12 +24,13 @@ def _window_max(windows: Array) -> Array:
 
 @_window_max.defjvp
 def _window_max_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    a, b, c, d = (primals[0][:, i, :, j] for i, j in np.ndindex(2, 2))
+    (windows,) = primals
+    a, b, c, d = (windows[:, i, :, j] for i, j in np.ndindex(2, 2))
     upper, lower = jnp.maximum(a, b), jnp.maximum(c, d)
     winner = jnp.where(upper >= lower, jnp.where(a >= b, 0, 1), jnp.where(c >= d, 2, 3))
     places = np.arange(4, dtype=np.int8).reshape(1, 2, 1, 2, 1)
     won = winner.astype(jnp.int8)[:, None, :, None] == places
-    return jnp.maximum(upper, lower), jnp.where(won, tangents[0], 0).sum(axis=(1, 3))
+    return windows.max(axis=(1, 3)), jnp.where(won, tangents[0], 0).sum(axis=(1, 3))
 
 
 def _max_pool(x: Array) -> Array:
