@@ -16,9 +16,8 @@ from jax import Array, lax
 _SPLIT = np.array([[1, 0], [0, 1], [1, 1]])
 _JOIN = np.array([[1, -1], [-1, -1], [0, 1]])
 
-_FEWEST_SPECTRAL_CHANNELS = 8
-_FEWEST_EXAMPLES = 8
-_LONGEST_SIDE = 64
+# Beyond these measured bounds the transforms cost more than they save.
+_FEWEST_CHANNELS, _FEWEST_EXAMPLES, _LONGEST_SIDE = 8, 8, 40
 
 
 def batch_last(x: Array) -> Array:
@@ -99,9 +98,9 @@ def _native(images: Array, kernel: Array) -> Array:
 
 def _on_cpu(images: Array, kernel: Array) -> Array:
     batch, height, width, inputs = images.shape
-    if batch < _FEWEST_EXAMPLES or max(height, width) > _LONGEST_SIDE:
+    convolve = _by_patches if inputs < _FEWEST_CHANNELS else _by_spectra
+    if batch < _FEWEST_EXAMPLES or (convolve is _by_spectra and max(height, width) > _LONGEST_SIDE):
         return _native(images, kernel)
-    convolve = _by_patches if inputs < _FEWEST_SPECTRAL_CHANNELS else _by_spectra
     # The native convolution also sums in float32 at least, and rounds once.
     wide = jnp.promote_types(images.dtype, jnp.float32)
     maps = convolve(batch_last(images).astype(wide), kernel.astype(wide))
