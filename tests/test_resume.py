@@ -68,7 +68,7 @@ def test_a_stopped_and_moved_run_ends_as_an_undisturbed_one(config, unfinished, 
 
 
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(config, unfinished, undisturbed):
-    shutil.rmtree(unfinished / "checkpoints/19/arrays")
+    shutil.rmtree(unfinished / "checkpoints/19/ocdbt.process_0")
     messages = []
     with pytest.warns(RuntimeWarning, match="damaged, so training falls back to step 8"):
         workflows.train(config, unfinished, on_message=messages.append)

@@ -1,4 +1,4 @@
-"""Named NumPy arrays on disk. Orbax's v1 API is still experimental, so it appears only here."""
+"""Named NumPy arrays on disk. Orbax appears only here."""
 
 import contextlib
 import errno
@@ -20,7 +20,7 @@ from jaxreject.runs import _disk
 with warnings.catch_warnings():
     # On the newest JAX, importing Orbax warns of a name that only Orbax can stop using.
     warnings.simplefilter("ignore", DeprecationWarning)
-    from orbax.checkpoint import v1 as orbax
+    import orbax.checkpoint as orbax
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -37,11 +37,14 @@ def _checksum(arrays: Arrays) -> NDArray[np.uint8]:
 
 
 @contextlib.contextmanager
-def _alone_and_quietly() -> Iterator[None]:
-    """Orbax on this host alone, without the tracebacks that it logs before it raises."""
+def _checkpointer() -> Iterator[Any]:
+    """Orbax on this host alone, without the tracebacks that it logs before it raises.
+
+    Its v1 API cannot do that: each of its saves compares paths with every other host.
+    """
     host = jax.process_index()
-    context = orbax.Context()
-    context.multiprocessing.primary_host, context.multiprocessing.active_processes = host, {host}
+    alone = orbax.options.MultiprocessingOptions(primary_host=host, active_processes={host})
+    handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
 
     def is_not_orbax(record: logging.LogRecord) -> bool:
         return "orbax" not in record.pathname
@@ -49,8 +52,8 @@ def _alone_and_quietly() -> Iterator[None]:
     log = logging.getLogger("absl")
     log.addFilter(is_not_orbax)
     try:
-        with context:
-            yield
+        with orbax.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+            yield checkpointer
     finally:
         log.removeFilter(is_not_orbax)
 
@@ -65,10 +68,9 @@ def _as_os_error(path: pathlib.Path, error: Exception) -> OSError:
 
 def write_arrays(path: pathlib.Path, arrays: Arrays) -> None:
     """Makes `path` a folder with these arrays, none of them empty, or raises `OSError`."""
-    with _disk.replacing(path) as staged, _alone_and_quietly():
+    with _disk.replacing(path) as staged, _checkpointer() as checkpointer:
         try:
-            tree = arrays | {_CHECKSUM: _checksum(arrays)}
-            orbax.save_checkpointables(staged.resolve(), {"arrays": tree})
+            checkpointer.save(staged.resolve(), arrays | {_CHECKSUM: _checksum(arrays)})
         except Exception as error:
             raise _as_os_error(path, error) from error
 
@@ -78,8 +80,8 @@ def read_arrays(path: pathlib.Path) -> Arrays:
     try:
         if not path.is_dir():
             raise FileNotFoundError("the folder is missing")
-        with _alone_and_quietly():
-            stored = orbax.load_checkpointables(path.resolve())["arrays"]
+        with _checkpointer() as checkpointer:
+            stored = checkpointer.restore(path.resolve())
         arrays = {name: np.asarray(array) for name, array in stored.items()}
         if not np.array_equal(arrays.pop(_CHECKSUM), _checksum(arrays)):
             raise ValueError("its checksum is wrong")
