@@ -9,10 +9,14 @@ import struct
 import jax
 import numpy as np
 from click.testing import CliRunner
+from flax import nnx
 from scipy import special
 
-from jaxreject import data, runs
+from jaxreject import data, methods, models, runs
 from jaxreject.cli import main
+from jaxreject.training._devices import Devices
+from jaxreject.training._loop import Loop
+from jaxreject.training._settings import Settings
 
 FASHION_MNIST = pathlib.Path("/usr/share/datasets/fashion-mnist")
 
@@ -95,3 +99,18 @@ def assert_same_run(first, second):
         return state, runs.read_arrays(run / "model"), (run / "rule.json").read_text(), figures
 
     np.testing.assert_equal(content(first), content(second))
+
+
+def small_loop(optimizer, *, validation=None, devices=None, average_weights=0, snapshot=None):
+    """Two epochs of ten steps."""
+    fixed = {"epochs": 2, "batch_size": 16, "seed": 0, "keep": "best", "precision": "float32"}
+    return Loop(
+        models.MLP(2, 4, widths=(4,), rngs=nnx.Rngs(0)),
+        methods.gce(cost=0.2),
+        gaussians(160)[0],
+        validation,
+        optimizer=optimizer,
+        settings=Settings(**fixed, average_weights=average_weights),
+        devices=Devices(devices or jax.devices()[:1]),
+        snapshot=snapshot,
+    )

@@ -11,14 +11,17 @@ import jax
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 
-from jaxreject import InputError, methods, models, runs, workflows
+from jaxreject import InputError, runs, workflows
 from jaxreject.runs import _checkpoints
-from jaxreject.training._devices import Devices
-from jaxreject.training._loop import Loop
-from jaxreject.training._settings import Settings
-from tests.helpers import assert_same_run, command, gaussians, saved_steps, snapshot, write_points
+from tests.helpers import (
+    assert_same_run,
+    command,
+    saved_steps,
+    small_loop,
+    snapshot,
+    write_points,
+)
 
 STEPS = 24  # Three epochs of eight.
 
@@ -150,30 +153,22 @@ def test_checkpoints_go_by_time_in_the_background_and_old_ones_are_pruned(tmp_pa
     assert checkpoints.newest() == {"step": 11}
 
 
-def loop(optimizer, snapshot=None):
-    settings = Settings(
-        epochs=2, batch_size=16, seed=0, keep="best", precision="float32", average_weights=0
-    )
-    model = models.MLP(2, 4, widths=(4,), rngs=nnx.Rngs(0))
-    options = {"settings": settings, "devices": Devices(jax.devices()[:1]), "snapshot": snapshot}
-    return Loop(
-        model, methods.gce(cost=0.2), gaussians(160)[0], None, optimizer=optimizer, **options
-    )
-
-
 def test_a_snapshot_holds_its_moment_while_training_goes_on(tmp_path):
     # This optimiser's state has a random key and a half-precision moment.
     optimizer = optax.chain(optax.add_noise(1, 0.5, 0), optax.adam(0.1, mu_dtype="bfloat16"))
-    first = loop(optimizer)
+    first = small_loop(optimizer)
     later = [first.snapshot() for _ in first.steps()]
     runs.write_arrays(tmp_path / "7", later[6]())
-    second = loop(optimizer, runs.read_arrays(tmp_path / "7"))
+    second = small_loop(optimizer, snapshot=runs.read_arrays(tmp_path / "7"))
     assert [progress.step for progress in second.steps()] == list(range(8, 21))
     np.testing.assert_equal(second.snapshot()() | {"seconds": 0}, later[-1]() | {"seconds": 0})
 
 
 def test_a_diverged_state_is_never_a_checkpoint():
-    diverging, later = loop(optax.sgd(lambda step: jax.numpy.where(step < 2, 0.1, np.inf))), []
+    diverging, later = (
+        small_loop(optax.sgd(lambda step: jax.numpy.where(step < 2, 0.1, np.inf))),
+        [],
+    )
     with pytest.raises(FloatingPointError, match="diverged by step 4"):
         later.extend(diverging.snapshot() for _ in diverging.steps())
     assert later[1]()["state.step"] == 2

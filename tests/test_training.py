@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from scipy import sparse
 
 from jaxreject import InputError, data, losses, methods, metrics, models, runs, training
 from jaxreject.training._batches import epoch_plan
-from tests.helpers import conditional_risk, gaussians
+from tests.helpers import conditional_risk, gaussians, small_loop
 
 ONE, FOUR = jax.local_devices()[:1], jax.local_devices()[:4]
 TRAIN, VALIDATION = gaussians(256)[0], gaussians(101, seed=1)[0]
@@ -186,6 +187,8 @@ def test_divergence_stops_training_and_leaves_the_model():
         ({"method": methods.ce(cost=0.1)}, "needs 3 for 3 classes"),
         ({"batch_size": 30, "devices": FOUR}, "batch size of 32"),
         ({"epochs": 0}, "`epochs`"),
+        ({"precision": "float16"}, "float32, bfloat16"),
+        ({"average_weights": 1}, "0.999 averages"),
         ({"keep": "first"}, "best, last"),
         ({"train": (TRAIN.inputs, TRAIN.labels)}, "Dataset"),
         ({"validation": data.Dataset([[0.0]], [0], "abc")}, "like the training inputs"),
@@ -209,3 +212,74 @@ def test_a_users_own_multilabel_loss_gets_its_link_and_sparse_inputs_train_alike
         model, train = nnx.Linear(2, 1, rngs=nnx.Rngs(0)), data.Dataset(given, labels)
         result = fit(model, method, train, optimizer=optax.sgd(1.0), epochs=150, batch_size=400)
         np.testing.assert_allclose(result.predict(given[:2]), [[0.1], [0.7]], atol=2e-3)
+
+
+def test_the_step_compiles_once_and_consumes_its_state(caplog):
+    loop = small_loop(optax.adam(0.1), validation=VALIDATION, devices=FOUR, average_weights=0.9)
+    first = jax.tree.leaves(loop._state)
+    with jax.log_compiles():
+        compiled = []
+        for _ in loop.steps():
+            loop.snapshot()()
+            compiled.append([text for text in caplog.messages if "XLA compilation" in text])
+    assert compiled[8] == compiled[0] != []
+    assert compiled[-1] == compiled[9]  # The first epoch's end adds the validation, for good.
+    assert all(leaf.is_deleted() for leaf in first)
+
+
+def test_no_array_outlives_its_epoch():
+    alive = []
+
+    def count(progress):
+        if progress.step % 40 == 0:
+            gc.collect()
+            alive.append(len(jax.live_arrays()))
+
+    fit(mlp(), validation=VALIDATION, epochs=30, on_progress=count)
+    assert alive[2] <= alive[0]
+
+
+def test_bfloat16_computes_the_layers_and_nothing_else():
+    class Watched(nnx.Module):
+        def __init__(self):
+            self.network = mlp()
+
+        def __call__(self, inputs):
+            seen.add(("hidden", self.network.hidden(inputs).dtype.name))
+            return self.network(inputs)
+
+    def loss(logits, labels):
+        seen.add(("logits", logits.dtype.name))
+        return GCE.loss(logits, labels)
+
+    seen = set()
+    half = fit(Watched(), dataclasses.replace(GCE, loss=loss), precision="bfloat16", epochs=5)
+    assert seen == {("hidden", "bfloat16"), ("hidden", "float32"), ("logits", "float32")}
+    assert {a.dtype.name for a in runs.named_arrays(half.model).values()} == {"float32"}
+    assert half.logits(TRAIN).dtype == np.float32
+    full = fit(Watched(), epochs=5).history[-1].train_loss
+    assert 0 < abs(half.history[-1].train_loss - full) < 0.01
+
+
+def test_the_kept_weights_are_the_moving_average():
+    model = nnx.Linear(2, 3, rngs=nnx.Rngs(0))
+    falling = dataclasses.replace(methods.ce(cost=0.1), loss=lambda logits, _: logits[:, 0])
+    fit(model, falling, optimizer=optax.sgd(1.0), epochs=50, average_weights=0.8)
+    # The bias falls by 1 a step, and an average of decay d trails a line by d / (1 - d) steps.
+    assert model.bias[0] == pytest.approx(-200 + 4, abs=1e-3)
+
+
+def test_a_stream_trains_as_its_array_does_and_is_read_a_few_batches_ahead():
+    class Counted(list):
+        def __getitem__(self, row):
+            reads.append(row)
+            return super().__getitem__(row)
+
+    def note_lead(progress):
+        leads.append(len(reads) // 4 - progress.step)
+
+    reads, leads = [], []
+    streamed = dataclasses.replace(TRAIN, inputs=data.Stream(Counted(TRAIN.inputs), workers=2))
+    first = fit(mlp(), train=streamed, validation=None, batch_size=4, on_progress=note_lead)
+    assert_same_weights(first.model, fit(mlp(), batch_size=4).model)
+    assert 1 <= max(leads) <= 6
