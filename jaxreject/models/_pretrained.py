@@ -1,0 +1,217 @@
+"""ResNets with the weights of timm's safetensors files."""
+
+import hashlib
+import importlib
+import json
+import os
+import pathlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+from numpy.typing import NDArray
+
+from jaxreject._errors import InputError
+from jaxreject.models._resnet import ARCHITECTURES, ConvNorm, ResNet
+from jaxreject.models._wrappers import InputStatistic
+
+_MEAN, _DEVIATION = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+_FILE = "model.safetensors"
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_FILE_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth")
+# From Flax's order of axes to PyTorch's, by their number.
+_TORCH_AXES = {1: (0,), 2: (1, 0), 3: (2, 1, 0), 4: (3, 2, 0, 1)}
+
+
+def _extra(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"Pretrained weights need {module}: pip install 'jaxreject[vision]'"
+        ) from error
+
+
+def _download(name: str) -> pathlib.Path:
+    hub = _extra("huggingface_hub")
+
+    def fetch(file: str) -> pathlib.Path:
+        try:
+            return pathlib.Path(hub.hf_hub_download(name, file))
+        except Exception as error:  # Its transport's errors share no base class with its own.
+            raise InputError(
+                f"{name} is not a local path, and Hugging Face did not give its {file} "
+                f"({type(error).__name__}). Check the name and the connection, or give a "
+                ".safetensors file."
+            ) from error
+
+    # Some other networks have tensors of the very same names and shapes.
+    config = json.loads(fetch("config.json").read_text("utf-8"))
+    if config.get("architecture") not in ARCHITECTURES:
+        raise InputError(
+            f"{name} is not timm's {', '.join(ARCHITECTURES)}. Try timm/resnet18.a1_in1k."
+        )
+    scaling = config.get("pretrained_cfg", {})
+    if (scaling.get("mean", _MEAN), scaling.get("std", _DEVIATION)) != (_MEAN, _DEVIATION):
+        raise InputError(f"{name} does not scale its inputs as ImageNet's do. Use other weights.")
+    return fetch(_FILE)
+
+
+def _locate(weights: str) -> pathlib.Path:
+    path = pathlib.Path(weights).expanduser()
+    if not path.exists() and _HUB_NAME.fullmatch(weights) and path.suffix not in _FILE_SUFFIXES:
+        return _download(weights)
+    path = path / _FILE if path.is_dir() else path
+    if not path.is_file():
+        raise InputError(
+            f"There is no file {path}. Give a .safetensors file, or a Hugging Face name such as "
+            "timm/resnet18.a1_in1k."
+        )
+    return path
+
+
+def _named_layers(model: ResNet) -> Iterator[tuple[str, str, ConvNorm]]:
+    """Each layer, with timm's names for its convolution and its normalisation."""
+    for index, layer in enumerate(model.stem):
+        conv = "conv1" if len(model.stem) == 1 else f"conv1.{3 * index}"
+        yield conv, "bn1" if layer is model.stem[-1] else f"conv1.{3 * index + 1}", layer
+    for name, block in _named_blocks(model):
+        for index, layer in enumerate(block.branch, 1):
+            yield f"{name}.conv{index}", f"{name}.bn{index}", layer
+        if block.shortcut is not None:
+            first = int(len(model.stem) > 1)  # The tiered design's pooling takes the place before.
+            yield f"{name}.downsample.{first}", f"{name}.downsample.{first + 1}", block.shortcut
+
+
+def _named_blocks(model: ResNet) -> Iterator[tuple[str, Any]]:
+    for stage, blocks in enumerate(model.stages, 1):
+        for index, block in enumerate(blocks):
+            yield f"layer{stage}.{index}", block
+
+
+def _named_variables(model: ResNet) -> dict[str, Any]:
+    """All variables below the head, by timm's names."""
+    variables = {}
+    for conv, norm, layer in _named_layers(model):
+        variables[f"{conv}.weight"] = layer.conv.kernel
+        variables[f"{norm}.weight"] = layer.norm.scale
+        variables[f"{norm}.bias"] = layer.norm.bias
+        variables[f"{norm}.running_mean"] = layer.norm.mean
+        variables[f"{norm}.running_var"] = layer.norm.var
+    for name, block in _named_blocks(model):
+        if block.attention is not None:
+            variables[f"{name}.se.conv.weight"] = block.attention.conv.kernel
+    return variables
+
+
+class Weights:
+    """The tensors of a file, of a folder's `model.safetensors`, or of a Hugging Face name."""
+
+    def __init__(self, source: str | os.PathLike[str]) -> None:
+        self.source = os.fspath(source)
+        safetensors, path = _extra("safetensors"), _locate(self.source)
+        try:
+            tensors = _extra("safetensors.numpy").load_file(path)
+        except (safetensors.SafetensorError, OSError) as error:
+            raise InputError(
+                f"{path} cannot be read as a safetensors file ({error}). Download it again or, "
+                "from PyTorch, write one with `safetensors.torch.save_file`."
+            ) from error
+        self.tensors: dict[str, NDArray[Any]] = {
+            name: tensors[name] for name in sorted(tensors) if "num_batches_tracked" not in name
+        }
+
+    def architecture(self) -> str:
+        """The one that the names suggest. No single missing tensor changes it."""
+
+        def has(pattern: str) -> bool:
+            return any(re.search(pattern, name) for name in self.tensors)
+
+        if has(r"\.se\.conv\."):
+            return "ecaresnet50t"
+        return "resnet50" if has(r"\.conv3\.") else "resnet34" if has(r"layer3\.2") else "resnet18"
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for name, tensor in self.tensors.items():
+            digest.update(name.encode() + tensor.tobytes())
+        return digest.hexdigest()[:16]
+
+    def tensor(self, name: str) -> NDArray[Any]:
+        if name not in self.tensors:
+            raise self._misfit(f"has no tensor {name}")
+        return self.tensors[name]
+
+    def _misfit(self, fault: str) -> InputError:
+        return InputError(f"{self.source} {fault}. Give timm's weights for this very model.")
+
+    def copy_to(self, model: ResNet, *, with_head: bool = False) -> None:
+        """Replaces `model`'s variables, once every tensor is known to fit."""
+        variables, values = _named_variables(model), {}
+        if with_head:
+            variables |= {"fc.weight": model.head.linear.kernel, "fc.bias": model.head.linear.bias}
+        for name, variable in variables.items():
+            tensor, shape = self.tensor(name), variable[...].shape
+            axes = _TORCH_AXES[len(shape)]
+            if tensor.shape != (wanted := tuple(shape[axis] for axis in axes)):
+                raise self._misfit(f"has {name} of shape {tensor.shape}, where {wanted} belongs")
+            values[name] = tensor.astype(np.float32).transpose(np.argsort(axes))
+            if not np.isfinite(values[name]).all():
+                raise self._misfit(f"has NaN or infinity in {name}")
+        if unused := sorted(self.tensors.keys() - variables.keys() - {"fc.weight", "fc.bias"}):
+            raise self._misfit(f"has a tensor {unused[0]}, for which the model has no place")
+        for name, variable in variables.items():
+            variable[...] = jnp.asarray(values[name])
+
+
+def pretrained_resnet(weights: str | os.PathLike[str], num_outputs: int | None = None) -> ResNet:
+    """The ResNet that `weights` hold, in evaluation mode. Put it behind `ImageNetInputs`.
+
+    Args:
+        weights: A Hugging Face name such as `timm/resnet18.a1_in1k`, a safetensors file with
+            timm's names, or a folder with `model.safetensors`.
+        num_outputs: The size of a new head, all zero. By default the weights' own head is kept.
+    """
+    found = Weights(weights)
+    outputs = found.tensor("fc.bias").size if num_outputs is None else num_outputs
+    model = ResNet(found.architecture(), outputs, rngs=nnx.Rngs(0))
+    found.copy_to(model, with_head=num_outputs is None)
+    model.eval()
+    return model
+
+
+class ImageNetInputs(nnx.Module):
+    """`network` on grey or RGB images, scaled as ImageNet's were for pretraining.
+
+    Args:
+        network: Any module.
+        white: The value of a white pixel.
+        enlarge_to: An image whose longer side is shorter than this is enlarged until it is not.
+    """
+
+    def __init__(self, network: Any, *, white: float = 255, enlarge_to: int = 0) -> None:
+        self.network, self.enlarge_to = network, enlarge_to
+        self.white = InputStatistic(jnp.asarray(white, jnp.float32))
+
+    def prepare(self, images: Array) -> Array:
+        """What `network` is given."""
+        if images.ndim != 4 or images.shape[-1] not in (1, 3):
+            raise InputError(
+                "Pretrained weights need images of shape (height, width, 1 or 3); these examples "
+                f"have shape {images.shape[1:]}. Make them grey or RGB."
+            )
+        mean, deviation = np.array([_MEAN, _DEVIATION], np.float32).reshape(2, 1, 1, 1, 3)
+        x = (images / self.white[...] - mean) / deviation
+        batch, height, width, colours = x.shape
+        if (factor := self.enlarge_to / max(height, width)) <= 1:
+            return x
+        shape = (batch, round(factor * height), round(factor * width), colours)
+        return jax.image.resize(x, shape, "linear")
+
+    def __call__(self, images: Array) -> Array:
+        return self.network(self.prepare(images))

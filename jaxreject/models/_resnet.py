@@ -1,0 +1,210 @@
+"""Residual networks (He et al., 2016), laid out as timm's are."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+
+from jaxreject._errors import check_choice
+
+STEMS = ("imagenet", "small")
+_POSITIONS_AT_ONCE = 2 * 56 * 56
+
+
+class Architecture(NamedTuple):
+    depths: tuple[int, ...]  # The blocks in each stage.
+    bottleneck: bool = False
+    tiered: bool = False  # A stem of three convolutions, and shortcuts that average.
+    attention: bool = False
+
+
+ARCHITECTURES = {
+    "resnet18": Architecture((2, 2, 2, 2)),
+    "resnet34": Architecture((3, 4, 6, 3)),
+    "resnet50": Architecture((3, 4, 6, 3), bottleneck=True),
+    "ecaresnet50t": Architecture((3, 4, 6, 3), bottleneck=True, tiered=True, attention=True),
+}
+
+
+def _he_normal(key: Array, shape: Any, dtype: Any) -> Array:
+    deviation = math.sqrt(2 * shape[-2] / math.prod(shape))
+    if isinstance(key, jax.core.Tracer):
+        return deviation * jax.random.normal(key, shape, dtype)
+    # JAX would compile its generator again for each shape, which takes seconds in all.
+    generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    return jax.device_put((deviation * generator.standard_normal(shape, np.float32)).astype(dtype))
+
+
+class ConvNorm(nnx.Module):
+    """A convolution and its batch normalisation."""
+
+    def __init__(self, inputs: int, outputs: int, size: int, stride: int, rngs: nnx.Rngs) -> None:
+        # Not "SAME": at a stride of 2 that pads one side only, which shifts pretrained filters.
+        self.conv = nnx.Conv(
+            inputs,
+            outputs,
+            (size, size),
+            stride,
+            padding=size // 2,
+            use_bias=False,
+            kernel_init=_he_normal,
+            rngs=rngs,
+        )
+        self.norm = nnx.BatchNorm(outputs, momentum=0.9, rngs=rngs)
+
+    def __call__(self, x: Array) -> Array:
+        return self.norm(self.conv(x))
+
+
+class _ChannelAttention(nnx.Module):
+    """ECA (Wang et al., 2020): each channel is gated by the means of its neighbours."""
+
+    def __init__(self, channels: int, rngs: nnx.Rngs) -> None:
+        size = max(int((math.log2(channels) + 1) / 2) | 1, 3)
+        self.conv = nnx.Conv(1, 1, (size,), use_bias=False, rngs=rngs)
+
+    def __call__(self, x: Array) -> Array:
+        gate = nnx.sigmoid(self.conv(x.mean((1, 2))[..., None]))
+        return x * gate[:, None, None, :, 0]
+
+
+def _average_pool(x: Array) -> Array:
+    """2 x 2 means. An odd side's last window averages only the pixels that it has."""
+    x = jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0)), mode="edge")
+    batch, height, width, channels = x.shape
+    return x.reshape(batch, height // 2, 2, width // 2, 2, channels).mean((2, 4))
+
+
+def _in_pieces(function: Callable[[Array], Array], x: Array, most: int) -> Array:
+    """`function(x)`, in equal pieces of at most `most` examples."""
+    if len(x) <= most:
+        return function(x)
+    size = max(size for size in range(1, most + 1) if len(x) % size == 0)
+    y = jax.lax.map(function, x.reshape(-1, size, *x.shape[1:]))
+    return y.reshape(len(x), *y.shape[2:])
+
+
+class _Block(nnx.Module):
+    def __init__(
+        self, design: Architecture, inputs: int, width: int, stride: int, rngs: nnx.Rngs
+    ) -> None:
+        if design.bottleneck:
+            layers = [(inputs, width, 1, 1), (width, width, 3, stride), (width, 4 * width, 1, 1)]
+        else:
+            layers = [(inputs, width, 3, stride), (width, width, 3, 1)]
+        self.outputs = outputs = layers[-1][1]
+        self.branch = nnx.data([ConvNorm(*layer, rngs) for layer in layers])
+        # Each block starts as its shortcut, which lets a deep network train at once.
+        self.branch[-1].norm.scale = nnx.Param(jnp.zeros(outputs, jnp.float32))
+        self.attention = _ChannelAttention(outputs, rngs) if design.attention else None
+        self.averages = design.tiered and stride > 1
+        self.shortcut = (
+            ConvNorm(inputs, outputs, 1, 1 if self.averages else stride, rngs)
+            if stride > 1 or inputs != outputs
+            else None
+        )
+
+    def __call__(self, x: Array) -> Array:
+        y = x
+        for layer in self.branch[:-1]:
+            y = nnx.relu(layer(y))
+        y = self.branch[-1](y)
+        if self.attention is not None:
+            y = self.attention(y)
+        if self.shortcut is not None:
+            x = self.shortcut(_average_pool(x) if self.averages else x)
+        return nnx.relu(x + y)
+
+
+class Head(nnx.Module):
+    """From pooled features to outputs."""
+
+    def __init__(self, features: int, outputs: int, centre: bool, rngs: nnx.Rngs) -> None:
+        self.norm = nnx.BatchNorm(features, momentum=0.9, rngs=rngs) if centre else None
+        self.linear = nnx.Linear(features, outputs, kernel_init=nnx.initializers.zeros, rngs=rngs)
+
+    def __call__(self, features: Array) -> Array:
+        return self.linear(features if self.norm is None else self.norm(features))
+
+
+class ResNet(nnx.Module):
+    """A residual network on images `[N, height, width, colours]` of any size.
+
+    Args:
+        architecture: `resnet18`, `resnet34`, `resnet50` or `ecaresnet50t`.
+        num_outputs: The number of logits.
+        colours: The channels of an image.
+        stem: `imagenet` shrinks each side four times before the first block. `small` is one
+            3 x 3 convolution that keeps the size, for images of about 32 pixels.
+        width: The channels of the first stage. Each later stage doubles them.
+        feature_norm: Batch-normalise the pooled features.
+        rngs: For the first weights.
+    """
+
+    def __init__(
+        self,
+        architecture: str,
+        num_outputs: int,
+        *,
+        colours: int = 3,
+        stem: str = "imagenet",
+        width: int = 64,
+        feature_norm: bool = False,
+        rngs: nnx.Rngs,
+    ) -> None:
+        check_choice("architecture", architecture, ARCHITECTURES)
+        check_choice("stem", stem, STEMS)
+        design, self.pools = ARCHITECTURES[architecture], stem == "imagenet"
+        if stem == "small":
+            layers = [(colours, width, 3, 1)]
+        elif design.tiered:
+            tiers = itertools.pairwise((colours, 3 * width // 8, width // 2, width))
+            layers = [(*tier, 3, stride) for tier, stride in zip(tiers, (2, 1, 1), strict=True)]
+        else:
+            layers = [(colours, width, 7, 2)]
+        self.stem = nnx.data([ConvNorm(*layer, rngs) for layer in layers])
+        stages, channels = [], width
+        for stage, depth in enumerate(design.depths):
+            blocks: list[_Block] = []
+            for _ in range(depth):
+                stride = 2 if stage and not blocks else 1
+                blocks.append(_Block(design, channels, width * 2**stage, stride, rngs))
+                channels = blocks[-1].outputs
+            stages.append(blocks)
+        self.stages = nnx.data(stages)
+        self.head = Head(channels, num_outputs, feature_norm, rngs)
+
+    def _first_half(self, x: Array) -> Array:
+        for layer in self.stem:
+            x = nnx.relu(layer(x))
+        if self.pools:
+            x = nnx.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+        for block in (*self.stages[0], *self.stages[1]):
+            x = block(x)
+        return x
+
+    def _second_half(self, x: Array) -> Array:
+        for block in (*self.stages[2], *self.stages[3]):
+            x = block(x)
+        return x.mean((1, 2))
+
+    def features(self, images: Array) -> Array:
+        """What the head reads: the last stage's channels, averaged over the image."""
+        if jax.default_backend() != "cpu" or not self.stem[0].norm.use_running_average:
+            return self._second_half(self._first_half(images))
+        # With no batch statistics, a CPU can take a few images at a time and stay in its cache.
+        # The second half has small maps and large kernels, so it takes more of them.
+        positions = math.prod(images.shape[1:3]) // (16 if self.pools else 1)
+        few = max(_POSITIONS_AT_ONCE // max(positions, 1), 1)
+        return _in_pieces(
+            lambda x: self._second_half(_in_pieces(self._first_half, x, few)), images, 8 * few
+        )
+
+    def __call__(self, images: Array) -> Array:
+        return self.head(self.features(images))
