@@ -33,7 +33,26 @@ _METHOD_OPTIONS = {
     help="gce (the default), sigmoid, defer, cs or ce. "
     "Multi-label: spa (the default), asy, focal or bce.",
 )
-@click.option("--model", metavar="NAME", help="cnn or mlp. [default: cnn for images]")
+@click.option(
+    "--model",
+    metavar="NAME",
+    help=f"mlp, cnn, resnet18, resnet34, resnet50 or ecaresnet50t. {_FROM_DATA}",
+)
+@click.option(
+    "--pretrained",
+    metavar="WEIGHTS",
+    help="A ResNet's first weights: a Hugging Face name such as timm/resnet18.a1_in1k, "
+    "or a safetensors file.",
+)
+@click.option(
+    "--head-only", is_flag=True, help="Train only the last layer, on features computed once."
+)
+@click.option(
+    "--augment",
+    multiple=True,
+    metavar="NAME...",
+    help="Random changes to training images: crop, flip, resized_crop or cutout.",
+)
 @click.option("--epochs", type=int, help=f"Passes over the training data. {_FROM_DATA}")
 @click.option("--batch-size", type=int, help=f"The batch that all devices share. {_FROM_DATA}")
 @click.option("--learning-rate", type=float, help=f"AdamW's peak rate. {_FROM_DATA}")
@@ -83,7 +102,8 @@ def train(data: str, out: str, **options: Any) -> None:
     """Train a model that can abstain, or a multi-label one.
 
     DATA is a file (CSV, TSV, Parquet, xlsx, ARFF, LIBSVM or .npz), `digits`, a TFDS name such as
-    `fashion_mnist`, or a folder of IDX files. The cost is 0.1 unless you give another goal.
+    `fashion_mnist`, or a folder: of pictures by class, of COCO or VOC, or of IDX files. The cost is
+    0.1 unless you give another goal.
 
     Repeat a command to resume its run.
     """

@@ -96,7 +96,7 @@ def _named_blocks(model: ResNet) -> Iterator[tuple[str, Any]]:
 
 def _named_variables(model: ResNet) -> dict[str, Any]:
     """All variables below the head, by timm's names."""
-    variables = {}
+    variables: dict[str, Any] = {}
     for conv, norm, layer in _named_layers(model):
         variables[f"{conv}.weight"] = layer.conv.kernel
         variables[f"{norm}.weight"] = layer.norm.scale
@@ -154,7 +154,7 @@ class Weights:
         """Replaces `model`'s variables, once every tensor is known to fit."""
         variables, values = _named_variables(model), {}
         if with_head:
-            variables |= {"fc.weight": model.head.linear.kernel, "fc.bias": model.head.linear.bias}
+            variables |= {"fc.weight": model.head.kernel, "fc.bias": model.head.bias}
         for name, variable in variables.items():
             tensor, shape = self.tensor(name), variable[...].shape
             axes = _TORCH_AXES[len(shape)]
@@ -185,6 +185,14 @@ def pretrained_resnet(weights: str | os.PathLike[str], num_outputs: int | None =
     return model
 
 
+def check_colours(shape: tuple[int, ...]) -> None:
+    if len(shape) != 3 or shape[-1] not in (1, 3):
+        raise InputError(
+            "Pretrained weights need images of shape (height, width, 1 or 3); these examples "
+            f"have shape {shape}. Make them grey or RGB."
+        )
+
+
 class ImageNetInputs(nnx.Module):
     """`network` on grey or RGB images, scaled as ImageNet's were for pretraining.
 
@@ -200,11 +208,7 @@ class ImageNetInputs(nnx.Module):
 
     def prepare(self, images: Array) -> Array:
         """What `network` is given."""
-        if images.ndim != 4 or images.shape[-1] not in (1, 3):
-            raise InputError(
-                "Pretrained weights need images of shape (height, width, 1 or 3); these examples "
-                f"have shape {images.shape[1:]}. Make them grey or RGB."
-            )
+        check_colours(images.shape[1:])
         mean, deviation = np.array([_MEAN, _DEVIATION], np.float32).reshape(2, 1, 1, 1, 3)
         x = (images / self.white[...] - mean) / deviation
         batch, height, width, colours = x.shape

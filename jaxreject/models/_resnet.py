@@ -11,6 +11,7 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
+from jaxreject import _checks
 from jaxreject._errors import check_choice
 
 STEMS = ("imagenet", "small")
@@ -122,17 +123,6 @@ class _Block(nnx.Module):
         return nnx.relu(x + y)
 
 
-class Head(nnx.Module):
-    """From pooled features to outputs."""
-
-    def __init__(self, features: int, outputs: int, centre: bool, rngs: nnx.Rngs) -> None:
-        self.norm = nnx.BatchNorm(features, momentum=0.9, rngs=rngs) if centre else None
-        self.linear = nnx.Linear(features, outputs, kernel_init=nnx.initializers.zeros, rngs=rngs)
-
-    def __call__(self, features: Array) -> Array:
-        return self.linear(features if self.norm is None else self.norm(features))
-
-
 class ResNet(nnx.Module):
     """A residual network on images `[N, height, width, colours]` of any size.
 
@@ -143,7 +133,6 @@ class ResNet(nnx.Module):
         stem: `imagenet` shrinks each side four times before the first block. `small` is one
             3 x 3 convolution that keeps the size, for images of about 32 pixels.
         width: The channels of the first stage. Each later stage doubles them.
-        feature_norm: Batch-normalise the pooled features.
         rngs: For the first weights.
     """
 
@@ -155,11 +144,11 @@ class ResNet(nnx.Module):
         colours: int = 3,
         stem: str = "imagenet",
         width: int = 64,
-        feature_norm: bool = False,
         rngs: nnx.Rngs,
     ) -> None:
         check_choice("architecture", architecture, ARCHITECTURES)
         check_choice("stem", stem, STEMS)
+        _checks.count("width", width, least=4)
         design, self.pools = ARCHITECTURES[architecture], stem == "imagenet"
         if stem == "small":
             layers = [(colours, width, 3, 1)]
@@ -178,7 +167,7 @@ class ResNet(nnx.Module):
                 channels = blocks[-1].outputs
             stages.append(blocks)
         self.stages = nnx.data(stages)
-        self.head = Head(channels, num_outputs, feature_norm, rngs)
+        self.head = nnx.Linear(channels, num_outputs, kernel_init=nnx.initializers.zeros, rngs=rngs)
 
     def _first_half(self, x: Array) -> Array:
         for layer in self.stem:

@@ -30,7 +30,7 @@ _LIBRARIES = (
     "numpy",
     "scikit-learn",
 )
-_FREE_TO_CHANGE = ("data", "test", "read")
+_FREE_TO_CHANGE = ("data", "test", "read", "pretrained")
 _FAILED_WRITES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 _ELSEWHERE = "Nothing was changed. Choose another --out, or remove that one yourself."
 
@@ -81,6 +81,7 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = pathlib.Path(path).expanduser()
         self.checkpoints = self.path / "checkpoints"
+        self.features = self.path / "features"
         self.model = self.path / "model"
         self.rule = self.path / "rule.json"
         self.encoder = self.path / "encoder.json"

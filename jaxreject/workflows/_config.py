@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +10,8 @@ import numpy as np
 from jaxreject import _checks, methods
 from jaxreject._errors import InputError, check_choice
 from jaxreject.data import ReadOptions
+from jaxreject.models._augment import ordered_augmentations
+from jaxreject.models._resnet import ARCHITECTURES
 from jaxreject.posthoc._certificate import OPEN_UNIT
 from jaxreject.workflows._networks import NETWORKS
 
@@ -42,8 +44,15 @@ class TrainConfig:
         max_risk: In place of a cost: train `ce`, and certify this error rate among its answers on
             the validation data, which then has no say in anything else.
         delta: The chance that this certificate is wrong.
-        model: `"cnn"` or `"mlp"`. Images get the first, and all else the second.
-        model_options: Keywords of `models.CNN` or `models.MLP`, such as `{"dropout": 0.5}`.
+        model: `mlp`, `cnn`, `resnet18`, `resnet34`, `resnet50` or `ecaresnet50t`. By default that
+            of `pretrained`; else `cnn` for images up to 64 pixels, `resnet18` for larger ones, and
+            `mlp` for all else.
+        model_options: Keywords of `models.MLP`, `CNN` or `ResNet`, such as `{"dropout": 0.5}`.
+            With `pretrained` also `enlarge_to`, the side that smaller images are enlarged to, and
+            `backbone_rate`, the share of the learning rate that the pretrained layers get.
+        pretrained: A ResNet's first weights, as `models.pretrained_resnet` takes them.
+        head_only: Train only the last layer, on pretrained features that are computed once.
+        augment: Names that `models.Augmented` knows, such as `("crop", "flip")`.
         epochs: Exactly this many passes over the training data.
         batch_size: The global batch, which the devices share.
         learning_rate: AdamW's peak rate, between a linear warm-up and a cosine decay.
@@ -53,7 +62,7 @@ class TrainConfig:
         keep: The epoch that is best on validation data, or the last.
         precision: What the layers compute in while they train. Parameters and losses are float32.
         average_weights: Above 0, the decay of a moving average of the weights, which is then kept.
-        seed: Sets the split, the first weights, the order of the examples and dropout.
+        seed: Sets the split, the first weights, the order of the examples, and all else random.
     """
 
     data: Path
@@ -67,6 +76,9 @@ class TrainConfig:
     delta: float = 0.05
     model: str | None = None
     model_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    pretrained: Path | None = None
+    head_only: bool = False
+    augment: Sequence[str] = ()
     epochs: int | None = None
     batch_size: int | None = None
     learning_rate: float | None = None
@@ -88,9 +100,25 @@ class TrainConfig:
             self.build_method()
         if self.model is not None:
             check_choice("model", self.model, NETWORKS)
+        vars(self).update(augment=ordered_augmentations(self.augment))
+        self._check_pretrained()
         if self.learning_rate is not None:
             _checks.POSITIVE.check("learning_rate", self.learning_rate)
         _checks.NON_NEGATIVE.check("weight_decay", self.weight_decay)
+
+    def _check_pretrained(self) -> None:
+        if self.pretrained is not None and self.model not in (None, *ARCHITECTURES):
+            raise InputError(
+                f"--pretrained weights are a ResNet's. Leave out --model {self.model}."
+            )
+        if self.head_only and self.pretrained is None:
+            raise InputError(
+                "--head-only needs pretrained features. Add --pretrained timm/resnet18.a1_in1k."
+            )
+        if self.head_only and self.augment:
+            raise InputError(
+                "--head-only looks at each image once, so it cannot --augment. Leave one out."
+            )
 
     def _check_certifiable(self) -> None:
         if self.method not in (None, "ce"):

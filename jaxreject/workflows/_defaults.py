@@ -10,6 +10,8 @@ from scipy import sparse
 from jaxreject import _checks, methods
 from jaxreject._errors import InputError
 from jaxreject.data import Dataset, Source
+from jaxreject.models._pretrained import check_colours
+from jaxreject.models._resnet import ARCHITECTURES
 from jaxreject.posthoc._certificate import accepted_rows_needed
 from jaxreject.training import steps_per_epoch
 from jaxreject.training._devices import Devices
@@ -17,10 +19,10 @@ from jaxreject.training._validation import check_task
 from jaxreject.workflows._config import TrainConfig
 from jaxreject.workflows._networks import default_options
 
-_FEWEST_EPOCHS, _MOST_EPOCHS = 7, 50
+_FEWEST_EPOCHS = 7
 _SMALL_SET = 10_000
 _FIRST_LAYER_WEIGHTS = 16_000_000
-_SMALLEST_IMAGE_SIDE = 8
+_SMALLEST_IMAGE_SIDE, _LARGEST_SMALL_SIDE = 8, 64
 
 
 class _Recipe(NamedTuple):
@@ -28,11 +30,22 @@ class _Recipe(NamedTuple):
     batch_size: int
     steps: int  # Small sets need many passes to get this many, and large ones only a few.
     model_options: dict[str, Any]
+    most_epochs: int = 50
 
 
 def _affordable(width: int, train: Dataset) -> int:
     """`width`, or less where the inputs are so many that the first layer would be huge."""
     return min(width, max(_FIRST_LAYER_WEIGHTS // math.prod(train.inputs.shape[1:]), 64))
+
+
+def _resnet_recipe(config: TrainConfig, train: Dataset) -> _Recipe:
+    is_small = len(train) < _SMALL_SET
+    if config.head_only:
+        return _Recipe(3e-3, 32 if is_small else 256, 2000, {}, most_epochs=200)
+    if config.pretrained is not None:
+        return _Recipe(3e-3, 32 if is_small else 64, 2000, {}, most_epochs=20)
+    stem = "small" if max(train.inputs.shape[1:3]) <= _LARGEST_SMALL_SIDE else "imagenet"
+    return _Recipe(3e-3, 64 if is_small else 128, 20_000, {"stem": stem})
 
 
 def _recipe(model: str | None, train: Dataset) -> _Recipe:
@@ -86,6 +99,7 @@ def resolve_task(config: TrainConfig, source: Source) -> TrainConfig:
         config,
         data=os.fspath(config.data),
         test=config.test and os.fspath(config.test),
+        pretrained=config.pretrained and os.fspath(config.pretrained),
         method=name,
         method_options=keywords | {k: float(v) for k, v in config.method_options.items()},
         cost=config.cost if has_goal else 0.1,
@@ -94,25 +108,46 @@ def resolve_task(config: TrainConfig, source: Source) -> TrainConfig:
     )
 
 
+def _default_model(shape: tuple[int, ...]) -> str:
+    if len(shape) != 3 or min(shape[:2]) < _SMALLEST_IMAGE_SIDE:
+        return "mlp"
+    return "cnn" if max(shape[:2]) <= _LARGEST_SMALL_SIDE else "resnet18"
+
+
+def _check_images(config: TrainConfig, shape: tuple[int, ...]) -> None:
+    needs = {
+        "--pretrained": config.pretrained is not None,
+        "--augment": bool(config.augment),
+        f"--model {config.model}": config.model in ARCHITECTURES,
+    }
+    for flag, needs_images in needs.items():
+        if needs_images and len(shape) != 3:
+            raise InputError(
+                f"{flag} needs images of shape (height, width, channels); these examples have "
+                f"shape {shape}. Leave it out."
+            )
+    if config.pretrained is not None:
+        check_colours(shape)
+
+
 def resolve_training(
     config: TrainConfig, train: Dataset, *, own_model: bool = False
 ) -> TrainConfig:
     """`config` with the remaining choices made, from the encoded training split."""
     devices, shape = Devices(), train.inputs.shape[1:]
-    is_image = len(shape) == 3 and min(shape[:2]) >= _SMALLEST_IMAGE_SIDE
-    model = None if own_model else config.model or ("cnn" if is_image else "mlp")
-    recipe, batch_size, epochs = _recipe(model, train), config.batch_size, config.epochs
+    _check_images(config, shape)
+    model = None if own_model else config.model or _default_model(shape)
+    recipe = _resnet_recipe(config, train) if model in ARCHITECTURES else _recipe(model, train)
+    batch_size, epochs = config.batch_size, config.epochs
     if batch_size is None:
         batch_size = devices.round_up(recipe.batch_size)
     if epochs is None:
         _checks.count("batch_size", batch_size)
         affordable = recipe.steps // steps_per_epoch(len(train), batch_size)
-        epochs = min(max(affordable, _FEWEST_EPOCHS), _MOST_EPOCHS)
-    options = (
-        {}
-        if model is None
-        else default_options(model, {**recipe.model_options, **config.model_options})
-    )
+        epochs = min(max(affordable, _FEWEST_EPOCHS), recipe.most_epochs)
+    options = {**recipe.model_options, **config.model_options}
+    if model is not None:
+        options = default_options(model, options, pretrained=config.pretrained is not None)
     return dataclasses.replace(
         config,
         model=model,

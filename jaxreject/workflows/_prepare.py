@@ -5,10 +5,12 @@ import hashlib
 import warnings
 from typing import Any, NamedTuple
 
+import jax
 from flax import nnx
 
 from jaxreject import data, runs
 from jaxreject._errors import InputError
+from jaxreject.models._pretrained import Weights
 from jaxreject.training._devices import Devices
 from jaxreject.training._settings import Settings
 from jaxreject.workflows import _defaults
@@ -21,15 +23,19 @@ class Job(NamedTuple):
     source: data.Source
     splits: Any  # Encoded.
     encoder: data.Encoder
+    weights: Weights | None
     identity: dict[str, dict[str, Any]]
 
 
-def _identify(source: data.Source, module: nnx.Module | None) -> dict[str, Any]:
+def _identify(
+    source: data.Source, module: nnx.Module | None, pretrained: Weights | None
+) -> dict[str, Any]:
     """What the run was made from, beyond its config: enough to tell it from any other."""
     identity = {
         "fingerprint": "-".join(part.fingerprint() for part in source if part is not None),
         "class_names": source.train.class_names,
         "module": None,
+        "pretrained_weights": pretrained and pretrained.fingerprint(),
     }
     if module is not None:
         weights = b"".join(array.tobytes() for array in runs.named_arrays(module).values())
@@ -43,6 +49,13 @@ def prepare(config: TrainConfig, model: nnx.Module | None, earlier: dict[str, An
     if earlier is not None and config.batch_size is None:
         # The default is rounded to the number of devices, which may have changed since.
         config = dataclasses.replace(config, batch_size=earlier["config"]["batch_size"])
+    if config.head_only and jax.process_count() > 1:
+        raise InputError(
+            "--head-only keeps its features on one host. Run it on one, undistributed."
+        )
+    weights = None if config.pretrained is None else Weights(config.pretrained)
+    if weights is not None and config.model is None:
+        config = dataclasses.replace(config, model=weights.architecture())
     source = data.load(config.data, test=config.test, options=config.read)
     resolved: Any = _defaults.resolve_task(config, source)
     raw = data.split(
@@ -57,8 +70,8 @@ def prepare(config: TrainConfig, model: nnx.Module | None, earlier: dict[str, An
     settings = Settings(**{f.name: getattr(resolved, f.name) for f in dataclasses.fields(Settings)})
     if earlier is None:
         settings.check_shared_by(Devices())
-    identity = {"config": dataclasses.asdict(resolved), "source": _identify(source, model)}
-    return Job(resolved, settings, source, splits, encoder, identity)
+    identity = {"config": dataclasses.asdict(resolved), "source": _identify(source, model, weights)}
+    return Job(resolved, settings, source, splits, encoder, weights, identity)
 
 
 def devices_for(batch_size: int) -> Devices:

@@ -2,10 +2,10 @@
 
 import contextlib
 import json
+import shutil
 from collections.abc import Callable
 from typing import Any
 
-import optax
 from flax import nnx
 
 from jaxreject import _checks, data, posthoc, runs, training
@@ -13,18 +13,11 @@ from jaxreject._errors import InputError
 from jaxreject.training import _hosts
 from jaxreject.training._checkpointing import run_with_checkpoints
 from jaxreject.training._loop import Loop
-from jaxreject.workflows import _load, _results
+from jaxreject.workflows import _head_only, _load, _results
 from jaxreject.workflows._config import Path, TrainConfig
 from jaxreject.workflows._networks import assemble
+from jaxreject.workflows._optimizer import build_optimizer
 from jaxreject.workflows._prepare import Job, devices_for, prepare
-
-_WARM_UP_SHARE = 0.15
-
-
-def _optimizer(config: Any, total_steps: int) -> optax.GradientTransformation:
-    peak, warm_up = config.learning_rate, int(_WARM_UP_SHARE * total_steps)
-    schedule = optax.warmup_cosine_decay_schedule(peak / 25, peak, warm_up, total_steps)
-    return optax.adamw(schedule, weight_decay=config.weight_decay)
 
 
 def _check_hosts_agree(job: Job) -> None:
@@ -37,34 +30,47 @@ def _check_hosts_agree(job: Job) -> None:
             )
 
 
-def _start(job: Job, model: nnx.Module | None, snapshot: runs.Arrays | None) -> Loop:
+def _network(job: Job, own: nnx.Module | None) -> Any:
+    train = job.splits.train
+    outputs = job.config.build_method().num_outputs(train.num_classes)
+    return assemble(job.config, own, job.encoder, outputs, train.inputs, job.weights)
+
+
+def _start(job: Job, network: Any, snapshot: runs.Arrays | None) -> Loop:
     config, (train, validation, _) = job.config, job.splits
-    method = config.build_method()
     steps = config.epochs * training.steps_per_epoch(len(train), config.batch_size)
     return Loop(
-        assemble(config, model, job.encoder, method.num_outputs(train.num_classes), train.inputs),
-        method,
+        network.network.head if config.head_only else network,
+        config.build_method(),
         train,
         validation,
-        optimizer=_optimizer(config, steps),
+        optimizer=build_optimizer(config, steps),
         settings=job.settings,
         devices=devices_for(config.batch_size),
         snapshot=snapshot,
     )
 
 
-def _finish(job: Job, loop: Loop, folder: runs.RunFolder, understood: str) -> None:
+def _finish(
+    job: Job, network: nnx.Module, loop: Loop, folder: runs.RunFolder, understood: str
+) -> None:
     seconds, splits = round(loop.seconds, 1), job.splits
     held, tested = (part and loop.kept_logits(part) for part in (splits.validation, splits.test))
 
     def write() -> None:
         fitted = loop.result(held)
         rule, evaluation = _results.evaluate(job.config, fitted, splits, held, tested)
-        runs.write_arrays(folder.model, runs.named_arrays(fitted.model))
+        whole = (
+            _head_only.with_backbone(network, fitted.model)
+            if job.config.head_only
+            else fitted.model
+        )
+        runs.write_arrays(folder.model, runs.named_arrays(whole))
         folder.encoder.write_text(json.dumps(job.encoder.to_json()), "utf-8")
         posthoc.save_rule(rule, folder.rule)
         _results.write_report(folder, evaluation, understood)
         folder.write_metrics(evaluation.results | {"training_seconds": seconds})
+        shutil.rmtree(folder.features, ignore_errors=True)
 
     _hosts.on_leader(write)
 
@@ -100,8 +106,11 @@ def train(
     Raises:
         KeyboardInterrupt: On Ctrl-C or SIGTERM, once the run is saved.
     """
-    if model is not None and (config.model or config.model_options):
-        raise InputError("Both `config.model` and your own `model` are given. Leave one out.")
+    if model is not None and (config.model or config.model_options or config.pretrained):
+        raise InputError(
+            "Your own `model` takes the place of the config's `model`, `model_options` and "
+            "`pretrained`. Leave out one or the others."
+        )
     _checks.NON_NEGATIVE.check("checkpoint_every", checkpoint_every)
     folder = runs.RunFolder(out)
     earlier = _hosts.on_leader(folder.existing_run)
@@ -111,11 +120,15 @@ def train(
         if _hosts.on_leader(lambda: claimed.enter_context(folder.claim(job.identity))):
             understood = str(data.describe(job.source))
             on_message(understood)
+            network = _hosts.together(lambda: _network(job, model))
+            if config.head_only:
+                features = _head_only.as_features(network, job.splits, folder.features, on_message)
+                job = job._replace(splits=features)
             checkpoints = runs.Checkpoints(folder.checkpoints, every=checkpoint_every)
-            loop = _start(job, model, _hosts.on_leader(checkpoints.newest))
+            loop = _start(job, network, _hosts.on_leader(checkpoints.newest))
             if loop.step:
                 on_message(f"resumed from step {loop.step}")
             run_with_checkpoints(loop, checkpoints, on_progress)
-            _finish(job, loop, folder, understood)
+            _finish(job, network, loop, folder, understood)
             _hosts.on_leader(lambda: checkpoints.prune(kept=1))
     return _load.rebuild(_hosts.on_leader(lambda: _load.read(folder)), model)

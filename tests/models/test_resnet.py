@@ -1,0 +1,99 @@
+"""Agreement with timm itself is in tests/slow/test_timm_parity.py."""
+
+import json
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from jaxreject import models
+from jaxreject._errors import InputError
+from jaxreject.models import _resnet
+from jaxreject.models._pretrained import Weights
+from tests.models import weights
+
+
+@pytest.fixture(scope="module")
+def narrow():
+    return models.ResNet("resnet18", 3, width=weights.WIDTH, rngs=nnx.Rngs(0))
+
+
+@pytest.mark.parametrize(
+    ("name", "stem", "outputs", "published"),
+    [("ecaresnet50t", "imagenet", 1000, 25_573_814), ("resnet18", "small", 10, 11_173_962)],
+)
+def test_the_published_number_of_parameters(name, stem, outputs, published):
+    model = nnx.eval_shape(lambda: models.ResNet(name, outputs, stem=stem, rngs=nnx.Rngs(0)))
+    assert sum(x.size for x in jax.tree.leaves(nnx.state(model, nnx.Param))) == published
+
+
+def test_predicting_in_pieces_changes_nothing(narrow, tmp_path, monkeypatch):
+    Weights(weights.save(tmp_path / "w", weights.tensors())).copy_to(narrow)
+    narrow.eval()
+    images = np.random.default_rng(0).normal(size=(12, 8, 8, 3)).astype(np.float32)
+    whole = jax.jit(lambda x: narrow.features(x))(images)
+    monkeypatch.setattr(_resnet, "_POSITIONS_AT_ONCE", 1)
+    np.testing.assert_allclose(jax.jit(lambda x: narrow.features(x))(images), whole, atol=1e-5)
+    assert whole.std(0).max() > 0.01
+
+
+@pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
+def test_half_precision_weights_load_as_float32(narrow, tmp_path, dtype):
+    found = {name: x.astype(dtype) for name, x in weights.tensors().items()}
+    Weights(weights.save(tmp_path / "w", found)).copy_to(narrow)
+    kernel = narrow.stem[0].conv.kernel[...]
+    assert kernel.dtype == np.float32
+    assert kernel[5, 6, 2, 1] == float(found["conv1.weight"][1, 2, 5, 6])
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor", "message"),
+    [
+        ("layer2.0.bn1.running_var", None, "has no tensor {}"),
+        ("layer1.1.conv2.weight", np.ones((4, 4, 3, 1)), r"{} of shape \(4, 4, 3, 1\).*3, 3\)"),
+        ("layer1.2.conv1.weight", np.ones(1), "{}, for which the model has no place"),
+        ("bn1.bias", np.full(4, np.nan), "NaN or infinity in {}"),
+    ],
+)
+def test_a_faulty_tensor_is_named(narrow, tmp_path, name, tensor, message):
+    found = {k: v for k, v in (weights.tensors() | {name: tensor}).items() if v is not None}
+    with pytest.raises(InputError, match=message.format(name)):
+        Weights(weights.save(tmp_path / "w", found)).copy_to(narrow)
+
+
+def test_unusable_files_are_refused(tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="There is no file"):
+        models.pretrained_resnet("folder/absent.safetensors")
+    (tmp_path / "model.safetensors").write_bytes(b"PK\3\4 a PyTorch archive")
+    with pytest.raises(InputError, match="cannot be read as a safetensors file"):
+        models.pretrained_resnet(tmp_path)
+    monkeypatch.setitem(sys.modules, "safetensors", None)
+    with pytest.raises(InputError, match=r"jaxreject\[vision\]"):
+        models.pretrained_resnet(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"architecture": "resnetblur18"}, "is not timm's resnet18"),
+        ({"architecture": "resnet18", "pretrained_cfg": {"mean": [0.5] * 3}}, "does not scale"),
+        ({"architecture": "resnet18"}, "did not give its model.safetensors"),
+    ],
+)
+def test_unusable_hub_models_are_refused(config, message, tmp_path, monkeypatch):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    monkeypatch.setattr(
+        "huggingface_hub.hf_hub_download", lambda _, file: (tmp_path / file).resolve(strict=True)
+    )
+    with pytest.raises(InputError, match=message):
+        models.pretrained_resnet("someone/weights")
+
+
+def test_grey_images_are_scaled_as_colour_ones_and_enlarged():
+    model = models.ImageNetInputs(lambda images: images, enlarge_to=8)
+    prepared = model(np.full((1, 2, 4, 1), 255, np.uint8))
+    np.testing.assert_allclose(prepared, np.tile([2.2489, 2.4286, 2.64], (1, 4, 8, 1)), atol=1e-4)
+    assert model(np.zeros((1, 3, 9, 3), np.uint8)).shape == (1, 3, 9, 3)

@@ -1,0 +1,129 @@
+"""Runs on images: pretrained weights, a head alone, and augmentation."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+
+from jaxreject import data, models, workflows
+from jaxreject._errors import InputError
+from jaxreject.models._pretrained import Weights
+from jaxreject.workflows import _defaults, _head_only, _networks
+from jaxreject.workflows._optimizer import build_optimizer
+from jaxreject.workflows._prepare import prepare
+from tests.models import weights
+
+LABELS = np.arange(80) % 2
+IMAGES = np.random.default_rng(0).integers(0, 100, (80, 8, 8, 1), np.uint8)
+IMAGES[LABELS == 1] += 150
+
+
+@pytest.fixture
+def config(tmp_path):
+    np.savez(tmp_path / "shades.npz", x=IMAGES, y=LABELS)
+    return workflows.TrainConfig(
+        tmp_path / "shades.npz",
+        pretrained=weights.save(tmp_path / "weights.safetensors", weights.tensors()),
+        model_options={"width": weights.WIDTH, "enlarge_to": 16},
+    )
+
+
+def test_a_head_only_run_resumes_on_its_features_and_stands_alone(config, tmp_path):
+    config = dataclasses.replace(config, head_only=True, method="cs", epochs=20, learning_rate=0.1)
+    out, messages = tmp_path / "run", []
+
+    def stop(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        workflows.train(config, out, on_message=messages.append, on_progress=stop)
+    assert sum("features of" in message for message in messages) == 3
+    other = weights.save(tmp_path / "other.safetensors", weights.tensors(seed=1))
+    with pytest.raises(InputError, match="another run: pretrained_weights"):
+        workflows.train(dataclasses.replace(config, pretrained=other), out)
+
+    moved = config.pretrained.rename(tmp_path / "moved.safetensors")
+    workflows.train(dataclasses.replace(config, pretrained=moved), out, on_message=messages.append)
+    assert sum("features of" in message for message in messages) == 3
+    assert not (out / "features").exists()
+
+    moved.unlink()
+    run = workflows.load(out)
+    assert run.config.model == "resnet18"
+    assert run.metrics["test"]["zero_one_c"] < 0.05
+    # From images, the stored model gives the loss that its head had on features.
+    held = data.split(data.load(config.data), validation_share=0.1, test_share=0.2).validation
+    loss = run.config.build_method().loss(run.logits(held), held.labels).mean()
+    kept = run.metrics["history"][run.metrics["kept_epoch"] - 1]
+    np.testing.assert_allclose(loss, kept["validation_loss"], 1e-4)
+
+
+@pytest.mark.parametrize(("written", "first_computed"), [(0, 0), (3, 0), (7, 4), (8, 4), (9, 8)])
+def test_features_go_on_from_the_last_whole_piece(written, first_computed, tmp_path, monkeypatch):
+    monkeypatch.setattr(_head_only, "_ROWS_AT_ONCE", 4)
+    rows, starts = np.arange(20, dtype="<f4").reshape(10, 2), []
+    torn = rows[:written].copy()
+    torn[first_computed:] = -1
+    (tmp_path / "train.partial").write_bytes(torn.tobytes())
+    _head_only._complete(tmp_path / "train.float32", rows, 2, np.asarray, starts.append)
+    assert starts[0] == first_computed
+    assert (tmp_path / "train.float32").read_bytes() == rows.tobytes()
+
+
+def test_fine_tuning_starts_from_the_weights_and_moves_them_slowly(config):
+    job = prepare(dataclasses.replace(config, augment=["flip"], weight_decay=0), None, None)
+    model = _networks.assemble(job.config, None, job.encoder, 3, IMAGES / 255, job.weights)
+    assert isinstance(model, models.Augmented)
+    assert model.network.white[...] == 1
+    norm = model.network.network.stem[0].norm
+    np.testing.assert_array_equal(
+        norm.var[...], Weights(config.pretrained).tensor("bn1.running_var")
+    )
+
+    params = nnx.state(model, nnx.All(nnx.Param, nnx.PathContains("bias")))
+    optimizer, ones = build_optimizer(job.config, 100), jax.tree.map(np.ones_like, params)
+    steps = jax.jit(lambda: optimizer.update(ones, optimizer.init(params), params)[0])()
+    sizes = {path: float(step[...][0]) for path, step in nnx.to_flat_state(steps)}
+    head = sizes.pop(("network", "network", "head", "bias"))
+    np.testing.assert_allclose(list(sizes.values()), head / 10, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("side", "given", "model", "stem"),
+    [
+        (32, None, "cnn", None),
+        (32, "resnet34", "resnet34", "small"),
+        (96, None, "resnet18", "imagenet"),
+    ],
+)
+def test_the_size_of_the_images_chooses_the_model_and_its_stem(side, given, model, stem):
+    train = data.Dataset(np.zeros((2, side, side, 3), np.uint8), [0, 1])
+    resolved = _defaults.resolve_training(workflows.TrainConfig("x", model=given), train)
+    assert (resolved.model, resolved.model_options.get("stem")) == (model, stem)
+
+
+@pytest.mark.parametrize(
+    ("changes", "inputs", "message"),
+    [
+        ({"pretrained": None, "head_only": True}, IMAGES, "Add --pretrained"),
+        ({"head_only": True, "augment": ["flip"]}, IMAGES, "cannot --augment"),
+        ({"model": "cnn"}, IMAGES, "Leave out --model cnn"),
+        ({"model": "resnet34"}, IMAGES, "has no tensor layer1.2.conv1.weight"),
+        ({}, IMAGES.reshape(80, -1), "--pretrained needs images"),
+        ({}, IMAGES.repeat(2, -1), "grey or RGB"),
+        ({}, IMAGES - 99.0, "from 0 to 1 or from 0 to 255"),
+    ],
+)
+def test_what_cannot_work_is_refused_and_leaves_no_run(changes, inputs, message, config, tmp_path):
+    np.savez(config.data, x=inputs, y=LABELS)
+    with pytest.raises(InputError, match=message):
+        workflows.train(dataclasses.replace(config, **changes), tmp_path / "run")
+    assert not (tmp_path / "run" / "config.json").exists()
+
+
+def test_head_only_is_refused_on_several_hosts(config, monkeypatch):
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    with pytest.raises(InputError, match="on one host"):
+        prepare(dataclasses.replace(config, head_only=True), None, None)
