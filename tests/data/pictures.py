@@ -20,7 +20,7 @@ def picture(path, grey, size=(12, 8)):
 
 
 def greys(inputs):
-    return inputs.read()[:, 0, 0, 0].tolist()
+    return (inputs.read() if hasattr(inputs, "read") else inputs)[:, 0, 0, 0].tolist()
 
 
 def classes(part):

@@ -9,6 +9,7 @@ import tensorflow_datasets as tfds
 
 from jaxreject import InputError, data
 from jaxreject.data import _stream
+from tests.data import catalogue
 
 
 class Greys(tfds.core.GeneratorBasedBuilder):
@@ -122,6 +123,12 @@ def test_pictures_of_any_size_or_with_a_size_given_become_rgb_squares(name, side
     np.testing.assert_array_equal(train.inputs.read()[:, 0, 0, 2] // 100, train.labels)
     new = data.load_inputs(name, data.fit_encoder(train))
     np.testing.assert_array_equal(new.inputs.read(), test.inputs.read())
+
+
+@pytest.mark.parametrize("name", [*catalogue.NAMES, "voc", "coco"])
+def test_a_prepared_copy_of_a_catalogue_set(name):
+    catalogue.stand_in(name).download_and_prepare()
+    catalogue.assert_loads_right(name)
 
 
 def test_data_prepared_as_tfrecord_is_explained():
