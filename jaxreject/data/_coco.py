@@ -39,12 +39,6 @@ def _picture_folders(path: pathlib.Path) -> list[pathlib.Path]:
     return [folder for folder in places if folder.is_dir()]
 
 
-def _folder_of(path: pathlib.Path, files: list[str]) -> pathlib.Path | None:
-    sample = files[:: max(1, len(files) // _PATHS_TRIED)]
-    folders = _picture_folders(path)
-    return next((f for f in folders if any((f / name).is_file() for name in sample)), None)
-
-
 def _parse(path: pathlib.Path) -> tuple[list[str], Any, list[str]]:
     """The pictures' file names, their labels, and the labels' names in the order of their ids."""
     try:
@@ -81,7 +75,8 @@ def _parse(path: pathlib.Path) -> tuple[list[str], Any, list[str]]:
 
 def read_file(path: pathlib.Path, notes: list[str] | None = None) -> _pictures.Listing:
     files, labels, names = _parse(path)
-    if (folder := _folder_of(path, files)) is None:
+    sample = files[:: max(1, len(files) // _PATHS_TRIED)]
+    if (folder := _pictures.first_root(_picture_folders(path), sample)) is None:
         raise InputError(
             f"The pictures of {path}, such as {files[0]!r}, are in none of "
             f"{', '.join(map(str, dict.fromkeys(_picture_folders(path))))}. Put them in a folder "

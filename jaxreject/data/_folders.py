@@ -51,6 +51,11 @@ def files_under(folder: pathlib.Path) -> list[str]:
     return sorted(_walk(str(folder), "", frozenset()))
 
 
+def as_text(name: str | pathlib.Path) -> str:
+    """A file's name, fit to be written as UTF-8 even if an old archive left it in another code."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
 def _by_class(root: pathlib.Path, parts: Sequence[str], notes: list[str]) -> _pictures.Listing:
     """The pictures of `root / part / class` for each part; "" is the root itself."""
     paths, classes, others = [], [], []
@@ -60,7 +65,9 @@ def _by_class(root: pathlib.Path, parts: Sequence[str], notes: list[str]) -> _pi
             name, inside, _ = path.partition("/")
             if inside and _pixels.is_picture_name(path):
                 paths.append(f"{part}/{path}" if part else path)
-                classes.append(spellings.setdefault(name, unicodedata.normalize("NFC", name)))
+                classes.append(
+                    spellings.setdefault(name, unicodedata.normalize("NFC", as_text(name)))
+                )
             else:
                 others.append(path)
     folder, names = root / parts[0], natural_order(set(classes))

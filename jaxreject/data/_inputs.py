@@ -49,7 +49,9 @@ def _from_pictures(path: pathlib.Path, encoder: Encoder, keep: Sequence[str], sk
         raise InputError(f"{path} has no pictures, such as .jpg or .png files. Check the path.")
     album = _pictures.Files(root, files)
     inputs, skipped = _pictures.stream(album, np.arange(len(album)), encoder.shape, skip=skip)
-    return Inputs(inputs, None, {"path": [str(root / name) for name in files]}, skipped)
+    return Inputs(
+        inputs, None, {"path": [_folders.as_text(root / name) for name in files]}, skipped
+    )
 
 
 def _from_table_of_paths(

@@ -25,9 +25,7 @@ def _first_paths(grid: Grid, name: str) -> list[str]:
 
 def _root(grid: Grid, name: str) -> pathlib.Path | None:
     """The folder that the paths start from: the table's own, or else the working one."""
-    paths = [path for path in _first_paths(grid, name) if len(path.encode()) < 256]
-    roots = (grid.path.parent, pathlib.Path())
-    return next((root for root in roots if any((root / p).is_file() for p in paths)), None)
+    return _pictures.first_root([grid.path.parent, pathlib.Path()], _first_paths(grid, name))
 
 
 def _candidates(grid: Grid, names: Sequence[str]) -> list[str]:

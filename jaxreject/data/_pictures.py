@@ -7,8 +7,9 @@ import os
 import pathlib
 import stat
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +33,20 @@ class Album(Protocol):
     def name(self, index: int) -> str: ...
 
 
+def locate(root: pathlib.Path | str, name: str) -> str:
+    """The file's path. An accent is one character or two, by the system that wrote the name."""
+    forms = [] if name.isascii() else [name, *(normalize(form, name) for form in ("NFC", "NFD"))]
+    # Here pathlib would take a tenth of a small picture's time.
+    paths = [os.path.join(root, form) for form in forms or [name]]  # noqa: PTH118
+    return next(filter(os.path.exists, paths), paths[0]) if forms else paths[0]
+
+
+def first_root(roots: Iterable[pathlib.Path], names: Sequence[str]) -> pathlib.Path | None:
+    """The first folder that has any of these files."""
+    found = (root for root in roots if any(map(os.path.isfile, (locate(root, n) for n in names))))
+    return next(found, None)
+
+
 class Files:
     """An `Album` of files. `place` says where a file is asked for, such as a table's line."""
 
@@ -47,8 +62,7 @@ class Files:
     def content(self, index: int) -> bytes:
         if not self.paths[index]:
             raise _pixels.Unreadable("is not given")
-        # pathlib would take a tenth of a small picture's time.
-        path = os.path.join(self._absolute, self.paths[index])  # noqa: PTH118
+        path = locate(self._absolute, self.paths[index])
         try:
             status = os.stat(path)  # noqa: PTH116
             if not stat.S_ISREG(status.st_mode):
@@ -57,7 +71,7 @@ class Files:
                 raise _pixels.Unreadable(f"has over {_limits.BYTES.most:,} bytes")
             with open(path, "rb", buffering=0) as file:  # noqa: PTH123
                 return file.read()
-        except FileNotFoundError:
+        except (FileNotFoundError, ValueError):  # The second is for a name that none can have.
             raise _pixels.Unreadable("is missing") from None
         except OSError as error:
             raise _pixels.Unreadable(f"cannot be read ({error.strerror})") from None

@@ -102,6 +102,12 @@ def test_paths_may_start_from_the_working_folder(tmp_path, monkeypatch):
     assert (classes(train), classes(test)) == ({1: "a", 2: "b"}, {2: "b"})
 
 
+def test_accents_match_however_they_are_composed(tmp_path):
+    tree(tmp_path, "caf\u00e9.png", "the\u0301.png")
+    table = write(tmp_path, "id,path,label\n1,cafe\u0301.png,a\n2,th\u00e9.png,b")
+    assert classes(data.load(table).train) == {1: "a", 2: "b"}
+
+
 def test_file_names_beside_features_are_pictures_only_if_they_are_there(tmp_path):
     table = write(tmp_path, "file,size,label\n1.png,5,a\n2.png,6,b")
     assert isinstance(data.load(table).train.inputs, data.Table)
