@@ -1,6 +1,7 @@
 """Timing that is fair to each contender."""
 
 import importlib.metadata
+import importlib.util
 import os
 import pathlib
 import platform
@@ -29,6 +30,16 @@ def median_seconds(contenders: Mapping[str, Callable[[], object]], rounds: int) 
                 run()
                 times[name].append(time.perf_counter() - started)
     return {name: statistics.median(values) for name, values in times.items()}
+
+
+def torch_device() -> str | None:
+    """PyTorch's name for JAX's default device, if PyTorch is installed and can use it."""
+    if not importlib.util.find_spec("torch"):
+        return None
+    import torch
+
+    usable = {"cpu": "cpu", "gpu": "cuda" if torch.cuda.is_available() else None}
+    return usable.get(jax.default_backend())
 
 
 def describe_machine(packages: Iterable[str]) -> str:

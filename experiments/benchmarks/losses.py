@@ -43,13 +43,11 @@ def value_and_gradient(loss: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def torch_calls(logits: Any, labels: Any) -> dict[str, Callable[[], Any]]:
-    if not all(map(importlib.util.find_spec, ("torch", "timm"))):
+    device = _timing.torch_device()
+    if device is None or not importlib.util.find_spec("timm"):
         return {}
     import torch
 
-    device = {"cpu": "cpu", "gpu": "cuda"}.get(jax.default_backend())
-    if device is None or (device == "cuda" and not torch.cuda.is_available()):
-        return {}
     x, y = (
         torch.tensor(logits, device=device, requires_grad=True),
         torch.tensor(labels, device=device),
