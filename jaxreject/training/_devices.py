@@ -22,7 +22,8 @@ CALLS_IN_FLIGHT = 4
 
 def mean(tree: Tree) -> Tree:
     """The mean over devices, inside a function that `Devices.compile` made."""
-    return jax.lax.pmean(tree, AXIS)
+    # Even for one device, an all-reduce costs a copy.
+    return tree if jax.lax.axis_size(AXIS) == 1 else jax.lax.pmean(tree, AXIS)
 
 
 def largest(tree: Tree) -> Tree:

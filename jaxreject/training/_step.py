@@ -128,8 +128,16 @@ def make_step(
 
         loss, grads, statistics = global_loss(state.params)
         extras = {"value": loss, "grad": grads, "value_fn": _as_function(global_loss)}
-        updates, optimizer_state = update(grads, state.optimizer, state.params, **extras)
-        params = optax.apply_updates(state.params, updates)
+
+        def descend(params: Any, optimizer_state: Any) -> tuple[Any, Any]:
+            updates, optimizer_state = update(grads, optimizer_state, params, **extras)
+            return optax.apply_updates(params, updates), optimizer_state
+
+        # The loop stops at a loss that is not finite. The branch is for speed: inside one, XLA
+        # updates the donated arrays in place, and outside it copies each of them.
+        params, optimizer_state = jax.lax.cond(
+            jnp.isfinite(loss), descend, lambda *old: old, state.params, state.optimizer
+        )
         average = state.average and _averaged(
             state.average, (params, statistics), average_weights, state.step
         )
