@@ -1,5 +1,6 @@
 """Data with known answers, and small tools that several test files share."""
 
+import contextlib
 import csv
 import gzip
 import json
@@ -21,8 +22,18 @@ from jaxreject.training._settings import Settings
 FASHION_MNIST = pathlib.Path("/usr/share/datasets/fashion-mnist")
 
 
+@contextlib.contextmanager
 def float64():
-    return jax.enable_x64(True) if hasattr(jax, "enable_x64") else jax.experimental.enable_x64()
+    """A TPU has no true float64, so there this computes on the CPU."""
+    home = jax if hasattr(jax, "enable_x64") else jax.experimental
+    device = jax.devices("cpu")[0] if jax.default_backend() == "tpu" else None
+    with home.enable_x64(True), jax.default_device(device):
+        yield
+
+
+def four_devices():
+    """Accelerators if there are enough, and else the simulated CPUs."""
+    return jax.devices(None if jax.device_count() >= 4 else "cpu")[:4]
 
 
 def gaussians(size, seed=0):

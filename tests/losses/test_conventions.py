@@ -14,7 +14,7 @@ from flax import nnx
 from jax import export
 
 from jaxreject import links, losses, weights
-from tests.helpers import float64
+from tests.helpers import float64, four_devices
 
 RNG = np.random.default_rng(0)
 LOGITS = RNG.normal(0, 2, (4, 2, 5)).astype(np.float32)
@@ -98,7 +98,8 @@ def test_jit_traces_once_and_vmap_and_pmap_agree(case):
     halved = {name: value / 2 for name, value in case.keywords.items()}
     at_half = compiled(case.first, *case.labels, **halved)
     assert len(traces) == 1
-    np.testing.assert_allclose(jax.pmap(case)(case.first, *case.labels), expected, 1e-4, 1e-6)
+    shared = jax.pmap(case, devices=four_devices())(case.first, *case.labels)
+    np.testing.assert_allclose(shared, expected, 1e-4, 1e-6)
     sweep = {name: np.float32([value, value / 2]) for name, value in case.keywords.items()}
     swept = jax.jit(jax.vmap(case))(
         *(np.stack([x, x]) for x in (case.first, *case.labels)), **sweep

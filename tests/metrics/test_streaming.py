@@ -6,6 +6,7 @@ import pytest
 
 from jaxreject import metrics
 from jaxreject.metrics import CalibrationState, RejectionState
+from tests.helpers import four_devices
 
 RNG = np.random.default_rng(0)
 P = RNG.random((96, 3), np.float32)
@@ -35,7 +36,7 @@ def test_psum_merges_devices_and_padding_is_masked():
         real,
     )
 
-    @functools.partial(jax.pmap, axis_name="devices")
+    @functools.partial(jax.pmap, axis_name="devices", devices=four_devices())
     def states(p, y, decisions, labels, costs, where):
         rejection = RejectionState.from_batch(decisions, labels, cost=costs, where=where)
         return jax.lax.psum((CalibrationState.from_batch(p, y, where=where), rejection), "devices")
