@@ -77,15 +77,21 @@ def _one_cost(cost: float, interval: _checks.Interval = _checks.COST) -> float:
     return float(cost)
 
 
-def rejection(base: Callable[[Array, Array], Array], *, cost: float) -> Method:
+def rejection(
+    base: Callable[[Array, Array], Array], *, cost: float, normalize: bool = False
+) -> Method:
     """`losses.rejection_surrogate` over any `base(logits, labels)`, on K + 1 outputs.
+
+    `normalize` is that loss's. It matters only where each example has its own cost.
 
     Example:
         >>> rejection(losses.cross_entropy, cost=0.1).num_outputs(10)
         11
     """
     cost = _one_cost(cost)
-    loss = functools.partial(losses.rejection_surrogate, base=base, cost=cost)
+    loss = functools.partial(
+        losses.rejection_surrogate, base=base, cost=cost, normalize=bool(normalize)
+    )
     return Method(loss=loss, cost=cost, rule=posthoc.AugmentedRule(), reject_outputs=1)
 
 
@@ -97,21 +103,21 @@ def _movable(method: Method, gamma: float) -> Method:
     return dataclasses.replace(method, rule=rule, has_probabilities=gamma < 1)
 
 
-def gce(*, cost: float, gamma: float = 0.7) -> Method:
+def gce(*, cost: float, gamma: float = 0.7, normalize: bool = False) -> Method:
     """The surrogate over generalised cross entropy."""
     _checks.UNIT.check("gamma", gamma)
     base = functools.partial(losses.generalized_cross_entropy, gamma=gamma)
-    return _movable(rejection(base, cost=cost), gamma)
+    return _movable(rejection(base, cost=cost, normalize=normalize), gamma)
 
 
-def sigmoid(*, cost: float) -> Method:
+def sigmoid(*, cost: float, normalize: bool = False) -> Method:
     """The surrogate over the pairwise sigmoid loss."""
-    return rejection(losses.pairwise_sigmoid, cost=cost)
+    return rejection(losses.pairwise_sigmoid, cost=cost, normalize=normalize)
 
 
-def defer(*, cost: float) -> Method:
+def defer(*, cost: float, normalize: bool = False) -> Method:
     """The surrogate over cross entropy (Mozannar and Sontag, 2020)."""
-    return _movable(rejection(losses.cross_entropy, cost=cost), gamma=0.0)
+    return _movable(rejection(losses.cross_entropy, cost=cost, normalize=normalize), gamma=0.0)
 
 
 def cs(*, cost: float) -> Method:

@@ -27,6 +27,7 @@ _METHOD_OPTIONS = {
 @click.option("--out", required=True, metavar="RUN", help="The folder for the model and report.")
 @click.option("--test", metavar="DATA", help="The test data, in place of a share of DATA.")
 @_options.goal_options
+@click.option("--recipe", metavar="NAME", help="best: slower and better defaults for small images.")
 @click.option(
     "--method",
     metavar="NAME",

@@ -33,7 +33,7 @@ def _window_max_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Arra
     return windows.max(axis=(1, 3)), jnp.where(won, tangents[0], 0).sum(axis=(1, 3))
 
 
-def _max_pool(x: Array) -> Array:
+def max_pool(x: Array) -> Array:
     """2 x 2 pooling over the first two axes. On a CPU, `nnx.max_pool`'s gradient is very slow."""
     height, width = x.shape[0] // 2, x.shape[1] // 2
     windows = x[: 2 * height, : 2 * width].reshape(height, 2, width, 2, -1)
@@ -53,7 +53,7 @@ class _Block(nnx.Module):
 
     def __call__(self, x: Array) -> Array:
         x = batch_last(self.conv(batch_first(x)))
-        return nnx.relu(self.norm(_max_pool(x) if self.pool else x))
+        return nnx.relu(self.norm(max_pool(x) if self.pool else x))
 
 
 class CNN(nnx.Module):

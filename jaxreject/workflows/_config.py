@@ -14,6 +14,7 @@ from jaxreject.models._augment import ordered_augmentations
 from jaxreject.models._resnet import ARCHITECTURES
 from jaxreject.posthoc._certificate import OPEN_UNIT
 from jaxreject.workflows._networks import NETWORKS
+from jaxreject.workflows._recipes import RECIPES
 
 Path = str | os.PathLike[str]
 
@@ -38,6 +39,8 @@ class TrainConfig:
         data: A file, `"digits"`, a TFDS name, or a folder of IDX files.
         test: The test data, in place of the source's own or of a share of it.
         read: Which columns hold what, and how an ambiguous file is meant.
+        recipe: `"best"`, for small images with one class each: a slower and better set of
+            defaults. It fills in the settings that you leave out.
         method: A name that `methods.named` knows: `gce` by default, and `spa` if multi-label.
         method_options: That method's keywords besides the cost, such as `{"k_neg": 2}`.
         cost: The cost of abstaining, where a mistake costs 1. It is 0.1 by default.
@@ -55,8 +58,10 @@ class TrainConfig:
         augment: Names that `models.Augmented` knows, such as `("crop", "flip")`.
         epochs: Exactly this many passes over the training data.
         batch_size: The global batch, which the devices share.
-        learning_rate: AdamW's peak rate, between a linear warm-up and a cosine decay.
-        weight_decay: AdamW's decoupled weight decay.
+        optimizer: `adamw`, or `adam`, which adds the weight decay to the gradient as PyTorch does.
+        schedule: A linear warm-up and then a `cosine` decay, or a `constant` rate.
+        learning_rate: The schedule's peak.
+        weight_decay: On every parameter.
         validation_share: The share of the training part that is held out. It may be 0.
         test_share: The share held out for testing, where there is no test data.
         keep: The epoch that is best on validation data, or the last.
@@ -69,6 +74,7 @@ class TrainConfig:
     _: dataclasses.KW_ONLY
     test: Path | None = None
     read: ReadOptions = dataclasses.field(default_factory=ReadOptions)
+    recipe: str | None = None
     method: str | None = None
     method_options: Mapping[str, float] = dataclasses.field(default_factory=dict)
     cost: float | None = None
@@ -81,6 +87,8 @@ class TrainConfig:
     augment: Sequence[str] = ()
     epochs: int | None = None
     batch_size: int | None = None
+    optimizer: Literal["adamw", "adam"] = "adamw"
+    schedule: Literal["cosine", "constant"] = "cosine"
     learning_rate: float | None = None
     weight_decay: float = 0.05
     validation_share: float | None = None
@@ -102,6 +110,10 @@ class TrainConfig:
             check_choice("model", self.model, NETWORKS)
         vars(self).update(augment=ordered_augmentations(self.augment))
         self._check_pretrained()
+        check_choice("optimizer", self.optimizer, ("adamw", "adam"))
+        check_choice("schedule", self.schedule, ("cosine", "constant"))
+        if self.recipe is not None:
+            check_choice("recipe", self.recipe, RECIPES)
         if self.learning_rate is not None:
             _checks.POSITIVE.check("learning_rate", self.learning_rate)
         _checks.NON_NEGATIVE.check("weight_decay", self.weight_decay)

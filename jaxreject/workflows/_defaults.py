@@ -18,6 +18,7 @@ from jaxreject.training._devices import Devices
 from jaxreject.training._validation import check_task
 from jaxreject.workflows._config import TrainConfig
 from jaxreject.workflows._networks import default_options
+from jaxreject.workflows._recipes import RECIPES
 
 _FEWEST_EPOCHS = 7
 _SMALL_SET = 10_000
@@ -25,7 +26,7 @@ _FIRST_LAYER_WEIGHTS = 16_000_000
 _SMALLEST_IMAGE_SIDE, _LARGEST_SMALL_SIDE = 8, 64
 
 
-class _Recipe(NamedTuple):
+class _Suggestion(NamedTuple):
     learning_rate: float
     batch_size: int
     steps: int  # Small sets need many passes to get this many, and large ones only a few.
@@ -38,22 +39,26 @@ def _affordable(width: int, train: Dataset) -> int:
     return min(width, max(_FIRST_LAYER_WEIGHTS // math.prod(train.inputs.shape[1:]), 64))
 
 
-def _resnet_recipe(config: TrainConfig, train: Dataset) -> _Recipe:
+def _for_resnet(config: TrainConfig, train: Dataset) -> _Suggestion:
     is_small = len(train) < _SMALL_SET
     if config.head_only:
-        return _Recipe(3e-3, 32 if is_small else 256, 2000, {}, most_epochs=200)
+        return _Suggestion(3e-3, 32 if is_small else 256, 2000, {}, most_epochs=200)
     if config.pretrained is not None:
-        return _Recipe(3e-3, 32 if is_small else 64, 2000, {}, most_epochs=20)
+        return _Suggestion(3e-3, 32 if is_small else 64, 2000, {}, most_epochs=20)
     stem = "small" if max(train.inputs.shape[1:3]) <= _LARGEST_SMALL_SIDE else "imagenet"
-    return _Recipe(3e-3, 64 if is_small else 128, 20_000, {"stem": stem})
+    return _Suggestion(3e-3, 64 if is_small else 128, 20_000, {"stem": stem})
 
 
-def _recipe(model: str | None, train: Dataset) -> _Recipe:
+def _for_small_network(model: str | None, train: Dataset) -> _Suggestion:
     is_small = len(train) < _SMALL_SET
     network: dict[str, Any]
     if not train.multilabel or model == "cnn":
         network = {"widths": (_affordable(256, train), 256)} if model == "mlp" else {}
-        return _Recipe(3e-2, 64, 3000, network) if is_small else _Recipe(1e-2, 128, 3000, network)
+        return (
+            _Suggestion(3e-2, 64, 3000, network)
+            if is_small
+            else _Suggestion(1e-2, 128, 3000, network)
+        )
     # Rare labels overfit quickly, and sooner still with batch normalisation on sparse inputs.
     is_dense = not sparse.issparse(train.inputs)
     if is_dense:
@@ -69,7 +74,7 @@ def _recipe(model: str | None, train: Dataset) -> _Recipe:
         # Among few features, none can stand in for a dropped one.
         "input_dropout": 0.3 if math.prod(train.inputs.shape[1:]) >= 50 else 0.0,
     }
-    return _Recipe(rate, batch_size, steps, network)
+    return _Suggestion(rate, batch_size, steps, network)
 
 
 def _validation_share(config: TrainConfig, source: Source) -> float:
@@ -82,8 +87,24 @@ def _validation_share(config: TrainConfig, source: Source) -> float:
     )
 
 
+def _with_recipe(config: TrainConfig, train: Dataset) -> TrainConfig:
+    if config.recipe is None:
+        return config
+    is_for_it = not train.multilabel and _default_model(train.inputs.shape[1:]) == "cnn"
+    if not is_for_it or config.pretrained is not None or config.model not in (None, "cnn"):
+        raise InputError(
+            f"--recipe {config.recipe} trains the CNN on images of {_SMALLEST_IMAGE_SIDE} to "
+            f"{_LARGEST_SMALL_SIDE} pixels a side, with one class each. Leave it out."
+        )
+    recipe, unset = RECIPES[config.recipe], TrainConfig(config.data)
+    filled = {k: v for k, v in recipe.items() if getattr(config, k) == getattr(unset, k)}
+    filled["model_options"] = {**recipe["model_options"], **config.model_options}
+    return dataclasses.replace(config, **filled)
+
+
 def resolve_task(config: TrainConfig, source: Source) -> TrainConfig:
     """`config` with the choices made that the split needs: the method, its goal and the shares."""
+    config = _with_recipe(config, source.train)
     train, by_budget = source.train, config.max_risk is not None
     if train.multilabel and (by_budget or config.cost is not None):
         raise InputError(
@@ -137,15 +158,17 @@ def resolve_training(
     devices, shape = Devices(), train.inputs.shape[1:]
     _check_images(config, shape)
     model = None if own_model else config.model or _default_model(shape)
-    recipe = _resnet_recipe(config, train) if model in ARCHITECTURES else _recipe(model, train)
+    suggested = (
+        _for_resnet(config, train) if model in ARCHITECTURES else _for_small_network(model, train)
+    )
     batch_size, epochs = config.batch_size, config.epochs
     if batch_size is None:
-        batch_size = devices.round_up(recipe.batch_size)
+        batch_size = devices.round_up(suggested.batch_size)
     if epochs is None:
         _checks.count("batch_size", batch_size)
-        affordable = recipe.steps // steps_per_epoch(len(train), batch_size)
-        epochs = min(max(affordable, _FEWEST_EPOCHS), recipe.most_epochs)
-    options = {**recipe.model_options, **config.model_options}
+        affordable = suggested.steps // steps_per_epoch(len(train), batch_size)
+        epochs = min(max(affordable, _FEWEST_EPOCHS), suggested.most_epochs)
+    options = {**suggested.model_options, **config.model_options}
     if model is not None:
         options = default_options(model, options, pretrained=config.pretrained is not None)
     return dataclasses.replace(
@@ -154,5 +177,5 @@ def resolve_training(
         model_options=options,
         epochs=epochs,
         batch_size=batch_size,
-        learning_rate=config.learning_rate or recipe.learning_rate,
+        learning_rate=config.learning_rate or suggested.learning_rate,
     )

@@ -15,12 +15,21 @@ def _below_the_head(params: Any) -> Any:
     return jax.tree.map_with_path(is_pretrained, params)
 
 
-def build_optimizer(config: Any, total_steps: int) -> optax.GradientTransformation:
+def _schedule(config: Any, total_steps: int) -> Any:
+    if config.schedule == "constant":
+        return config.learning_rate
     peak, warm_up = config.learning_rate, int(_WARM_UP_SHARE * total_steps)
-    schedule = optax.warmup_cosine_decay_schedule(peak / 25, peak, warm_up, total_steps)
-    adamw = optax.adamw(schedule, weight_decay=config.weight_decay)
+    return optax.warmup_cosine_decay_schedule(peak / 25, peak, warm_up, total_steps)
+
+
+def build_optimizer(config: Any, total_steps: int) -> optax.GradientTransformation:
+    rate, decay = _schedule(config, total_steps), config.weight_decay
+    if config.optimizer == "adam":
+        optimizer = optax.chain(optax.add_decayed_weights(decay), optax.adam(rate))
+    else:
+        optimizer = optax.adamw(rate, weight_decay=decay)
     if config.pretrained is None or config.head_only:
-        return adamw
+        return optimizer
     # A rate that suits the new head would wipe out what the layers below it have learnt.
     share = config.model_options["backbone_rate"]
 
@@ -29,4 +38,4 @@ def build_optimizer(config: Any, total_steps: int) -> optax.GradientTransformati
             lambda u, slow: share * u if slow else u, updates, _below_the_head(updates)
         )
 
-    return optax.chain(adamw, optax.stateless(slow_down))
+    return optax.chain(optimizer, optax.stateless(slow_down))

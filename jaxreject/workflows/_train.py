@@ -106,10 +106,12 @@ def train(
     Raises:
         KeyboardInterrupt: On Ctrl-C or SIGTERM, once the run is saved.
     """
-    if model is not None and (config.model or config.model_options or config.pretrained):
+    if model is not None and (
+        config.model or config.model_options or config.pretrained or config.recipe
+    ):
         raise InputError(
-            "Your own `model` takes the place of the config's `model`, `model_options` and "
-            "`pretrained`. Leave out one or the others."
+            "Your own `model` takes the place of the config's `model`, `model_options`, "
+            "`pretrained` and `recipe`. Leave out one or the others."
         )
     _checks.NON_NEGATIVE.check("checkpoint_every", checkpoint_every)
     folder = runs.RunFolder(out)

@@ -1,0 +1,29 @@
+"""What the user can mend, as a message without a traceback."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from jaxreject._errors import InputError, Interrupted
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(f"Warning: {message}", err=True)
+
+
+@contextlib.contextmanager
+def explaining_failures() -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            yield
+    except Interrupted as stop:
+        click.echo(stop, err=True)
+        raise click.exceptions.Exit(stop.exit_status) from None
+    except BrokenPipeError:
+        raise  # Click ends quietly on this one.
+    except (InputError, FloatingPointError, OSError) as error:
+        raise click.ClickException(str(error)) from None

@@ -1,0 +1,15 @@
+"""Sets of settings that go by a name. docs/results.md says how they were chosen."""
+
+from typing import Any
+
+RECIPES: dict[str, dict[str, Any]] = {
+    "best": {
+        "method": "ce",
+        "model": "cnn",
+        "model_options": {"depth": 2},
+        "augment": ("flip",),
+        "epochs": 16,
+        "batch_size": 128,
+        "learning_rate": 0.01,
+    },
+}
