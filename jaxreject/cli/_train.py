@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from jaxreject.cli import _hosts, _options
+from jaxreject.cli._allocator import keep_freed_memory
 
 _FROM_DATA = "[default: chosen from the data]"
 _METHOD_OPTIONS = {
@@ -108,7 +109,8 @@ def train(data: str, out: str, **options: Any) -> None:
 
     Repeat a command to resume its run.
     """
-    leads = _hosts.connect(options)  # Before anything else starts JAX.
+    keep_freed_memory()
+    leads = _hosts.connect(options)  # Both before anything else starts JAX.
 
     from jaxreject import workflows
     from jaxreject.cli._progress import show_progress

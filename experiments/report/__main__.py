@@ -1,0 +1,32 @@
+"""Rewrites what stands between `<!-- table NAME -->` and `<!-- end -->` in the docs."""
+
+import pathlib
+import re
+from collections.abc import Mapping
+
+from experiments.report import plots, tables
+from experiments.runner.results import Results
+
+DOCS = pathlib.Path(__file__).parents[2] / "docs"
+
+_MARKED = re.compile(r"(<!-- table (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def filled(page: str, by_name: Mapping[str, str]) -> str:
+    return _MARKED.sub(lambda match: f"{match[1]}\n{by_name[match[2]]}\n\n{match[3]}", page)
+
+
+def main() -> None:
+    results = Results()
+    by_name = tables.all_tables(results)
+    for path in DOCS.glob("*.md"):
+        if (page := path.read_text("utf-8")) != (rewritten := filled(page, by_name)):
+            path.write_text(rewritten, "utf-8")
+            print(f"Rewrote {path.name}.")
+    for name, figure in plots.all_plots(results).items():
+        figure.savefig(DOCS / "figures" / f"{name}.png", metadata={"Software": None})
+        print(f"Drew figures/{name}.png.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+"""The runner and its report. `.ci/run` also runs every config in tiny mode."""
+
+import collections
+import signal
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from scipy import stats
+
+from experiments.report import __main__ as report
+from experiments.report import figures, tables
+from experiments.runner import __main__ as runner
+from experiments.runner import costs, grid, measure
+from experiments.runner.results import Results
+from experiments.runner.sources import Location
+from jaxreject import data, metrics, workflows
+from jaxreject.training._loop import Loop
+from tests.helpers import write_points
+
+CONFIG = """
+[[grid]]
+dataset = "points.npz"
+recipe = "quick"
+method = ["ce", "gce"]
+cost = [0.1, 0.25]
+seed = [0, 1]
+teraflops = 0
+train = { epochs = 2, learning_rate = 0.1, model_options = { widths = [8] } }
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    def invoke(arguments, status=0):
+        folders = ("--data-dir", ".", "--runs", "runs", "--results", ".")
+        result = CliRunner().invoke(
+            runner.main, ["mine.toml", *folders, *arguments.split()], catch_exceptions=False
+        )
+        assert result.exit_code == status, result.output
+        return result.output
+
+    monkeypatch.chdir(tmp_path)
+    write_points(tmp_path)
+    (tmp_path / "mine.toml").write_text(CONFIG)
+    return invoke
+
+
+def test_a_cut_cell_resumes_and_a_finished_one_is_skipped(run, tmp_path, monkeypatch):
+    def steps(loop):
+        starts.append(loop.step)
+        for progress in original(loop):
+            if progress.step == 5:
+                signal.raise_signal(signal.SIGTERM)
+            yield progress
+
+    starts, original = [], Loop.steps
+    monkeypatch.setattr(Loop, "steps", steps)
+    assert run("--method ce --seed 0", status=143).startswith("1 of 1 cells to run: about")
+    run("--method ce --cost 0.10 --seed 0")
+    assert run("--method ce --seed 0").startswith("0 of 1 cells")
+    assert starts == [0, 5]  # One model served both costs.
+
+    trained = workflows.load(tmp_path / "runs/points.npz/quick/rejection/ce,seed=0")
+    test = data.split(data.load("points.npz")).test
+    rows = Results(tmp_path).rows("rejection")
+    assert [row["cost"] for row in rows] == ["0.1", "0.25"]
+    for row in rows:
+        cost = float(row["cost"])
+        risk = metrics.zero_one_c(trained.predict(test, cost=cost), test.labels, cost=cost)
+        assert float(row["zero_one_c"]) == pytest.approx(risk, 1e-5)
+
+
+def test_shards_share_out_every_cell_once(run):
+    def names(arguments):
+        return [line.split()[1] for line in run(f"--dry-run {arguments}").splitlines()[1:]]
+
+    assert len(names("")) == 6
+    assert sorted(name for i in range(1, 5) for name in names(f"--shard {i}/4")) == sorted(
+        names("")
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [("--method spa", "They have: 'ce', 'gce'"), ("--shard 0/2", "I/N"), ("table_9", "table_2")],
+)
+def test_bad_input(run, arguments, message):
+    assert message in run(arguments, status=1)
+
+
+def test_the_configs_are_valid_and_cover_the_published_tables():
+    cells = {name: grid.cells(name) for name in grid.config_names()}
+    every = [cell for config in cells.values() for cell in config]
+    assert len({cell.name for cell in every}) == len(every)
+    for cell in every:
+        if cell.seed == 0:
+            assert measure.configs(cell, Location("anywhere"))
+    for table in ("table_2", "table_3"):
+        keys = [key for cell in cells[table] for key in cell.keys]
+        trials = collections.Counter((k["dataset"], k["method"], k["cost"]) for k in keys)
+        assert trials == {
+            (r["dataset"], r["method"], r["cost"]): 5 for r in figures.published(table)
+        }
+    for config in ("table_b2", "text"):
+        settings = {cell.keys[0]["options"] for cell in cells[config]} - {""}
+        assert settings == {row["options"] for row in figures.published("table_b2")}
+
+
+def test_costs_follow_the_auxiliary_classifier_which_sees_other_rows(tmp_path):
+    class Perfect:
+        def __init__(self, location):
+            seen.append(location.load().train)
+
+        def logits(self, part):
+            return np.eye(2)[np.isin(part.labels, (1, 4, 7)).astype(int)]
+
+    seen, rows = [], data.Dataset(np.arange(200.0)[:, None], np.arange(200) % 10)
+    grouped = costs.group(data.Source(rows, rows), 0, tmp_path, Perfect)
+    train = grouped.save(tmp_path / "costs.npz", (0.5, 0.25)).load().train
+    np.testing.assert_array_equal(seen[0].labels, np.isin(seen[0].inputs[:, 0] % 10, (1, 4, 7)))
+    assert (len(seen[0]), len(np.union1d(seen[0].inputs, train.inputs))) == (20, 200)
+    np.testing.assert_array_equal(train.costs == 0.25, np.isin(train.labels, (1, 4, 7)))
+
+
+def test_bold_is_the_paired_t_test():
+    best, near, far = [1.0, 2.0, 3.0], [1.3, 1.9, 3.1], [1.1, 2.11, 3.12]
+    assert stats.ttest_rel(best, far).pvalue < 0.05 < stats.ttest_rel(best, near).pvalue
+    contenders = {"best": best, "near": near, "far": far, "once": [0.5]}
+    by_seed = {name: dict(zip("012", risks, strict=False)) for name, risks in contenders.items()}
+    assert figures.best_and_comparable(by_seed) == {"best", "near"}
+    assert figures.summary(by_seed["best"]) == "2.00 (0.58)"
+
+
+def test_the_docs_show_the_recorded_results():
+    by_name, pages = tables.all_tables(Results()), [p.read_text() for p in report.DOCS.glob("*.md")]
+    assert all(any(f"<!-- table {name} -->" in page for page in pages) for name in by_name)
+    assert all(report.filled(page, by_name) == page for page in pages), "Run experiments.report."
