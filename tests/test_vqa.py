@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from experiments.vqa import prepare, score
 from experiments.vqa.accuracy import accuracy, normalised
-from jaxreject import InputError
+from jaxreject import InputError, data
 from jaxreject.data import _stream
 from tests.helpers import command, write_csv
 from tests.vqa_release import write_release
@@ -55,16 +55,12 @@ def write_table(folder):
     return folder / "vqa.npz"
 
 
-def train_predict_and_score(folder):
-    table, run, out = folder / "vqa.npz", folder / "run", folder / "answers.csv"
-    command("train", table, "--method", "spa", "--epochs", 40, "--out", run)
-    command("predict", run, table, "--keep", "question_id", "--out", out)
-    return CliRunner().invoke(score.main, [str(folder), str(out)]).output
+def scored(folder):
+    return CliRunner().invoke(score.main, [str(folder), str(folder / "answers.csv")]).output
 
 
 def test_from_the_release_to_a_score(tmp_path, monkeypatch):
     monkeypatch.setattr(prepare, "_ROWS_AT_ONCE", 7)
-    monkeypatch.setattr(_stream, "LARGE_BYTES", 0)  # As the real inputs are.
     with np.load(write_table(write_release(tmp_path))) as table:
         names, rows = table["class_names"], table["test_question_id"] // 1000 == 581_001
         labels = [
@@ -72,8 +68,12 @@ def test_from_the_release_to_a_score(tmp_path, monkeypatch):
             for row in table["test_labels"][rows]
         ]
         np.testing.assert_allclose(table["test_inputs"][rows, :3], [[0, 0, 255]] * 4, atol=2)
+        ideal = dict(zip(names.tolist(), table["test_labels"].T, strict=True))
+        data.write_table(
+            tmp_path / "answers.csv", {"question_id": table["test_question_id"]} | ideal
+        )
     assert labels == [{"blue": 1, "dark": 0.6}, {"2": 1}, {"yes": 1}, {"+ sign": 1}]
-    assert train_predict_and_score(tmp_path) == PERFECT
+    assert scored(tmp_path) == PERFECT
 
 
 def test_a_constant_answer_and_missing_parts(tmp_path):
@@ -91,8 +91,11 @@ def test_a_constant_answer_and_missing_parts(tmp_path):
 
 
 @pytest.mark.slow
-def test_with_a_pretrained_resnet(tmp_path, resnet18_weights):
-    options = ["--pretrained", str(resnet18_weights), "--out", str(tmp_path / "vqa.npz")]
-    result = CliRunner().invoke(prepare.main, [str(write_release(tmp_path)), *options])
+def test_the_documented_commands_with_a_pretrained_resnet(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_release(tmp_path))
+    monkeypatch.setattr(_stream, "LARGE_BYTES", 0)  # The real inputs are streamed.
+    result = CliRunner().invoke(prepare.main, ". --out vqa.npz --pretrained timm/resnet18.a1_in1k")
     assert result.exit_code == 0, result.output
-    assert train_predict_and_score(tmp_path) == PERFECT
+    command("train", "vqa.npz", "--method", "spa", "--epochs", 40, "--out", "run")
+    command("predict", "run", "vqa.npz", "--keep", "question_id", "--out", "answers.csv")
+    assert scored(tmp_path) == PERFECT
