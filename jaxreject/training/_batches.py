@@ -11,6 +11,8 @@ from scipy import sparse
 from jaxreject.data import Dataset, Stream
 from jaxreject.training._step import Batch
 
+_DENSIFIED_VALUES = 2**21
+
 
 def steps_per_epoch(num_examples: int, batch_size: int) -> int:
     """How many steps `fit` takes in an epoch: what an optax schedule needs to know."""
@@ -31,11 +33,19 @@ def loss_arguments(data: Dataset, rows: Any = slice(None)) -> dict[str, Any]:
     return {name: array[rows] for name, array in arguments.items() if array is not None}
 
 
+def _densified(inputs: Any, plan: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """Several batches at a time: SciPy's indexing has a fixed cost, which shows on a short step."""
+    count = max(_DENSIFIED_VALUES // (plan.shape[1] * inputs.shape[1]), 1)
+    for start in range(0, len(plan), count):
+        rows = plan[start : start + count]
+        yield from inputs[rows.ravel()].toarray().reshape(*rows.shape, -1)
+
+
 def input_batches(inputs: Any, plan: NDArray[Any]) -> Iterator[NDArray[Any]]:
     """An array for each row of `plan`. Sparse data stays sparse until here."""
     if isinstance(inputs, Stream):
         return inputs.batches(plan)
-    return (inputs[rows].toarray() if sparse.issparse(inputs) else inputs[rows] for rows in plan)
+    return _densified(inputs, plan) if sparse.issparse(inputs) else (inputs[rows] for rows in plan)
 
 
 def batches(data: Dataset, plan: NDArray[Any]) -> Iterator[Batch]:

@@ -88,7 +88,7 @@ class Devices:
 
 
 def _first_shard(x: Array) -> Array:
-    return x.addressable_shards[0].data  # Indexing with `[0]` is many times slower.
+    return x.addressable_data(0)  # Indexing with `[0]` is many times slower.
 
 
 def _to_host(shard: Array, shape: tuple[int, ...]) -> Any:
