@@ -10,7 +10,7 @@ from flax import nnx
 from scipy import sparse
 
 from jaxreject import InputError, data, losses, methods, metrics, models, runs, training
-from jaxreject.training._batches import epoch_plan
+from jaxreject.training._batches import epoch_plan, input_batches
 from tests.helpers import conditional_risk, gaussians, small_loop
 
 ONE, FOUR = jax.local_devices()[:1], jax.local_devices()[:4]
@@ -81,6 +81,12 @@ def test_batches_are_full_and_cover_the_data(size):
     assert first.shape == (training.steps_per_epoch(size, 4), 4)
     assert sorted(first.flat[:size]) == list(range(size))
     assert (first != second).any()
+
+
+def test_sparse_batches_are_the_rows_of_the_plan():
+    inputs = sparse.csr_array(np.eye(50, 100_000, dtype=np.float32))
+    plan = epoch_plan(50, 8, seed=0, epoch=1)  # Densified two batches at a time, and then one.
+    np.testing.assert_array_equal(list(input_batches(inputs, plan)), inputs.toarray()[plan])
 
 
 def test_a_long_epoch_does_not_deadlock_simulated_devices():

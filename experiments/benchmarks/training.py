@@ -24,10 +24,10 @@ from flax import nnx
 from scipy import sparse
 
 from experiments.benchmarks import _timing
-from jaxreject import data, methods, models, training
+from jaxreject import data, methods, models, training, workflows
 from jaxreject.cli._allocator import keep_freed_memory
 from jaxreject.training import _batches, _devices, _step
-from jaxreject.workflows._defaults import _recipe
+from jaxreject.workflows._defaults import resolve_training
 
 COST, LEARNING_RATE = 0.1, 1e-3
 FIT, BARE, PEER, FLOOR = "`fit`", "bare step", "PyTorch", "floor"
@@ -69,9 +69,10 @@ def mlp_work(path: pathlib.Path) -> Work:
         name, rng = "random data shaped like bibtex", np.random.default_rng(0)
         words = sparse.csr_array(rng.random((4880, 1836)) < 0.037, dtype=np.float32)
         train = data.Dataset(words, rng.random((4880, 159)) < 0.015)
-    recipe, sizes = _recipe("mlp", train), (train.inputs.shape[1], train.num_classes)
-    model = models.MLP(*sizes, **recipe.model_options, rngs=nnx.Rngs(0))
-    return Work(f"MLP on {name}", model, methods.spa(), train, recipe.batch_size)
+    defaults = resolve_training(workflows.TrainConfig(path, keep="last"), train)
+    sizes = train.inputs.shape[1], train.num_classes
+    model = models.MLP(*sizes, **defaults.model_options, rngs=nnx.Rngs(0))
+    return Work(f"MLP on {name}", model, methods.spa(), train, defaults.batch_size)
 
 
 def product_shapes(work: Work) -> list[tuple[int, int, int]]:
