@@ -106,13 +106,13 @@ def test_the_cnn_matches_plain_layers_where_pooled_values_tie():
     options = {"channels": (8,), "depth": 2, "hidden": 6, "dropout": 0}
     model = models.CNN((11, 8, 1), 3, **options, rngs=nnx.Rngs(0))
     graph, params, rest = nnx.split(model, nnx.Param, ...)
-    images = normal(129, 11, 8, 1)  # Enough to be halved, and unevenly.
+    images = normal(8, 11, 8, 1)
     images[:, :7] = 1  # A flat background.
 
     def results(forward):
         def loss(params):
             logits = forward(nnx.merge(graph, params, rest, copy=True))
-            return jnp.sum(logits * normal(129, 3)), logits
+            return jnp.sum(logits * normal(8, 3)), logits
 
         return jax.jit(jax.grad(loss, has_aux=True))(params)
 

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxreject import _checks
 from jaxreject._errors import InputError
-from jaxreject.models._convolution import Conv3x3, batch_first, batch_last, in_halves
+from jaxreject.models._convolution import Conv3x3, batch_first, batch_last
 
 # A feature map is halved only while both of its sides are at least this long.
 _SHORTEST_POOLED_SIDE = 6
@@ -51,14 +51,9 @@ class _Block(nnx.Module):
         self.norm = nnx.BatchNorm(outputs, axis=2, momentum=0.9, rngs=rngs)
         self.pool = pool
 
-    def _features(self, x: Array) -> Array:
-        x = batch_last(self.conv(batch_first(x)))
-        return max_pool(x) if self.pool else x
-
     def __call__(self, x: Array) -> Array:
-        # Joining the halves pays only where pooling has shrunk them.
-        features = in_halves(self._features, x) if self.pool else self._features(x)
-        return nnx.relu(self.norm(features))
+        x = batch_last(self.conv(batch_first(x)))
+        return nnx.relu(self.norm(max_pool(x) if self.pool else x))
 
 
 class CNN(nnx.Module):

@@ -5,8 +5,6 @@ operand has to be transposed. The CPU path therefore keeps the batch last: (heig
 channels, batch). Where a caller holds its maps in that order too, the transposes cancel.
 """
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,7 +18,6 @@ _JOIN = np.array([[1, -1], [-1, -1], [0, 1]])
 
 # Beyond these measured bounds the transforms cost more than they save.
 _FEWEST_CHANNELS, _FEWEST_EXAMPLES, _LONGEST_SIDE = 8, 8, 40
-_FEWEST_TO_HALVE = 128
 
 
 def batch_last(x: Array) -> Array:
@@ -113,21 +110,6 @@ def _on_cpu(images: Array, kernel: Array) -> Array:
 @jax.jit
 def _convolve(images: Array, kernel: Array) -> Array:
     return lax.platform_dependent(images, kernel, cpu=_on_cpu, default=_native)
-
-
-def in_halves(layer: Callable[[Array], Array], maps: Array) -> Array:
-    """`layer(maps)`, for a convolution of batch-last maps and whatever follows it by example.
-
-    XLA gives a stack of small products to one core. Two half batches keep a second one busy.
-    """
-    channels, batch = maps.shape[2:]
-    if channels < _FEWEST_CHANNELS or batch < _FEWEST_TO_HALVE:
-        return layer(maps)
-
-    def halved(maps: Array) -> Array:
-        return jnp.concatenate([layer(half) for half in jnp.split(maps, [batch // 2], -1)], -1)
-
-    return lax.platform_dependent(maps, cpu=halved, default=layer)
 
 
 class Conv3x3(nnx.Conv):
