@@ -5,6 +5,7 @@ import functools
 import hashlib
 import logging
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -28,7 +29,9 @@ def _import_grain() -> Any:
     log = logging.getLogger("absl")
     disabled, log.disabled = log.disabled, True
     try:
-        import grain
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # From Orbax, which it imports.
+            import grain
     finally:
         log.disabled = disabled
     return grain
