@@ -36,14 +36,16 @@ class Outcome(NamedTuple):
 
 def parts() -> dict[str, list[str] | None]:
     """Python's arguments for each part, or None where its data is missing."""
-    found: dict[str, list[str] | None] = {"tests": ["-m", "pytest", "-q", *NUMERICAL_TESTS]}
+    found: dict[str, list[str] | None] = {}
     for module in pkgutil.iter_modules([str(HERE)]):
         source = (HERE / f"{module.name}.py").read_text()
         if not module.name.startswith("_") and "\ndef main(" in source:
             found[module.name] = ["-m", f"{__package__}.{module.name}"]
     bibtex = pathlib.Path(os.environ.get("JAXREJECT_TEST_DATA", "."), "bibtex").resolve()
     reading = ["-m", f"{__package__}.reading", str(bibtex), "arff", "10"]
-    return found | {"reading": reading if bibtex.is_dir() else None}
+    found["reading"] = reading if bibtex.is_dir() else None
+    # Last, since their many compilations would leave a slow host no time for the figures.
+    return found | {"tests": ["-m", "pytest", "-q", *NUMERICAL_TESTS]}
 
 
 def run(arguments: list[str], seconds: float) -> Outcome:
