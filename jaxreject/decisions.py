@@ -39,7 +39,7 @@ def augmented_confidence(logits: ArrayLike) -> Array:
 def augmented_argmax(logits: ArrayLike) -> Array:
     """The largest of K + 1 logits, where the last means `REJECT` (Cao et al., 2022).
 
-    Example:
+    Examples:
         >>> print(augmented_argmax([[0.0, 2.0, 1.0], [0.0, 1.0, 2.0]]))
         [ 1 -1]
     """
@@ -53,7 +53,7 @@ def chow(probabilities: ArrayLike, *, cost: ArrayLike) -> Array:
     No rule has a lower 0-1-c risk when the probabilities are the true ones. `cost` is one number
     or one for each example; a traced cost outside [0, 1] rejects.
 
-    Example:
+    Examples:
         >>> print(chow([[0.95, 0.05], [0.6, 0.4]], cost=0.1))
         [ 0 -1]
     """
@@ -71,7 +71,7 @@ def cost_sensitive_confidence(logits: ArrayLike) -> Array:
 def cost_sensitive(logits: ArrayLike) -> Array:
     """The class whose logit is positive, if exactly one of the K is.
 
-    Example:
+    Examples:
         >>> print(cost_sensitive([[-1.0, 2.0], [-1.0, -2.0], [1.0, 2.0]]))
         [ 1 -1 -1]
     """

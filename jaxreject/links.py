@@ -45,7 +45,7 @@ def spa_log_odds(
 
     See Cheng and Vasconcelos (2024), equation A.19.
 
-    Example:
+    Examples:
         >>> print(f"{spa_log_odds(-100.0):.2f}")
         -303.51
     """
@@ -68,7 +68,7 @@ def spa_probability(
 
     It is elementwise, and is not `sigmoid(v)`. See Cheng and Vasconcelos (2024), Theorem 3.
 
-    Example:
+    Examples:
         >>> print(f"{spa_probability(0.9521):.3f}")  # where the sigmoid says 0.722
         0.500
     """
@@ -106,7 +106,7 @@ def spa_score(
 
     It is elementwise, on probabilities in [0, 1]. See Cheng and Vasconcelos (2024), Theorem 3.
 
-    Example:
+    Examples:
         >>> print(f"{spa_score(0.5):.4f}")
         0.9521
     """
@@ -155,7 +155,7 @@ def asymmetric_probability(
 
     It is elementwise, and is not `sigmoid(v)`. See Cheng and Vasconcelos (2024), Theorem 2.
 
-    Example:
+    Examples:
         >>> [f"{p:.3f}" for p in asymmetric_probability([-3.0, 0.0, jnp.inf])]
         ['0.000', '0.128', '0.964']
     """

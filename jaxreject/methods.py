@@ -84,7 +84,7 @@ def rejection(
 
     `normalize` is that loss's. It matters only where each example has its own cost.
 
-    Example:
+    Examples:
         >>> rejection(losses.cross_entropy, cost=0.1).num_outputs(10)
         11
     """

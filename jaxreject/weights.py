@@ -19,7 +19,7 @@ def binary_cross_entropy(p: ArrayLike) -> Array:
 
     It is elementwise. See Cheng and Vasconcelos (2024), Lemma A.1.
 
-    Example:
+    Examples:
         >>> print(binary_cross_entropy(0.5))
         4.0
     """
@@ -44,7 +44,7 @@ def spa(
 
     It is elementwise. See Cheng and Vasconcelos (2024), Theorem 3.
 
-    Example:
+    Examples:
         >>> print(f"{spa(0.5, k_neg=1, b_neg=0, zeta_neg=1):.3f}")  # BCE's
         4.000
     """
@@ -81,7 +81,7 @@ def asymmetric_sides(
         `-l+'(p) / (1 - p)` and `l-'(p) / p`: equations A.6 and A.7. The second is 0 for p at or
         below the margin.
 
-    Example:
+    Examples:
         >>> print([f"{side:.3f}" for side in asymmetric_sides(0.5)])
         ['4.000', '0.585']
     """

@@ -114,7 +114,7 @@ def assert_same_run(first, second):
 
 def small_loop(optimizer, *, validation=None, devices=None, average_weights=0, snapshot=None):
     """Two epochs of ten steps."""
-    fixed = {"epochs": 2, "batch_size": 16, "seed": 0, "keep": "best", "precision": "float32"}
+    fixed = {"epochs": 2, "batch_size": 16, "seed": 0, "keep_epoch": "best", "precision": "float32"}
     return Loop(
         models.MLP(2, 4, widths=(4,), rngs=nnx.Rngs(0)),
         methods.gce(cost=0.2),

@@ -64,7 +64,7 @@ def test_the_main_job_with_defaults(tmp_path):
         ("digits --cost 0.1 --max-risk 0.02", "Give one of them"),
         ("digits --max-risk 2", "0.02 stands for 2%"),
         ("digits --max-risk 0.02 --method gce", "trains `ce`"),
-        ("digits --max-risk 0.02 --keep best", "no part in choosing"),
+        ("digits --max-risk 0.02 --keep-epoch best", "no part in choosing"),
         ("nothing_like_it", "Unknown data set"),
         ("cut", "is truncated"),
     ],

@@ -125,7 +125,7 @@ def test_the_best_or_the_last_epoch_is_kept():
     # Three epochs of learning, and then one of climbing the loss.
     rate = optax.join_schedules([optax.constant_schedule(r) for r in (0.5, -3.0)], [12])
     options = {"validation": VALIDATION, "optimizer": optax.sgd(rate), "epochs": 4}
-    best, last = fit(mlp(), **options), fit(mlp(), keep="last", **options)
+    best, last = fit(mlp(), **options), fit(mlp(), keep_epoch="last", **options)
     risks = [epoch.validation_risk for epoch in best.history]
     assert best.kept_epoch < last.kept_epoch == 4
     for result, expected in ((best, min(risks)), (last, risks[-1])):
@@ -195,7 +195,7 @@ def test_divergence_stops_training_and_leaves_the_model():
         ({"epochs": 0}, "`epochs`"),
         ({"precision": "float16"}, "float32, bfloat16"),
         ({"average_weights": 1}, "0.999 averages"),
-        ({"keep": "first"}, "best, last"),
+        ({"keep_epoch": "first"}, "best, last"),
         ({"train": (TRAIN.inputs, TRAIN.labels)}, "Dataset"),
         ({"validation": data.Dataset([[0.0]], [0], "abc")}, "like the training inputs"),
         ({"validation": data.Dataset([[0.0, 0.0]], [0], "cba")}, "other classes"),

@@ -6,8 +6,9 @@ from click.testing import CliRunner
 
 from experiments.vqa import prepare, score
 from experiments.vqa.accuracy import accuracy, normalised
-from jaxreject import InputError, data
+from jaxreject import InputError
 from jaxreject.data import _stream
+from jaxreject.data._write import write_table
 from tests.helpers import command, write_csv
 from tests.vqa_release import write_release
 
@@ -49,7 +50,7 @@ def test_only_a_unanimous_question_needs_the_exact_spelling():
     assert accuracy("Two", ["2"] * 10) == 0
 
 
-def write_table(folder):
+def write_features(folder):
     colours = lambda pictures: pictures.mean((1, 2))  # noqa: E731
     prepare.prepare(folder, folder / "vqa.npz", colours, answers=6, terms=20)
     return folder / "vqa.npz"
@@ -61,7 +62,7 @@ def scored(folder):
 
 def test_from_the_release_to_a_score(tmp_path, monkeypatch):
     monkeypatch.setattr(prepare, "_ROWS_AT_ONCE", 7)
-    with np.load(write_table(write_release(tmp_path))) as table:
+    with np.load(write_features(write_release(tmp_path))) as table:
         names, rows = table["class_names"], table["test_question_id"] // 1000 == 581_001
         labels = [
             {name: round(float(value), 5) for name, value in zip(names, row, strict=True) if value}
@@ -69,9 +70,7 @@ def test_from_the_release_to_a_score(tmp_path, monkeypatch):
         ]
         np.testing.assert_allclose(table["test_inputs"][rows, :3], [[0, 0, 255]] * 4, atol=2)
         ideal = dict(zip(names.tolist(), table["test_labels"].T, strict=True))
-        data.write_table(
-            tmp_path / "answers.csv", {"question_id": table["test_question_id"]} | ideal
-        )
+        write_table(tmp_path / "answers.csv", {"question_id": table["test_question_id"]} | ideal)
     assert labels == [{"blue": 1, "dark": 0.6}, {"2": 1}, {"yes": 1}, {"+ sign": 1}]
     assert scored(tmp_path) == PERFECT
 

@@ -131,7 +131,7 @@ def test_a_newer_format_and_a_lost_checkpoint_are_refused(copied):
 
 def test_defaults_follow_the_data():
     images, points = (
-        resolve_training(TrainConfig("x", keep="best"), d)
+        resolve_training(TrainConfig("x", keep_epoch="best"), d)
         for d in (DIGITS.train, gaussians(50_000)[0])
     )
     assert (images.model, points.model) == ("cnn", "mlp")

@@ -70,9 +70,9 @@ _METHOD_OPTIONS = {
     help="The share to test on, where there is no test data. [default: 0.2]",
 )
 @click.option(
-    "--keep",
+    "--keep-epoch",
     type=click.Choice(["best", "last"]),
-    help="The epoch to keep: the best on validation data, or the last. [default: best]",
+    help="The epoch to keep_epoch: the best on validation data, or the last. [default: best]",
 )
 @click.option(
     "--precision",

@@ -6,11 +6,8 @@ from jaxreject.data._encoder import Encoder, fit_encoder
 from jaxreject.data._inputs import Inputs, load_inputs
 from jaxreject.data._load import load
 from jaxreject.data._options import ReadOptions
-from jaxreject.data._scores import Scores, TopScores, load_scores
 from jaxreject.data._splits import Splits, split
 from jaxreject.data._stream import Stream
-from jaxreject.data._table import Table
-from jaxreject.data._write import write_table
 
 __all__ = [
     "Dataset",
@@ -18,17 +15,12 @@ __all__ = [
     "Encoder",
     "Inputs",
     "ReadOptions",
-    "Scores",
     "Source",
     "Splits",
     "Stream",
-    "Table",
-    "TopScores",
     "describe",
     "fit_encoder",
     "load",
     "load_inputs",
-    "load_scores",
     "split",
-    "write_table",
 ]

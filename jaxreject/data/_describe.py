@@ -163,7 +163,7 @@ def _column_warnings(train: Dataset) -> Iterator[str]:
 def describe(source: Source | Dataset) -> Description:
     """What was understood of a source and what in it looks wrong, to show before training.
 
-    Example:
+    Examples:
         >>> print(describe(Dataset(np.zeros((12, 3)), [0, 1] * 6, ["cat", "dog"])))
         Rows: 12.
         Inputs: 3 numbers.

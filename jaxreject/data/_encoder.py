@@ -131,7 +131,7 @@ def fit_encoder(train: Dataset) -> Encoder:
     categories become one-hot and text TF-IDF. Each sparse feature is divided by its largest
     magnitude. Dense arrays and images pass through.
 
-    Example:
+    Examples:
         >>> train = Dataset(sparse.csr_array([[4.0, 0.0], [2.0, -5.0]]), [0, 1])
         >>> fit_encoder(train)(train).inputs.toarray().tolist()
         [[1.0, 0.0], [0.5, -1.0]]

@@ -167,7 +167,7 @@ def load(
         test: The test data, in place of the source's own. It gets the same columns and classes.
         options: Which columns hold what, and how an ambiguous file is meant.
 
-    Example:
+    Examples:
         >>> load("digits").train.inputs.shape
         (1797, 8, 8, 1)
     """

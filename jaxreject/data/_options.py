@@ -43,7 +43,7 @@ class ReadOptions:
             pictures' own, if they share a size of at most 224 pixels, and else 224.
         skip_unreadable: Leave out missing, damaged and oversized pictures, with a warning.
 
-    Example:
+    Examples:
         >>> ReadOptions(label="species", delimiter="tab").label
         ('species',)
     """

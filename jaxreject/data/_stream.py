@@ -50,7 +50,7 @@ class Stream:
             `source` once more to tell whether it has changed.
         workers: The threads that read ahead. By default one for each core, up to 8.
 
-    Example:
+    Examples:
         >>> stream = Stream([np.full(2, i) for i in range(5)])
         >>> stream[::2].shape, stream[::2].read([2, 0]).tolist()
         ((3, 2), [[4, 4], [0, 0]])

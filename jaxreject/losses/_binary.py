@@ -31,7 +31,7 @@ def binary_cross_entropy(
     Returns:
         The same shape, one loss for each element.
 
-    Example:
+    Examples:
         >>> print(binary_cross_entropy([-jnp.inf, -200.0], [0, 1]))
         [  0. 200.]
 
@@ -60,7 +60,7 @@ def binary_focal(
     Returns:
         The same shape, one loss for each element.
 
-    Example:
+    Examples:
         >>> print(binary_focal([-100.0, -100.0], [0, 1], gamma=0.5))
         [  0. 100.]
 
@@ -102,7 +102,7 @@ def asymmetric(
     Returns:
         The same shape, one loss for each element.
 
-    Example:
+    Examples:
         >>> print(asymmetric([-20.0, -20.0], [0, 1]))
         [ 0. 20.]
 
@@ -152,7 +152,7 @@ def spa(
     Returns:
         The same shape, one loss for each element.
 
-    Example:
+    Examples:
         >>> [f"{loss:.1f}" for loss in spa([101.0, -100.0], [0, 1])]
         ['60.0', '100.0']
 

@@ -48,7 +48,7 @@ def label_pair_regularizer(
     Returns:
         `[...]`, one value for each example.
 
-    Example:
+    Examples:
         >>> print(label_pair_regularizer([0.0, 50.0], [1, 0]))
         50.0
 

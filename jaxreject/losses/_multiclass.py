@@ -37,7 +37,7 @@ def cross_entropy(logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | No
     Returns:
         `[...]`, one loss for each example.
 
-    Example:
+    Examples:
         >>> print(f"{cross_entropy([0.0, -40.0], 0):.3e}")
         4.248e-18
 
@@ -62,7 +62,7 @@ def generalized_cross_entropy(
     Returns:
         `[...]`, one loss for each example.
 
-    Example:
+    Examples:
         >>> print(f"{generalized_cross_entropy([-100.0, 0.0], 0):.4f}")  # at most 1 / gamma
         1.4286
 
@@ -88,7 +88,7 @@ def mean_absolute_error(
     Returns:
         `[...]`, one loss for each example.
 
-    Example:
+    Examples:
         >>> print(mean_absolute_error([0.0, 0.0, 0.0, 0.0], 2))
         0.75
 
@@ -113,7 +113,7 @@ def softmax_focal(
     Returns:
         `[...]`, one loss for each example.
 
-    Example:
+    Examples:
         >>> print(f"{softmax_focal([0.0, 0.0], 0):.4f}")  # log(2) / 4
         0.1733
 
@@ -144,7 +144,7 @@ def pairwise(
     Returns:
         `[...]`, one loss for each example.
 
-    Example:
+    Examples:
         >>> print(pairwise([2.0, 0.0, 1.5], 0, margin_loss=lambda z: jnp.maximum(1 - z, 0)))
         0.5
 
@@ -170,7 +170,7 @@ def pairwise_sigmoid(
     Returns:
         `[...]`, one loss for each example: a soft count of the classes that beat the label.
 
-    Example:
+    Examples:
         >>> print(pairwise_sigmoid([0.0, 0.0, 50.0], 0))
         1.5
 
@@ -201,7 +201,7 @@ def one_vs_all(
     Returns:
         `[...]`, one loss for each example.
 
-    Example:
+    Examples:
         >>> print(one_vs_all([1.0, -1.0, 0.0], 0, margin_loss=lambda z: (1 - z) ** 2))
         1.0
 

@@ -46,7 +46,7 @@ def rejection_surrogate(
     Returns:
         `[...]`, one loss for each example.
 
-    Example:
+    Examples:
         >>> print(f"{rejection_surrogate([2.0, 0.0, 1.0], 0, cost=0.1):.4f}")
         1.1603
 
@@ -90,7 +90,7 @@ def cost_sensitive(
     Returns:
         `[...]`, one loss for each example.
 
-    Example:
+    Examples:
         >>> print(cost_sensitive([0.0, 0.0, 0.0], 0, cost=0.25))
         0.875
 

@@ -134,7 +134,7 @@ def calibration_errors(
             and Vasconcelos (2024) does.
         where: The same shape, false for entries to leave out.
 
-    Example:
+    Examples:
         >>> round(calibration_errors([0.95, 1.0], [1, 0], num_bins=10).ece, 6)
         0.475
     """
@@ -178,7 +178,7 @@ def top_label_calibration_errors(
 ) -> CalibrationErrors:
     """`calibration_errors` of `top_label(probabilities, labels)`, as in Guo et al. (2017).
 
-    Example:
+    Examples:
         >>> round(top_label_calibration_errors([[0.8, 0.2], [0.2, 0.8]], [1, 1]).ece, 6)
         0.3
     """
@@ -217,7 +217,7 @@ def calibration_noise_floor(
     where real ones move together, the true floor is somewhat higher. The arguments are those of
     `calibration_errors`, and the bins come back with each frequency equal to its probability.
 
-    Example:
+    Examples:
         >>> round(calibration_noise_floor([0.5] * 100).ece, 2)
         0.04
     """

@@ -42,7 +42,7 @@ def risk_coverage(confidence: ArrayLike, errors: ArrayLike) -> RiskCoverage:
         confidence: Any score that is higher where the answer is likelier to be right.
         errors: The same shape, true where the model's best class is wrong.
 
-    Example:
+    Examples:
         >>> curve = risk_coverage([0.9, 0.6, 0.6, 0.8], [0, 1, 0, 0])
         >>> print(curve.coverage, curve.risk)
         [0.25 0.5  1.  ] [0.   0.   0.25]
@@ -74,7 +74,7 @@ def aurc(confidence: ArrayLike, errors: ArrayLike) -> float:
     It is the mean over k = 1..n of the error rate among the k most confident examples. Tied
     examples share their mean error, so the order of the rows does not matter.
 
-    Example:
+    Examples:
         >>> round(aurc([0.9, 0.9], [0, 1]), 6)
         0.5
     """
@@ -88,7 +88,7 @@ def augrc(confidence: ArrayLike, errors: ArrayLike) -> float:
 
     One confident mistake cannot dominate it (Traub et al., 2024).
 
-    Example:
+    Examples:
         >>> augrc([0.9, 0.8], [0, 1])
         0.25
     """

@@ -79,7 +79,7 @@ def average_precision(
         over: "labels" ranks the examples for each label; "examples" ranks each one's labels.
         where: The same shape, false for entries to leave out.
 
-    Example:
+    Examples:
         >>> print(average_precision([[0.9, 0.1], [0.2, 0.3]], [[0, 0], [1, 0]]))
         [0.5 nan]
     """
@@ -106,7 +106,7 @@ def mean_average_precision(
 
     Those with no positive are left out. If none has one, the result is NaN.
 
-    Example:
+    Examples:
         >>> mean_average_precision([[0.9, 0.1], [0.2, 0.3]], [[1, 0], [0, 0]])
         1.0
     """

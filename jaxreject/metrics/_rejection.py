@@ -42,7 +42,7 @@ def zero_one_c(decisions: ArrayLike, labels: ArrayLike, *, cost: ArrayLike) -> f
 
     `cost` is one number, or one for each example.
 
-    Example:
+    Examples:
         >>> zero_one_c([0, 1, REJECT, REJECT], [0, 0, 1, 1], cost=0.25)
         0.375
     """

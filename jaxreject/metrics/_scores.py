@@ -29,7 +29,7 @@ def brier_score(
     Labels with one axis fewer are class indices, and the squares are summed over the classes; for
     two classes they are then halved to match the binary score, as in scikit-learn.
 
-    Example:
+    Examples:
         >>> brier_score([0.5, 1.0], [1, 1])
         0.125
     """
@@ -49,7 +49,7 @@ def log_loss(
     The arguments are read as by `brier_score`. Nothing is clipped: a probability of exactly 0 for
     what happened gives infinity, where scikit-learn gives a number set by the dtype.
 
-    Example:
+    Examples:
         >>> round(log_loss([[0.5, 0.25, 0.25]], [0]), 4)
         0.6931
     """

@@ -63,7 +63,7 @@ class RejectionFigures(NamedTuple):
 class RejectionState(NamedTuple):
     """Running totals for the rejection metrics.
 
-    Example:
+    Examples:
         >>> batch = RejectionState.from_batch([0, REJECT, 9], [0, 1, 0], cost=0.25, where=[1, 1, 0])
         >>> RejectionState.empty().merge(batch).compute().zero_one_c
         0.125
@@ -125,7 +125,7 @@ class CalibrationState(NamedTuple):
 
     For the top label, pass each row's top probability and whether its class is right.
 
-    Example:
+    Examples:
         >>> batch = CalibrationState.from_batch([0.25, 0.75], [1, 1], num_bins=1)
         >>> CalibrationState.empty(num_bins=1).merge(batch).compute().ece
         0.5

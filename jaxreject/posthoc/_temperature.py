@@ -54,7 +54,7 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> float:
             out, since no temperature changes its loss.
         labels: `[...]`, integers in [0, K).
 
-    Example:
+    Examples:
         >>> round(fit_temperature([[2.0, 0.0]] * 4, [0, 0, 0, 1]), 4)  # 2 / log 3
         1.8205
     """
@@ -95,7 +95,7 @@ def fit_cost_rule(logits: ArrayLike, labels: ArrayLike, *, cost: ArrayLike) -> C
         cost: The cost of abstaining. One number becomes the rule's own. With one for each row, the
             rule has none, and each call brings its rows' costs: `rule(logits, cost=costs)`.
 
-    Example:
+    Examples:
         >>> rule = fit_cost_rule([[9.0, 0.0]] * 4, [0, 0, 0, 1], cost=0.1)  # right 3 times in 4
         >>> print(rule([9.0, 0.0]), rule([9.0, 0.0], cost=0.3))
         -1 0

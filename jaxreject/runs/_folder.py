@@ -53,7 +53,7 @@ def _write_json(path: pathlib.Path, record: dict[str, Any]) -> None:
 
 
 def _flat(record: dict[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in record.items():
         is_nested = isinstance(value, dict)
         flat |= {f"{key}.{k}": v for k, v in _flat(value).items()} if is_nested else {key: value}

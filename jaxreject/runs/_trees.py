@@ -52,7 +52,7 @@ def filled(template: Any, stored: Arrays) -> Any:
                 f"{wanted.get(name, 'absent')} in the model. Pass the module that was trained."
             )
     leaves = [
-        jax.random.wrap_key_data(stored[name], impl=jax.random.key_impl(leaf))
+        jax.random.wrap_key_data(jax.numpy.asarray(stored[name]), impl=jax.random.key_impl(leaf))
         if _is_key(leaf)
         else stored.get(name, leaf)
         for name, leaf in _named_leaves(template).items()

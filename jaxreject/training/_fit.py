@@ -25,7 +25,7 @@ def fit(
     epochs: int = 10,
     batch_size: int = 128,
     seed: int = 0,
-    keep: Literal["best", "last"] = "best",
+    keep_epoch: Literal["best", "last"] = "best",
     precision: Literal["float32", "bfloat16"] = "float32",
     average_weights: float = 0.0,
     devices: Sequence[Any] | None = None,
@@ -45,7 +45,7 @@ def fit(
         epochs: Exactly this many passes over `train`.
         batch_size: The global batch, which the devices share.
         seed: Sets the order of the examples. Dropout draws from the model's own streams.
-        keep: The epoch with the lowest validation risk (the later of equals), or the last.
+        keep_epoch: The epoch with the lowest validation risk (the later of equals), or the last.
             For multi-label data, a later epoch with a lower validation loss wins too. Without
             validation data it is always the last.
         precision: What Flax's layers compute in while they train, unless they have a `dtype` of
@@ -66,7 +66,7 @@ def fit(
         epochs=epochs,
         batch_size=batch_size,
         seed=seed,
-        keep=keep,
+        keep_epoch=keep_epoch,
         precision=precision,
         average_weights=average_weights,
     )

@@ -56,9 +56,11 @@ class History:
     loss_sum: float = 0.0  # Over the steps of the epoch in progress.
     seconds: float = 0.0
 
-    def with_epoch(self, epoch: Epoch, variables: Any, *, keep: str, multilabel: bool) -> "History":
+    def with_epoch(
+        self, epoch: Epoch, variables: Any, *, keep_epoch: str, multilabel: bool
+    ) -> "History":
         history = dataclasses.replace(self, epochs=(*self.epochs, epoch), loss_sum=0.0)
-        if keep == "best" and self.epochs:
+        if keep_epoch == "best" and self.epochs:
             is_kept = _is_better(epoch, self.epochs[self.kept_epoch - 1], multilabel)
             if not is_kept:
                 return history

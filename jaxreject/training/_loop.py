@@ -98,7 +98,10 @@ class Loop:
             loss, risk = _validation.loss_and_risk(self._method, logits, self._validation)
             epoch = epoch._replace(validation_loss=loss, validation_risk=risk)
         self._history = self._history.with_epoch(
-            epoch, variables, keep=self._settings.keep, multilabel=self._train.multilabel
+            epoch,
+            variables,
+            keep_epoch=self._settings.keep_epoch,
+            multilabel=self._train.multilabel,
         )
 
     def steps(self) -> Iterator[Progress]:

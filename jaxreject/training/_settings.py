@@ -16,7 +16,7 @@ class Settings:
     epochs: int
     batch_size: int
     seed: int
-    keep: str
+    keep_epoch: str
     precision: str
     average_weights: float
 
@@ -24,7 +24,7 @@ class Settings:
         _checks.count("epochs", self.epochs)
         _checks.count("batch_size", self.batch_size)
         _checks.count("seed", self.seed, least=0)
-        check_choice("`keep`", self.keep, ("best", "last"))
+        check_choice("`keep_epoch`", self.keep_epoch, ("best", "last"))
         check_choice("precision", self.precision, ("float32", "bfloat16"))
         _DECAY.check("average_weights", self.average_weights)
 

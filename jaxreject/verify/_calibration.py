@@ -76,7 +76,7 @@ def calibration_function(
     Returns:
         The same shape as `regrets`, in float64. It is infinite where no decision has that regret.
 
-    Example:
+    Examples:
         >>> from jaxreject import losses
         >>> print(f"{calibration_function(losses.cross_entropy, 0.1, num_classes=3, cost=0.2):.4f}")
         0.0029

@@ -151,7 +151,7 @@ def consistency(base: Loss, *, num_classes: int) -> Consistency:
         num_classes: Its number of outputs, which for rejection is K + 1. The hinges fail only
             with 3 or more.
 
-    Example:
+    Examples:
         >>> from jaxreject import losses
         >>> consistency(losses.cross_entropy, num_classes=3).consistent
         True

@@ -238,7 +238,7 @@ def properness(loss: Loss, *, probability: Probability = _numerics.sigmoid) -> P
         loss: Any elementwise `loss(logits, labels)`, with labels of 0 and 1.
         probability: The monotone map by which its scores are read.
 
-    Example:
+    Examples:
         >>> from jaxreject import losses
         >>> result = properness(losses.binary_focal)
         >>> result.proper, result.recoverable

@@ -175,7 +175,7 @@ def recover_probability(loss: Loss) -> ProbabilityTable:
         InputError: If the scores say nothing of the probability, as with the hinge, or the loss
             is NaN among them.
 
-    Example:
+    Examples:
         >>> from jaxreject import losses
         >>> probability = recover_probability(losses.binary_focal)
         >>> print(f"{probability(1.0):.3f}")  # where the sigmoid says 0.731

@@ -34,7 +34,7 @@ def self_augmented(probabilities: ArrayLike, *, cost: ArrayLike) -> Array:
     Returns:
         `[..., K + 1]`. The last is the probability of the reject class.
 
-    Example:
+    Examples:
         >>> print([f"{q:.1f}" for q in self_augmented([0.75, 0.25], cost=0.75)])
         ['0.6', '0.2', '0.2']
     """
@@ -59,7 +59,7 @@ def gce_regret_bound(
         cost: In [0, 1].
         gamma: In [0, 1].
 
-    Example:
+    Examples:
         >>> print(f"{gce_regret_bound(1e-4, num_classes=3, cost=0.2):.3f}")
         0.864
     """
@@ -95,7 +95,7 @@ def estimation_bound(
         cost: In [0, 1].
         delta: In (0, 1).
 
-    Example:
+    Examples:
         >>> bound = estimation_bound(
         ...     [0.001] * 3, num_examples=10**6, lipschitz=1, loss_bound=1, cost=0.2
         ... )

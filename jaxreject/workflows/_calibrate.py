@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxreject import _checks, data, posthoc
 from jaxreject._errors import InputError
+from jaxreject.data._scores import load_scores
 from jaxreject.posthoc import _storage
 from jaxreject.posthoc._temperature import held_out
 from jaxreject.reports import _page, _sections
@@ -73,7 +74,7 @@ def calibrate(
     report = rule_path.with_name(f"{rule_path.name.removesuffix('.json')}.html")
     _check_out(rule_path, report)
 
-    file: Any = data.load_scores(source, scores=scores, options=read)
+    file: Any = load_scores(source, scores=scores, options=read)
     if read.cost_column is not None and file.costs is None:
         raise InputError(f"{source} has no column {read.cost_column!r}. Check --cost-column.")
     form = _scores.form_of(file, probabilities=probabilities)

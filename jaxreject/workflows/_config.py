@@ -64,7 +64,7 @@ class TrainConfig:
         weight_decay: On every parameter.
         validation_share: The share of the training part that is held out. It may be 0.
         test_share: The share held out for testing, where there is no test data.
-        keep: The epoch that is best on validation data, or the last.
+        keep_epoch: The epoch that is best on validation data, or the last.
         precision: What the layers compute in while they train. Parameters and losses are float32.
         average_weights: Above 0, the decay of a moving average of the weights, which is then kept.
         seed: Sets the split, the first weights, the order of the examples, and all else random.
@@ -93,7 +93,7 @@ class TrainConfig:
     weight_decay: float = 0.05
     validation_share: float | None = None
     test_share: float = 0.2
-    keep: Literal["best", "last"] | None = None
+    keep_epoch: Literal["best", "last"] | None = None
     precision: Literal["float32", "bfloat16"] = "float32"
     average_weights: float = 0.0
     seed: int = 0
@@ -137,10 +137,10 @@ class TrainConfig:
             raise InputError(
                 f"--max-risk trains `ce`. Leave out --method {self.method}, or use --cost."
             )
-        if self.keep == "best" or self.validation_share == 0:
+        if self.keep_epoch == "best" or self.validation_share == 0:
             raise InputError(
                 "--max-risk needs validation rows that have no part in choosing the model. "
-                "Leave out --keep, and give a --validation-share above 0."
+                "Leave out --keep-epoch, and give a --validation-share above 0."
             )
 
     def build_method(self) -> methods.Method:

@@ -125,7 +125,7 @@ def resolve_task(config: TrainConfig, source: Source) -> TrainConfig:
         method_options=keywords | {k: float(v) for k, v in config.method_options.items()},
         cost=config.cost if has_goal else 0.1,
         validation_share=_validation_share(config, source) if share is None else share,
-        keep=config.keep or ("last" if by_budget else "best"),
+        keep_epoch=config.keep_epoch or ("last" if by_budget else "best"),
     )
 
 

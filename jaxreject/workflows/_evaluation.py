@@ -44,7 +44,9 @@ def certified_rule(logits: Any, labels: Any, goal: Any) -> tuple[posthoc.Rule, l
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", posthoc.UncertifiedWarning)
         rule = posthoc.fit_risk_rule(logits, labels, max_risk=goal.max_risk, delta=goal.delta)
-    return rule, [str(warning.message) for warning in caught]
+    for other in (w for w in caught if w.category is not posthoc.UncertifiedWarning):
+        warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
+    return rule, [str(w.message) for w in caught if w.category is posthoc.UncertifiedWarning]
 
 
 def _figures(decisions: Any, labels: Any, cost: Any) -> dict[str, float | None]:

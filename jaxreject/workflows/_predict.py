@@ -9,6 +9,8 @@ import numpy as np
 
 from jaxreject import data, posthoc
 from jaxreject._errors import InputError
+from jaxreject.data._scores import TopScores, load_scores
+from jaxreject.data._write import write_table
 from jaxreject.decisions import REJECT
 from jaxreject.posthoc import _storage
 from jaxreject.training._inference import apply_rule
@@ -92,13 +94,13 @@ def _by_rule(
     noted = record.get("scores", {})
     options = _overridden(data.ReadOptions(**noted.get("read", {})), read)
     columns = scores or noted.get("columns", ())
-    file = data.load_scores(source, scores=columns, keep=keep, need_labels=False, options=options)
+    file = load_scores(source, scores=columns, keep=keep, need_labels=False, options=options)
     # A rule that was saved from Python has no note of its scores, and reads logits.
     form = _scores.Form(
         noted.get("kind", "logits"), tuple(noted.get("class_names", file.class_names))
     )
     logits = _scores.logits_of(file, form)
-    if isinstance(file, data.TopScores):
+    if isinstance(file, TopScores):
         names = [file.class_names[index] for index in file.predicted]
     else:
         names = _best_names(rule, logits, form.class_names)
@@ -149,5 +151,5 @@ def predict(
     columns = {f"{k} (input)" if k in columns else k: v for k, v in kept.items()} | columns
     if target is not None:
         target.parent.mkdir(parents=True, exist_ok=True)
-        data.write_table(target, columns)
+        write_table(target, columns)
     return columns

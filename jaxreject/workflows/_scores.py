@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from jaxreject import _checks
 from jaxreject._errors import InputError
-from jaxreject.data import Scores, TopScores
+from jaxreject.data._scores import Scores, TopScores
 
 
 class Form(NamedTuple):

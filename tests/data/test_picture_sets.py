@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from jaxreject import InputError, data
+from jaxreject.data._table import Table
 from tests.data.files import write
 from tests.data.pictures import classes, expected_tags, greys, picture, tags, write_coco, write_voc
 
@@ -110,7 +111,7 @@ def test_accents_match_however_they_are_composed(tmp_path):
 
 def test_file_names_beside_features_are_pictures_only_if_they_are_there(tmp_path):
     table = write(tmp_path, "file,size,label\n1.png,5,a\n2.png,6,b")
-    assert isinstance(data.load(table).train.inputs, data.Table)
+    assert isinstance(data.load(table).train.inputs, Table)
     with pytest.raises(InputError, match=r"No picture can be read.*1\.png.* is missing"):
         data.load(table, options=data.ReadOptions(ignore="size"))
     tree(tmp_path, "1.png", "2.png")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from jaxreject import InputError, data
+from jaxreject.data._scores import load_scores
 
 
 def test_bibtex(public_data):
@@ -52,7 +53,7 @@ def test_goemotions(public_data):
 
 
 def test_cifar_outputs(public_data):
-    top = data.load_scores(public_data / "model_outputs/probs_resnet110_c100_logits.csv")
+    top = load_scores(public_data / "model_outputs/probs_resnet110_c100_logits.csv")
     assert (top.predicted == top.labels).mean() == pytest.approx(0.7148)
-    full = data.load_scores(public_data / "model_outputs/wideresnet-16-4-cifar-10.npz")
+    full = load_scores(public_data / "model_outputs/wideresnet-16-4-cifar-10.npz")
     assert (full.scores.shape, np.bincount(full.labels).tolist()) == ((10_000, 10), [1000] * 10)

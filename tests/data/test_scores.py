@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from jaxreject import InputError, data
+from jaxreject.data._scores import TopScores, load_scores
 from tests.data.files import write
 
 SCORES = [[0.1, -np.inf], [-1.5, 2.0]]
@@ -34,7 +35,7 @@ def saved(folder, content):
     ],
 )
 def test_scores_and_labels(tmp_path, content, named, classes):
-    found = data.load_scores(saved(tmp_path, content), **named)
+    found = load_scores(saved(tmp_path, content), **named)
     assert (found.scores.tolist(), found.labels.tolist()) == (SCORES, [1, 0])
     assert (found.class_names, found.labels.dtype) == (classes, np.int32)
 
@@ -42,7 +43,7 @@ def test_scores_and_labels(tmp_path, content, named, classes):
 def test_scores_to_predict_on(tmp_path):
     path = write(tmp_path, "ref,p_a,p_b,c,label\n007,0.1,-inf,0.5,\n8,-1.5,2,0.25,\n")
     options = data.ReadOptions(cost_column="c")
-    found = data.load_scores(path, keep="ref", need_labels=False, options=options)
+    found = load_scores(path, keep="ref", need_labels=False, options=options)
     assert (found.scores.tolist(), found.labels, found.names) == (SCORES, None, ("p_a", "p_b"))
     assert (found.kept, found.costs.tolist()) == ({"ref": ["007", "8"]}, [0.5, 0.25])
 
@@ -55,10 +56,10 @@ def test_scores_to_predict_on(tmp_path):
     ],
 )
 def test_the_top_class_alone(tmp_path, content):
-    top = data.load_scores(saved(tmp_path, content))
-    assert (type(top), top.class_names) == (data.TopScores, ("2", "10"))
+    top = load_scores(saved(tmp_path, content))
+    assert (type(top), top.class_names) == (TopScores, ("2", "10"))
     assert [array.tolist() for array in top[:3]] == [[0, 0], [0.5, 1], [1, 0]]
-    assert data.load_scores(saved(tmp_path, content), need_labels=False).labels is None
+    assert load_scores(saved(tmp_path, content), need_labels=False).labels is None
 
 
 @pytest.mark.parametrize(
@@ -80,4 +81,4 @@ def test_the_top_class_alone(tmp_path, content):
 )
 def test_bad_scores(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
-        data.load_scores(saved(tmp_path, content))
+        load_scores(saved(tmp_path, content))

@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 
 from jaxreject import InputError, data
-from jaxreject.data._table import Column
+from jaxreject.data._table import Column, Table
 
 
 def numbered(sizes):
@@ -63,7 +63,7 @@ def test_a_label_that_only_occurs_beside_rarer_ones_stays_in_training():
 
 def test_the_fingerprint_sees_sparse_values_masks_and_text():
     def table(word):
-        return data.Table({"w": Column("text", np.array([word], object))})
+        return Table({"w": Column("text", np.array([word], object))})
 
     inputs = [sparse.csr_array([row]) for row in ([1, 0], [0, 1], [2, 0])] + [
         table("a"),
