@@ -86,7 +86,7 @@ def test_a_constant_answer_and_missing_parts(tmp_path):
         score.score(tmp_path, write_csv(path, {"question_id": ids[1:], "no": [0.1] * 23}))
     (tmp_path / "val2014/COCO_val2014_000000581003.jpg").unlink()
     with pytest.raises(InputError, match="has no COCO_val2014_000000581003"):
-        write_table(tmp_path)
+        write_features(tmp_path)
 
 
 @pytest.mark.slow
