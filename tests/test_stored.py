@@ -1,0 +1,42 @@
+"""What a release wrote opens in every later one. Never rewrite `stored/`: add a version to it.
+
+Each version holds runs without their reports, a rule, their data, and what they predicted then.
+"""
+
+import json
+import pathlib
+import shutil
+
+import numpy as np
+import pytest
+
+from jaxreject import data, workflows
+
+STORED = pathlib.Path(__file__).with_name("stored")
+CASES = [
+    pytest.param(path.parent, name, case, id=f"{path.parent.name}-{name}")
+    for path in sorted(STORED.glob("*/predictions.json"))
+    for name, case in json.loads(path.read_text()).items()
+]
+
+
+@pytest.mark.parametrize(("version", "name", "case"), CASES)
+def test_it_predicts_what_it_did(version, name, case):
+    found = workflows.predict(version / name, version / case["data"])
+    assert found.keys() == case["columns"].keys()
+    for column, expected in case["columns"].items():
+        if isinstance(expected[0], float):
+            np.testing.assert_allclose(found[column][: len(expected)], expected, 1e-3, 1e-4)
+        else:
+            assert list(found[column][: len(expected)]) == expected
+
+
+def test_an_unfinished_run_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED / "version_1", tmp_path / "copy"))
+    read, messages = data.ReadOptions(label="kind"), []
+    config = workflows.TrainConfig(
+        "table.csv", read=read, method="gce", model_options={"widths": [4]}, epochs=4
+    )
+    run = workflows.train(config, "unfinished", on_message=messages.append)
+    assert messages[-1] == "resumed from step 3"
+    assert len(run.metrics["history"]) == 4
