@@ -69,7 +69,7 @@ def mlp_work(path: pathlib.Path) -> Work:
         name, rng = "random data shaped like bibtex", np.random.default_rng(0)
         words = sparse.csr_array(rng.random((4880, 1836)) < 0.037, dtype=np.float32)
         train = data.Dataset(words, rng.random((4880, 159)) < 0.015)
-    defaults = resolve_training(workflows.TrainConfig(path, keep="last"), train)
+    defaults = resolve_training(workflows.TrainConfig(path), train)
     sizes = train.inputs.shape[1], train.num_classes
     model = models.MLP(*sizes, **defaults.model_options, rngs=nnx.Rngs(0))
     return Work(f"MLP on {name}", model, methods.spa(), train, defaults.batch_size)

@@ -33,7 +33,7 @@ def _extra(module: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise InputError(
-            f"Pretrained weights need {module}: pip install 'jaxreject[vision]'"
+            f"Pretrained weights need {module}. In the project's folder: `pip install '.[vision]'`."
         ) from error
 
 

@@ -24,8 +24,8 @@ def run_with_checkpoints(
         try:
             for progress in loop.steps():
                 on_progress(progress)
-                loop.vote = int(bool(request.signal_number) or checkpoints.failed)
-                if loop.agreed_vote if loop.devices.span_hosts else loop.vote:
+                loop.wants_to_stop = bool(request.signal_number) or checkpoints.failed
+                if loop.should_stop:
                     break
                 if _hosts.is_leader() and checkpoints.due:
                     checkpoints.save(loop.step, loop.snapshot())

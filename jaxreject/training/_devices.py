@@ -43,7 +43,7 @@ class Devices:
         chosen = jax.devices() if devices is None else devices
         self.all = sorted(chosen, key=lambda device: device.process_index)
         self._is_local = np.array([d.process_index == jax.process_index() for d in self.all])
-        self.local = [d for d, is_local in zip(self.all, self._is_local, strict=True) if is_local]
+        self.local = [d for d in self.all if d.process_index == jax.process_index()]
 
     def __len__(self) -> int:
         return len(self.all)

@@ -54,7 +54,7 @@ class Loop:
 
         def train_step(state: TrainState, batch: Batch, vote: Any) -> tuple[TrainState, Any]:
             state, loss = step(state, batch)
-            return state, (loss, _devices.largest(vote))
+            return state, (loss, None if vote is None else _devices.largest(vote))
 
         self._train_step = devices.compile(train_step, donate=True)
         self._forward = Forward(model, devices, settings.batch_size)
@@ -65,9 +65,17 @@ class Loop:
         self.step, self._state = int(state.step), devices.replicate(state)
         self._started = time.monotonic() - self._history.seconds
         self._in_flight: collections.deque[Any] = collections.deque()
-        # A host asks the others to stop through `vote`, which travels with the next step. They
-        # all see it in `agreed_vote` after the same step, and none has waited for it.
-        self.vote = self.agreed_vote = 0
+        # A host asks the others to stop through `wants_to_stop`, which travels with the next step.
+        # They all see it after the same step, and none has waited for it.
+        self.wants_to_stop = self._hosts_agree_to_stop = False
+
+    @property
+    def should_stop(self) -> bool:
+        return self._hosts_agree_to_stop if self.devices.span_hosts else self.wants_to_stop
+
+    def _votes(self) -> Any:
+        count = len(self.devices.local)
+        return np.full(count, self.wants_to_stop, np.int32) if self.devices.span_hosts else None
 
     @property
     def seconds(self) -> float:
@@ -81,7 +89,7 @@ class Loop:
             check_finite(loss, self.step - len(self._in_flight))
             total = self._history.loss_sum + float(loss)
             self._history = dataclasses.replace(self._history, loss_sum=total)
-            self.agreed_vote = self.agreed_vote or int(vote)
+            self._hosts_agree_to_stop |= bool(vote)
 
     def wait(self) -> None:
         """Returns once the devices have finished every step so far."""
@@ -111,10 +119,8 @@ class Loop:
             finished, position = divmod(self.step, self._epoch_steps)
             plan = _batches.epoch_plan(len(self._train), size, seed=seed, epoch=finished + 1)
             for batch in _batches.batches(self._train, self.devices.local_rows(plan[position:])):
-                votes = np.full(len(self.devices.local), self.vote, np.int32)
-                self._state, result = self._train_step(
-                    self._state, self.devices.shard(batch), votes
-                )
+                shards = self.devices.shard(batch)
+                self._state, result = self._train_step(self._state, shards, self._votes())
                 self._in_flight.append(result)
                 self.step += 1
                 self._settle(leaving=_devices.CALLS_IN_FLIGHT)
