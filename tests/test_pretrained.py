@@ -1,6 +1,7 @@
 """Runs on images: pretrained weights, a head alone, and augmentation."""
 
 import dataclasses
+import signal
 
 import jax
 import numpy as np
@@ -127,3 +128,23 @@ def test_head_only_is_refused_on_several_hosts(config, monkeypatch):
     monkeypatch.setattr(jax, "process_count", lambda: 2)
     with pytest.raises(InputError, match="on one host"):
         prepare(dataclasses.replace(config, head_only=True), None, None)
+
+
+@pytest.mark.slow
+def test_augmented_fine_tuning_resumes_exactly(config, tmp_path):
+    names = ["resized_crop", "crop", "flip", "cutout"]
+    config = dataclasses.replace(config, augment=names, epochs=3, batch_size=16, keep="last")
+    messages = []
+
+    def stop(progress):
+        if progress.step == 5:
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        workflows.train(config, tmp_path / "cut", on_progress=stop)
+    resumed = workflows.train(config, tmp_path / "cut", on_message=messages.append)
+    assert "resumed from step 5" in messages
+    whole = workflows.train(config, tmp_path / "whole")
+    np.testing.assert_array_equal(resumed.logits(IMAGES), whole.logits(IMAGES))
+    moved = whole.model.network.network.stem[0].norm.bias[...] - weights.tensors()["bn1.bias"]
+    assert 0 < np.abs(moved).max() < 0.01
