@@ -133,7 +133,7 @@ def test_head_only_is_refused_on_several_hosts(config, monkeypatch):
 @pytest.mark.slow
 def test_augmented_fine_tuning_resumes_exactly(config, tmp_path):
     names = ["resized_crop", "crop", "flip", "cutout"]
-    config = dataclasses.replace(config, augment=names, epochs=3, batch_size=16, keep="last")
+    config = dataclasses.replace(config, augment=names, epochs=3, batch_size=16, keep_epoch="last")
     messages = []
 
     def stop(progress):

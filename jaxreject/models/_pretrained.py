@@ -179,7 +179,7 @@ def pretrained_resnet(weights: str | os.PathLike[str], num_outputs: int | None =
     """
     found = Weights(weights)
     outputs = found.tensor("fc.bias").size if num_outputs is None else num_outputs
-    model = ResNet(found.architecture(), outputs, rngs=nnx.Rngs(0))
+    model = ResNet(found.architecture(), outputs, feature_norm=False, rngs=nnx.Rngs(0))
     found.copy_to(model, with_head=num_outputs is None)
     model.eval()
     return model

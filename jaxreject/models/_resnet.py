@@ -16,6 +16,7 @@ from jaxreject._errors import check_choice
 
 STEMS = ("imagenet", "small")
 _POSITIONS_AT_ONCE = 2 * 56 * 56
+_LONGEST_SIDE_BY_PATCHES = 8
 
 
 class Architecture(NamedTuple):
@@ -42,6 +43,20 @@ def _he_normal(key: Array, shape: Any, dtype: Any) -> Array:
     return jax.device_put((deviation * generator.standard_normal(shape, np.float32)).astype(dtype))
 
 
+def _convolve(x: Array, kernel: Array, strides: Any, padding: Any, **options: Any) -> Array:
+    """XLA's convolution or, for small maps on a CPU, a product with their patches.
+
+    There XLA's own gradient is up to 50 times slower.
+    """
+    _, height, width, _ = x.shape
+    if jax.default_backend() != "cpu" or max(height, width) > _LONGEST_SIDE_BY_PATCHES:
+        return jax.lax.conv_general_dilated(x, kernel, strides, padding, **options)
+    x, (down, across) = jnp.pad(x, ((0, 0), *padding, (0, 0))), strides
+    offsets = np.ndindex(kernel.shape[:2])
+    patches = [x[:, i : i + height : down, j : j + width : across] for i, j in offsets]
+    return jnp.concatenate(patches, -1) @ kernel.reshape(-1, kernel.shape[-1])
+
+
 class ConvNorm(nnx.Module):
     """A convolution and its batch normalisation."""
 
@@ -55,6 +70,7 @@ class ConvNorm(nnx.Module):
             padding=size // 2,
             use_bias=False,
             kernel_init=_he_normal,
+            conv_general_dilated=_convolve,
             rngs=rngs,
         )
         self.norm = nnx.BatchNorm(outputs, momentum=0.9, rngs=rngs)
@@ -133,6 +149,8 @@ class ResNet(nnx.Module):
         stem: `imagenet` shrinks each side four times before the first block. `small` is one
             3 x 3 convolution that keeps the size, for images of about 32 pixels.
         width: The channels of the first stage. Each later stage doubles them.
+        feature_norm: Batch-normalise the pooled features. Keep it for rejection from scratch:
+            without it GCE's reject output soon wins on whole classes, which are never learnt.
         rngs: For the first weights.
     """
 
@@ -144,6 +162,7 @@ class ResNet(nnx.Module):
         colours: int = 3,
         stem: str = "imagenet",
         width: int = 64,
+        feature_norm: bool = True,
         rngs: nnx.Rngs,
     ) -> None:
         check_choice("architecture", architecture, ARCHITECTURES)
@@ -167,6 +186,7 @@ class ResNet(nnx.Module):
                 channels = blocks[-1].outputs
             stages.append(blocks)
         self.stages = nnx.data(stages)
+        self.norm = nnx.BatchNorm(channels, momentum=0.9, rngs=rngs) if feature_norm else None
         self.head = nnx.Linear(channels, num_outputs, kernel_init=nnx.initializers.zeros, rngs=rngs)
 
     def _first_half(self, x: Array) -> Array:
@@ -181,7 +201,8 @@ class ResNet(nnx.Module):
     def _second_half(self, x: Array) -> Array:
         for block in (*self.stages[2], *self.stages[3]):
             x = block(x)
-        return x.mean((1, 2))
+        x = x.mean((1, 2))
+        return x if self.norm is None else self.norm(x)
 
     def features(self, images: Array) -> Array:
         """What the head reads: the last stage's channels, averaged over the image."""

@@ -26,7 +26,9 @@ def narrow():
     [("ecaresnet50t", "imagenet", 1000, 25_573_814), ("resnet18", "small", 10, 11_173_962)],
 )
 def test_the_published_number_of_parameters(name, stem, outputs, published):
-    model = nnx.eval_shape(lambda: models.ResNet(name, outputs, stem=stem, rngs=nnx.Rngs(0)))
+    model = nnx.eval_shape(
+        lambda: models.ResNet(name, outputs, stem=stem, feature_norm=False, rngs=nnx.Rngs(0))
+    )
     assert sum(x.size for x in jax.tree.leaves(nnx.state(model, nnx.Param))) == published
 
 
@@ -38,6 +40,20 @@ def test_predicting_in_pieces_changes_nothing(narrow, tmp_path, monkeypatch):
     monkeypatch.setattr(_resnet, "_POSITIONS_AT_ONCE", 1)
     np.testing.assert_allclose(jax.jit(lambda x: narrow.features(x))(images), whole, atol=1e-5)
     assert whole.std(0).max() > 0.01
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (1, 2)])
+def test_small_maps_are_convolved_as_xla_does(size, stride):
+    x = np.random.default_rng(0).normal(size=(2, 5, 2, 3)).astype(np.float32)
+    conv = _resnet.ConvNorm(3, 4, size, stride, nnx.Rngs(0)).conv
+    expected = jax.lax.conv_general_dilated(
+        x,
+        conv.kernel[...],
+        [stride] * 2,
+        [[size // 2] * 2] * 2,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+    )
+    np.testing.assert_allclose(jax.jit(lambda x: conv(x))(x), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])

@@ -11,11 +11,6 @@ from jaxreject import models
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(autouse=True)
-def no_network():
-    """These tests download weights."""
-
-
 def photographs(public_data, size, count):
     paths = sorted((public_data / "voc100" / "JPEGImages").iterdir())[:count]
     return np.stack([Image.open(path).convert("RGB").resize(size) for path in paths])
