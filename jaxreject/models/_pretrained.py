@@ -175,11 +175,14 @@ def pretrained_resnet(weights: str | os.PathLike[str], num_outputs: int | None =
     Args:
         weights: A Hugging Face name such as `timm/resnet18.a1_in1k`, a safetensors file with
             timm's names, or a folder with `model.safetensors`.
-        num_outputs: The size of a new head, all zero. By default the weights' own head is kept.
+        num_outputs: The size of a new head, all zero, on batch-normalised features. By default
+            the weights' own head is kept.
     """
     found = Weights(weights)
     outputs = found.tensor("fc.bias").size if num_outputs is None else num_outputs
-    model = ResNet(found.architecture(), outputs, feature_norm=False, rngs=nnx.Rngs(0))
+    model = ResNet(
+        found.architecture(), outputs, feature_norm=num_outputs is not None, rngs=nnx.Rngs(0)
+    )
     found.copy_to(model, with_head=num_outputs is None)
     model.eval()
     return model

@@ -149,8 +149,8 @@ class ResNet(nnx.Module):
         stem: `imagenet` shrinks each side four times before the first block. `small` is one
             3 x 3 convolution that keeps the size, for images of about 32 pixels.
         width: The channels of the first stage. Each later stage doubles them.
-        feature_norm: Batch-normalise the pooled features. Keep it for rejection from scratch:
-            without it GCE's reject output soon wins on whole classes, which are never learnt.
+        feature_norm: Batch-normalise the pooled features. Keep it for rejection: without it
+            GCE's reject output soon wins on whole classes, which are never learnt.
         rngs: For the first weights.
     """
 

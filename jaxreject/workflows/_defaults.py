@@ -41,12 +41,13 @@ def _affordable(width: int, train: Dataset) -> int:
 
 def _for_resnet(config: TrainConfig, train: Dataset) -> _Suggestion:
     is_small = len(train) < _SMALL_SET
-    # Pretrained features are best left as they are: normalised, they overfit sooner.
-    as_they_are = {"feature_norm": False}
     if config.head_only:
-        return _Suggestion(3e-3, 32 if is_small else 256, 2000, as_they_are, most_epochs=200)
+        # On normalised features, a head alone overfits and abstains too little.
+        return _Suggestion(
+            3e-3, 32 if is_small else 256, 2000, {"feature_norm": False}, most_epochs=200
+        )
     if config.pretrained is not None:
-        return _Suggestion(3e-3, 32 if is_small else 64, 2000, as_they_are, most_epochs=20)
+        return _Suggestion(3e-3, 32 if is_small else 64, 2000, {}, most_epochs=20)
     stem = "small" if max(train.inputs.shape[1:3]) <= _LARGEST_SMALL_SIDE else "imagenet"
     return _Suggestion(3e-3, 64 if is_small else 128, 20_000, {"stem": stem})
 
