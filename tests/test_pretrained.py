@@ -88,6 +88,7 @@ def test_fine_tuning_starts_from_the_weights_and_moves_them_slowly(config):
     steps = jax.jit(lambda: optimizer.update(ones, optimizer.init(params), params)[0])()
     sizes = {path: float(step[...][0]) for path, step in nnx.to_flat_state(steps)}
     head = sizes.pop(("network", "network", "head", "bias"))
+    assert sizes.pop(("network", "network", "norm", "bias")) == head  # It is new too.
     np.testing.assert_allclose(list(sizes.values()), head / 10, 1e-5)
 
 

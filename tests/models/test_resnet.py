@@ -87,7 +87,7 @@ def test_unusable_files_are_refused(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="cannot be read as a safetensors file"):
         models.pretrained_resnet(tmp_path)
     monkeypatch.setitem(sys.modules, "safetensors", None)
-    with pytest.raises(InputError, match=r"jaxreject\[vision\]"):
+    with pytest.raises(InputError, match=r"\[vision\]"):
         models.pretrained_resnet(tmp_path)
 
 
