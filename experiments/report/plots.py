@@ -19,8 +19,8 @@ def _fashion_mnist(results: Results) -> Figure:
     panel.plot(x, best, "o--", color=GREY, label="Cao et al., best of five")
     rows = matching(results.rows("rejection"), dataset="fashion_mnist")
     for recipe, method, colour, label in (
-        ("short", "gce", ORANGE, "ours: gce, 4 epochs"),
-        ("short", "ce", RED, "ours: ce, 4 epochs"),
+        ("short", "gce", ORANGE, "ours: gce, 3 epochs"),
+        ("short", "ce", RED, "ours: ce, 3 epochs"),
         ("best", "ce", BLUE, "ours: --recipe best"),
     ):
         ours = matching(rows, recipe=recipe, method=method)
