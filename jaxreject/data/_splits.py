@@ -27,6 +27,19 @@ def _strata(data: Dataset) -> NDArray[Any]:
     return np.where(by_rarity.any(1), by_rarity.argmax(1), data.num_classes)
 
 
+def _top_up(data: Dataset, held: NDArray[Any], wanted: int, order: NDArray[Any]) -> None:
+    """Holds out more rows, of those that can be spared, where rare classes left the share short."""
+    if (short := wanted - held.sum()) <= 0:
+        return
+    labels = data.positives() if data.multilabel else data.labels
+    rest = labels[~held]
+    remaining = rest.sum(0) if data.multilabel else np.bincount(rest)
+    for row in order[~held[order]][:-1]:
+        if short and np.all(remaining[labels[row]] > 1):
+            remaining[labels[row]] -= 1
+            held[row], short = True, short - 1
+
+
 def _hold_out(data: Dataset, share: float, rng: np.random.Generator) -> tuple[Dataset, Dataset]:
     """The rest and a stratified `share`. Every class keeps at least one example in the rest."""
     strata = _strata(data)
@@ -45,6 +58,7 @@ def _hold_out(data: Dataset, share: float, rng: np.random.Generator) -> tuple[Da
         positives = data.positives()
         lost = positives.any(0) & ~positives[~held].any(0)
         held[positives[:, lost].argmax(0)] = False
+    _top_up(data, held, int(len(data) * share + 0.5), shuffled)
     if not held.any():
         raise InputError(
             f"{len(data)} examples are too few to hold out a share of {share:g}. "

@@ -94,3 +94,12 @@ def test_the_fingerprint_sees_sparse_values_masks_and_text():
 def test_bad_input(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("multilabel", [False, True])
+def test_rare_classes_stay_in_training_and_the_share_is_still_met(multilabel):
+    classes = np.r_[np.arange(60), np.full(40, 60)]
+    labels = np.eye(61, dtype=bool)[classes] if multilabel else classes
+    train, validation, test = data.split(data.Dataset(classes[:, None], labels))
+    assert (len(validation), len(test)) == (8, 20)
+    assert set(train.inputs[:, 0]) == set(range(61))

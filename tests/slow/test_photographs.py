@@ -18,14 +18,10 @@ def mean_ap(scores, test):
     return np.mean([average_precision_score(y[k], s[k]) for y, s, k in columns if y[k].any()])
 
 
-# Every label keeps an image for training, so tiny_coco's default split tests on 4: too few to tell.
-@pytest.mark.parametrize(
-    ("name", "shares"),
-    [("voc100", []), ("tiny_coco", ["--test-share", "0.5", "--validation-share", "0"])],
-)
-def test_an_spa_head_ranks_far_better_than_chance(name, shares, public_data, tmp_path):
+@pytest.mark.parametrize("name", ["voc100", "tiny_coco"])
+def test_an_spa_head_ranks_far_better_than_chance(name, public_data, tmp_path):
     command = [sys.executable, "-m", "jaxreject", "train", public_data / name, "--out", tmp_path]
-    command += ["--pretrained", "timm/resnet50.a1_in1k", "--head-only", *shares]
+    command += ["--pretrained", "timm/resnet50.a1_in1k", "--head-only"]
     subprocess.run(command, check=True)
 
     run = workflows.load(tmp_path)
