@@ -1,12 +1,25 @@
 import os
 import pathlib
+import shutil
 import socket
+import tempfile
 
 import jax
 import pytest
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+def pytest_configure(config):
+    """Most of the time goes to compiling, so workers and subprocesses share what they compile."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = tempfile.mkdtemp()
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+        settings = {"compilation_cache_dir": folder, "persistent_cache_min_compile_time_secs": 0}
+        for name, value in settings.items():
+            jax.config.update(f"jax_{name}", value)
+            os.environ[f"JAX_{name.upper()}"] = str(value)
 
 
 @pytest.fixture(autouse=True)

@@ -62,6 +62,7 @@ def test_one_device_four_devices_and_two_hosts_agree(tmp_path):
             np.testing.assert_allclose(other[name], expected, 1e-4, 1e-5, err_msg=name)
 
 
+@pytest.mark.slow
 def test_hosts_stop_together_resume_and_only_one_writes(tmp_path):
     arguments = train_command(
         write_points(tmp_path), "--epochs", 12, "--checkpoint-every", 0, "--out", tmp_path / "{}"

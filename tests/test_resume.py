@@ -71,7 +71,7 @@ def test_a_stopped_and_moved_run_ends_as_an_undisturbed_one(config, unfinished, 
 
 
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(config, unfinished, undisturbed):
-    shutil.rmtree(unfinished / "checkpoints/19/ocdbt.process_0")
+    (unfinished / "checkpoints/19/manifest.ocdbt").write_bytes(b"")
     messages = []
     with pytest.warns(RuntimeWarning, match="damaged, so training falls back to step 8"):
         workflows.train(config, unfinished, on_message=messages.append)
@@ -79,20 +79,17 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(config, unfinished, u
     assert_same_run(unfinished, undisturbed)
 
 
-def test_no_damage_to_any_file_gives_wrong_numbers(tmp_path):
+def test_any_damage_to_any_file_is_noticed(tmp_path):
     noise = np.random.default_rng(0).integers(256, size=20_000, dtype=np.uint8)
     runs.write_arrays(tmp_path / "saved", {"noise": noise})
-    refused = 0
     for path, (whole, _) in snapshot(tmp_path).items():
         middle = len(whole) // 2
         for damaged in (whole[:middle], whole[:middle] + b"?!" + whole[middle + 2 :]):
             path.write_bytes(damaged)
-            try:
-                np.testing.assert_array_equal(runs.read_arrays(tmp_path / "saved")["noise"], noise)
-            except InputError:
-                refused += 1
+            with pytest.raises(InputError, match="Cannot read the checkpoint"):
+                runs.read_arrays(tmp_path / "saved")
         path.write_bytes(whole)
-    assert refused >= 4
+    np.testing.assert_equal(runs.read_arrays(tmp_path / "saved"), {"noise": noise})
 
 
 def test_a_run_resumes_on_other_devices(config, unfinished, monkeypatch):

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
+from jaxreject import _checks
 from jaxreject._errors import InputError, check_choice
 
 # ImageNet's usual 8% would often leave out the object that a label names.
@@ -94,7 +95,7 @@ class Augmented(nnx.Module):
                 "Augmentation needs images of shape (height, width, channels); these examples "
                 f"have shape {images.shape[1:]}. Leave it out."
             )
-        images = jnp.asarray(images, jnp.result_type(images.dtype, jnp.float32))
+        images = _checks.floats(images)
         if not self.deterministic:
             for name in self.names:
                 keys = jax.random.split(self.rngs(), len(images))

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import hashlib
+import json
 import logging
 import os
 import pathlib
@@ -24,16 +25,25 @@ with warnings.catch_warnings():
 
 Arrays = dict[str, NDArray[Any]]
 
-_CHECKSUM = "sha256"
+_CHECKSUMS = "sha256.json"
 
 
-def _checksum(arrays: Arrays) -> NDArray[np.uint8]:
-    """Orbax notices a missing file, but not a changed byte among the numbers."""
-    digest = hashlib.sha256()
-    for name, array in sorted(arrays.items()):
-        digest.update(f"{name} {array.dtype} {array.shape}".encode())
-        digest.update(array.ravel().view(np.uint8).data)
-    return np.frombuffer(digest.digest(), np.uint8)
+def _checksum(path: pathlib.Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _seal(folder: pathlib.Path) -> None:
+    files = sorted(filter(pathlib.Path.is_file, folder.rglob("*")))
+    sums = {path.relative_to(folder).as_posix(): _checksum(path) for path in files}
+    (folder / _CHECKSUMS).write_text(json.dumps(sums, indent=2), "utf-8")
+
+
+def _check_seal(folder: pathlib.Path) -> None:
+    """Orbax misses a changed byte among the numbers, and fails noisily on other damage."""
+    for name, checksum in json.loads((folder / _CHECKSUMS).read_bytes()).items():
+        if not (folder / name).is_file() or _checksum(folder / name) != checksum:
+            raise ValueError(f"{name} is missing or has changed")
 
 
 @contextlib.contextmanager
@@ -70,7 +80,8 @@ def write_arrays(path: pathlib.Path, arrays: Arrays) -> None:
     """Makes `path` a folder with these arrays, none of them empty, or raises `OSError`."""
     with _disk.replacing(path) as staged, _checkpointer() as checkpointer:
         try:
-            checkpointer.save(staged.resolve(), arrays | {_CHECKSUM: _checksum(arrays)})
+            checkpointer.save(staged.resolve(), arrays)
+            _seal(staged)
         except Exception as error:
             raise _as_os_error(path, error) from error
 
@@ -80,12 +91,10 @@ def read_arrays(path: pathlib.Path) -> Arrays:
     try:
         if not path.is_dir():
             raise FileNotFoundError("the folder is missing")
+        _check_seal(path)
         with _checkpointer() as checkpointer:
             stored = checkpointer.restore(path.resolve())
-        arrays = {name: np.asarray(array) for name, array in stored.items()}
-        if not np.array_equal(arrays.pop(_CHECKSUM), _checksum(arrays)):
-            raise ValueError("its checksum is wrong")
     except Exception as error:  # Orbax and TensorStore raise many types for a damaged file.
         reason = " ".join(str(error).split())
         raise InputError(f"Cannot read the checkpoint {path} ({reason:.100}).") from error
-    return arrays
+    return {name: np.asarray(array) for name, array in stored.items()}
