@@ -9,6 +9,7 @@ import struct
 
 import jax
 import numpy as np
+import pytest
 from click.testing import CliRunner
 from flax import nnx
 from scipy import special
@@ -20,6 +21,10 @@ from jaxreject.training._loop import Loop
 from jaxreject.training._settings import Settings
 
 FASHION_MNIST = pathlib.Path("/usr/share/datasets/fashion-mnist")
+
+
+def slow(*cases):
+    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
 
 
 @contextlib.contextmanager

@@ -34,7 +34,8 @@ def test_help_does_not_even_import_jax():
     assert not imported & {"jax", "numpy", *HEAVY}
 
 
-def test_the_main_job_with_defaults(tmp_path):
+def test_the_main_job_with_defaults(tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")
     done = python("-m", "jaxreject", "train", "digits", "--out", "run", cwd=tmp_path)
     risk = json.loads((tmp_path / "run/metrics.json").read_text())["test"]["zero_one_c"]
     assert risk <= 0.025
@@ -60,7 +61,7 @@ def test_the_main_job_with_defaults(tmp_path):
         ("digits --learning-rate 0", "`learning_rate` must be"),
         ("digits --validation-share 1", "`validation_share` must be"),
         ("digits --method spa", "Choose from: gce, sigmoid, defer, cs, ce."),
-        ("digits --k-neg 2", "`gce` has no `k_neg`"),
+        ("digits --k-neg 2", "`ce` has no `k_neg`"),
         ("digits --cost 0.1 --max-risk 0.02", "Give one of them"),
         ("digits --max-risk 2", "0.02 stands for 2%"),
         ("digits --max-risk 0.02 --method gce", "trains `ce`"),

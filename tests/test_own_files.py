@@ -8,7 +8,7 @@ import sklearn.datasets
 from scipy import special
 
 from jaxreject import data, metrics, workflows
-from tests.helpers import command, read_csv, write_csv
+from tests.helpers import command, read_csv, slow, write_csv
 
 IRIS = sklearn.datasets.load_iris()
 SPECIES = np.array(["<b>$\\frac$", "NA", "=SUM(1) 花"])
@@ -127,7 +127,8 @@ def tagged(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "method", ["", "--method asy --gamma-neg 2", "--method focal", "--method bce --pair-weight 0.1"]
+    "method",
+    ["", *slow("--method asy --gamma-neg 2", "--method focal", "--method bce --pair-weight 0.1")],
 )
 def test_multilabel_probabilities_are_close_to_the_true_ones(tagged, method, tmp_path):
     table, truth = tagged

@@ -9,8 +9,8 @@ from flax import nnx
 
 from jaxreject import InputError, data, metrics, models, workflows
 from jaxreject.workflows import TrainConfig
-from jaxreject.workflows._defaults import resolve_training
-from tests.helpers import gaussians, snapshot, write_idx, write_idx_pair
+from jaxreject.workflows._defaults import resolve_task, resolve_training
+from tests.helpers import gaussians, slow, snapshot, write_idx, write_idx_pair
 
 QUICK = TrainConfig("digits", model="mlp", epochs=2)
 DIGITS = data.split(data.load("digits"))
@@ -26,7 +26,7 @@ def copied(quick_run, tmp_path):
     return shutil.copytree(quick_run.path, tmp_path / "moved")
 
 
-@pytest.mark.parametrize("method", ["gce", "sigmoid", "defer", "cs", "ce"])
+@pytest.mark.parametrize("method", ["gce", "cs", *slow("sigmoid", "defer", "ce")])
 def test_every_method_learns_the_digits_and_loads_back(method, tmp_path):
     workflows.train(TrainConfig("digits", method=method, model="mlp", epochs=15), tmp_path)
     run = workflows.load(tmp_path)
@@ -49,9 +49,9 @@ def test_the_folder_holds_the_resolved_config_and_a_self_contained_report(quick_
     assert quick_run.metrics["test"].keys() == {"zero_one_c", "rejection_rate", "accepted_error"}
     assert len(quick_run.metrics["history"]) == 2
     plots = {path.stem for path in quick_run.path.glob("*.png")}
-    assert plots == {"learning_curve", "risk_coverage", "rejections_per_class"}
+    assert plots == {"learning_curve", "risk_coverage", "rejections_per_class", "reliability"}
     links = re.findall(r'(?:src|href)="(.{14})', (quick_run.path / "report.html").read_text())
-    assert links == ["data:image/png"] * 3
+    assert links == ["data:image/png"] * 4
 
 
 def test_scaling_comes_from_the_training_rows_alone(quick_run):
@@ -91,7 +91,7 @@ def test_changed_data_is_another_run_and_rejecting_everything_is_reported(tmp_pa
     config = TrainConfig(folder, method="ce", cost=0, epochs=1, validation_share=0)
     run = workflows.train(config, tmp_path / "run")
     assert run.metrics["test"] == {"zero_one_c": 0, "rejection_rate": 1, "accepted_error": None}
-    assert "no better than abstaining" in run.metrics["notes"][0]
+    assert "no better than abstaining on everything. Try more data" in run.metrics["notes"][0]
     assert "<b>" not in (run.path / "report.html").read_text()
     write_idx(folder / "train-images-idx3-ubyte", noise[::-1])
     with pytest.raises(InputError, match="fingerprint"):
@@ -106,14 +106,14 @@ def test_a_failed_run_leaves_its_folder_free(tmp_path):
 
 def test_ones_own_module_is_passed_back(tmp_path):
     def own(width, seed):
-        return models.MLP(64, 11, widths=(width,), rngs=nnx.Rngs(seed))
+        return models.MLP(64, 10, widths=(width,), rngs=nnx.Rngs(seed))
 
     run = workflows.train(TrainConfig("digits", epochs=1), tmp_path, model=own(8, 0))
     loaded = workflows.load(tmp_path, model=own(8, 1))
     np.testing.assert_array_equal(loaded.logits(DIGITS.test), run.logits(DIGITS.test))
     with pytest.raises(InputError, match="stores no code"):
         workflows.load(tmp_path)
-    with pytest.raises(InputError, match=r"\(8, 11\) in the checkpoint and \(9, 11\) in the model"):
+    with pytest.raises(InputError, match=r"\(8, 10\) in the checkpoint and \(9, 10\) in the model"):
         workflows.load(tmp_path, model=own(9, 0))
     with pytest.raises(InputError, match=r"shape \(N, 8, 8, 1\); got \(2, 64\)"):
         run.predict(np.zeros((2, 64)))
@@ -137,3 +137,15 @@ def test_defaults_follow_the_data():
     assert (images.model, points.model) == ("cnn", "mlp")
     assert images.epochs > points.epochs
     assert images.batch_size < points.batch_size
+
+
+def test_a_recipe_fills_in_only_what_is_left_out():
+    def resolved(**given):
+        config = resolve_task(TrainConfig("digits", recipe="best", **given), data.load("digits"))
+        return config.method, config.augment, config.average_weights, config.model_options
+
+    assert resolved() == ("ce", ("flip",), 0.998, {"depth": 2})
+    given = resolved(method="gce", augment=(), average_weights=0, model_options={"hidden": 8})
+    assert given == ("gce", (), 0, {"depth": 2, "hidden": 8})
+    with pytest.raises(InputError, match="trains the CNN"):
+        resolved(model="mlp")

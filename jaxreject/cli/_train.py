@@ -32,7 +32,7 @@ _METHOD_OPTIONS = {
 @click.option(
     "--method",
     metavar="NAME",
-    help="gce (the default), sigmoid, defer, cs or ce. "
+    help="ce (the default), gce, sigmoid, defer or cs. "
     "Multi-label: spa (the default), asy, focal or bce.",
 )
 @click.option(
@@ -53,7 +53,7 @@ _METHOD_OPTIONS = {
     "--augment",
     multiple=True,
     metavar="NAME...",
-    help="Random changes to training images: crop, flip, resized_crop or cutout.",
+    help="Random changes to training images: crop, flip, resized_crop or cutout; or none.",
 )
 @click.option("--epochs", type=int, help=f"Passes over the training data. {_FROM_DATA}")
 @click.option("--batch-size", type=int, help=f"The batch that all devices share. {_FROM_DATA}")
@@ -72,7 +72,7 @@ _METHOD_OPTIONS = {
 @click.option(
     "--keep-epoch",
     type=click.Choice(["best", "last"]),
-    help="The epoch to keep_epoch: the best on validation data, or the last. [default: best]",
+    help="The epoch to keep: the best on validation data, or the last. [default: best]",
 )
 @click.option(
     "--precision",
@@ -118,6 +118,8 @@ def train(data: str, out: str, **options: Any) -> None:
     given = _options.keywords(options)
     method_options = {name: given.pop(name) for name in _METHOD_OPTIONS if name in given}
     keywords = {name: given.pop(name) for name in ["checkpoint_every"] if name in given}
+    if given.get("augment") == ("none",):
+        given["augment"] = ()
     config = workflows.TrainConfig(data, method_options=method_options, **given)
     if not leads:
         workflows.train(config, out, **keywords)

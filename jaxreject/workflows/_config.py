@@ -41,7 +41,7 @@ class TrainConfig:
         read: Which columns hold what, and how an ambiguous file is meant.
         recipe: `"best"`, for small images with one class each: a slower and better set of
             defaults. It fills in the settings that you leave out.
-        method: A name that `methods.named` knows: `gce` by default, and `spa` if multi-label.
+        method: A name that `methods.named` knows: `ce` by default, and `spa` if multi-label.
         method_options: That method's keywords besides the cost, such as `{"k_neg": 2}`.
         cost: The cost of abstaining, where a mistake costs 1. It is 0.1 by default.
         max_risk: In place of a cost: train `ce`, and certify this error rate among its answers on
@@ -55,7 +55,8 @@ class TrainConfig:
             `backbone_rate`, the share of the learning rate that the pretrained layers get.
         pretrained: A ResNet's first weights, as `models.pretrained_resnet` takes them.
         head_only: Train only the last layer, on pretrained features that are computed once.
-        augment: Names that `models.Augmented` knows, such as `("crop", "flip")`.
+        augment: Names that `models.Augmented` knows, such as `("crop", "flip")`. There are none
+            by default.
         epochs: Exactly this many passes over the training data.
         batch_size: The global batch, which the devices share.
         optimizer: `adamw`, or `adam`, which adds the weight decay to the gradient as PyTorch does.
@@ -67,6 +68,7 @@ class TrainConfig:
         keep_epoch: The epoch that is best on validation data, or the last.
         precision: What the layers compute in while they train. Parameters and losses are float32.
         average_weights: Above 0, the decay of a moving average of the weights, which is then kept.
+            It is 0 by default.
         seed: Sets the split, the first weights, the order of the examples, and all else random.
     """
 
@@ -84,7 +86,7 @@ class TrainConfig:
     model_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     pretrained: Path | None = None
     head_only: bool = False
-    augment: Sequence[str] = ()
+    augment: Sequence[str] | None = None
     epochs: int | None = None
     batch_size: int | None = None
     optimizer: Literal["adamw", "adam"] = "adamw"
@@ -95,7 +97,7 @@ class TrainConfig:
     test_share: float = 0.2
     keep_epoch: Literal["best", "last"] | None = None
     precision: Literal["float32", "bfloat16"] = "float32"
-    average_weights: float = 0.0
+    average_weights: float | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -108,7 +110,8 @@ class TrainConfig:
             self.build_method()
         if self.model is not None:
             check_choice("model", self.model, NETWORKS)
-        vars(self).update(augment=ordered_augmentations(self.augment))
+        if self.augment is not None:
+            vars(self).update(augment=ordered_augmentations(self.augment))
         self._check_pretrained()
         check_choice("optimizer", self.optimizer, ("adamw", "adam"))
         check_choice("schedule", self.schedule, ("cosine", "constant"))

@@ -99,8 +99,8 @@ def _with_recipe(config: TrainConfig, train: Dataset) -> TrainConfig:
             f"--recipe {config.recipe} trains the CNN on images of {_SMALLEST_IMAGE_SIDE} to "
             f"{_LARGEST_SMALL_SIDE} pixels a side, with one class each. Leave it out."
         )
-    recipe, unset = RECIPES[config.recipe], TrainConfig(config.data)
-    filled = {k: v for k, v in recipe.items() if getattr(config, k) == getattr(unset, k)}
+    recipe = RECIPES[config.recipe]
+    filled = {k: v for k, v in recipe.items() if getattr(config, k) is None}
     filled["model_options"] = {**recipe["model_options"], **config.model_options}
     return dataclasses.replace(config, **filled)
 
@@ -114,7 +114,7 @@ def resolve_task(config: TrainConfig, source: Source) -> TrainConfig:
             "This data has several labels for each example, and such a model gives probabilities "
             "and does not abstain. Leave out --cost and --max-risk."
         )
-    name = config.method or ("spa" if train.multilabel else "ce" if by_budget else "gce")
+    name = config.method or ("spa" if train.multilabel else "ce")
     keywords = methods.keywords_of(name)
     check_task(keywords.pop("cost", None) is None, train)
     has_goal = train.multilabel or by_budget or train.costs is not None or config.cost is not None
@@ -128,6 +128,8 @@ def resolve_task(config: TrainConfig, source: Source) -> TrainConfig:
         method_options=keywords | {k: float(v) for k, v in config.method_options.items()},
         cost=config.cost if has_goal else 0.1,
         validation_share=_validation_share(config, source) if share is None else share,
+        augment=config.augment or (),
+        average_weights=config.average_weights or 0.0,
         keep_epoch=config.keep_epoch or ("last" if by_budget else "best"),
     )
 

@@ -8,10 +8,13 @@ from jaxreject.reports import _page, _sections
 from jaxreject.workflows import _evaluation
 from jaxreject.workflows._config import TrainConfig
 
-_NO_GAIN = (
-    "This model does no better than abstaining on everything. "
-    "Try --method ce, more data or --epochs, or a higher --cost."
-)
+
+def _no_gain(method: str | None) -> str:
+    other_method = "" if method == "ce" else "--method ce, "
+    return (
+        "This model does no better than abstaining on everything. "
+        f"Try {other_method}more data or --epochs, or a higher --cost."
+    )
 
 
 def evaluate(
@@ -48,7 +51,7 @@ def evaluate(
         test_figures = evaluation.results["test"]
         no_gain = config.cost is not None and test_figures["zero_one_c"] > config.cost
         if no_gain or (test_figures["accepted_error"] is None and config.max_risk is None):
-            notes.append(_NO_GAIN)
+            notes.append(_no_gain(config.method))
     evaluation.results.update(
         name=f"this model ({config.method})",
         notes=notes,
