@@ -1,3 +1,4 @@
+import gc
 import os
 import pathlib
 import shutil
@@ -9,6 +10,14 @@ import pytest
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+# Most tests compile much and compute little, so they do without optimised machine code. With an
+# empty XLA_FLAGS they compile as a user's program does.
+QUICK_COMPILATION = ["--xla_backend_optimization_level=0"]
+if jax.__version_info__[:2] == (0, 10):  # XLA aborts at a flag that it does not know.
+    QUICK_COMPILATION.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILATION))
+gc.set_threshold(50_000)  # Tracing makes many objects, and JAX's caches keep them.
 
 
 def pytest_configure(config):

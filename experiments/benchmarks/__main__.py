@@ -53,6 +53,7 @@ def run(arguments: list[str], seconds: float) -> Outcome:
     environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ}
     if "pytest" in arguments:  # Accelerators round the factors of float32 products by default.
         environment["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+        environment.setdefault("XLA_FLAGS", "")  # See tests/conftest.py.
     if seconds <= 0:
         return Outcome("not run: out of time", is_failure=True)
     command, started = [sys.executable, *arguments], time.monotonic()
@@ -88,6 +89,8 @@ def main() -> None:
         for name in options.names or known:
             arguments, outcome = known[name], Outcome("not run: needs bibtex")
             if arguments is not None:
+                if name == "tests" and "TPU" not in machine.output:  # A TPU serves one process.
+                    arguments += ["--numprocesses", str(min(os.cpu_count() or 1, 4))]
                 outcome = run(arguments, deadline - time.monotonic())
             print(f"{name}: {outcome.status}", flush=True)
             print(f"\n## {name}: {outcome.status}\n\n{outcome.output}".rstrip(), file=report)
