@@ -10,6 +10,8 @@ import pytest
 
 from tests.helpers import assert_same_run, saved_steps, write_points
 
+pytestmark = pytest.mark.slow
+
 
 def start(arguments, out):
     command = [sys.executable, "-m", "jaxreject", "train", *map(str, arguments), "--out", out]
@@ -53,7 +55,6 @@ def test_a_killed_run_ends_as_an_undisturbed_one(tmp_path):
     kill_and_resume(arguments, tmp_path, [signal.SIGKILL] * 2)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("devices", ["1", "4"])
 def test_many_kills_of_a_convolutional_network(tmp_path, devices, monkeypatch):
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", devices)

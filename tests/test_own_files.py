@@ -100,6 +100,7 @@ def test_a_cost_column(tmp_path):
     assert workflows.predict(tmp_path / "r", table)["rejected"].tolist() == [True, False] * 75
 
 
+@pytest.mark.slow
 def test_an_error_budget_is_certified_on_validation_rows(tmp_path):
     command(
         "train", "digits", "--max-risk", 0.03, "--model", "mlp", "--epochs", 8, "--out", tmp_path

@@ -26,7 +26,7 @@ def copied(quick_run, tmp_path):
     return shutil.copytree(quick_run.path, tmp_path / "moved")
 
 
-@pytest.mark.parametrize("method", ["gce", "cs", *slow("sigmoid", "defer", "ce")])
+@pytest.mark.parametrize("method", ["gce", *slow("sigmoid", "defer", "cs", "ce")])
 def test_every_method_learns_the_digits_and_loads_back(method, tmp_path):
     workflows.train(TrainConfig("digits", method=method, model="mlp", epochs=15), tmp_path)
     run = workflows.load(tmp_path)
