@@ -43,12 +43,19 @@ def _best(results: Results) -> str:
     return markdown(header, lines)
 
 
+def _spa_setting(options: str) -> str:
+    return "`spa` " + ", ".join(word.split("=")[1] for word in options.split())
+
+
 def _losses(results: Results, name: str) -> str:
     """`name`, which is `ace` or `mce`, under each reading, beside its noise floor."""
     lines, ranking = [], ("map_labels", "map_examples") if name == "ace" else ()
-    for dataset, method in itertools.product(("bibtex", "goemotions"), figures.LOSSES):
-        rows = matching(results.rows("multilabel"), dataset=dataset, method=method, options="")
-        line = [dataset, f"`{method}`", *(summary(by_seed(rows, c), 1) for c in ranking)]
+    repeated = matching(_planned("text", "multilabel"), dataset="bibtex", seed="1")
+    for dataset, key in itertools.product(("bibtex", "goemotions"), repeated):
+        method, options = key["method"], key["options"]
+        rows = matching(results.rows("multilabel"), dataset=dataset, method=method, options=options)
+        label = _spa_setting(options) if options else f"`{method}`"
+        line = [dataset, label, *(summary(by_seed(rows, c), 1) for c in ranking)]
         for reading in figures.READINGS:
             floor = by_seed(rows, f"{name}_{reading}_floor")
             text = summary(by_seed(rows, f"{name}_{reading}"), 1)
@@ -83,7 +90,7 @@ def _table_b2(results: Results) -> str:
 
     lines = [
         [
-            "`spa` " + ", ".join(word.split("=")[1] for word in paper["options"].split()),
+            _spa_setting(paper["options"]),
             " / ".join(paper[name] for name in ("map_labels", "map_examples", "ace", "mce")),
             *ours(method="spa", options=paper["options"]),
         ]
