@@ -32,9 +32,9 @@ def _risks(results: Results, config: str, table: str, paper: list[Row]) -> str:
 
 
 def _best(results: Results) -> str:
-    lines = []
+    lines, measured = [], matching(results.rows("rejection"), config="best")
     for cost in distinct(_planned("best", "rejection"), "cost"):
-        rows = matching(results.rows("rejection"), config="best", cost=cost)
+        rows = matching(measured, cost=cost)
         risks, paper = by_seed(rows, "zero_one_c"), figures.best_published(cost)
         gain = f"{1 - figures.mean(risks) / paper:.1%}" if risks else NOT_RUN
         others = (summary(by_seed(rows, name)) for name in ("rejection_rate", "accepted_error"))
@@ -50,10 +50,12 @@ def _spa_setting(options: str) -> str:
 def _losses(results: Results, name: str) -> str:
     """`name`, which is `ace` or `mce`, under each reading, beside its noise floor."""
     lines, ranking = [], ("map_labels", "map_examples") if name == "ace" else ()
-    repeated = matching(_planned("text", "multilabel"), dataset="bibtex", seed="1")
-    for dataset, key in itertools.product(("bibtex", "goemotions"), repeated):
+    measured = results.rows("multilabel")
+    # bibtex also has the search over SPA's settings; GoEmotions has only the losses to compare.
+    compared = matching(_planned("text", "multilabel"), dataset="goemotions", seed="0")
+    for dataset, key in itertools.product(("bibtex", "goemotions"), compared):
         method, options = key["method"], key["options"]
-        rows = matching(results.rows("multilabel"), dataset=dataset, method=method, options=options)
+        rows = matching(measured, dataset=dataset, method=method, options=options)
         label = _spa_setting(options) if options else f"`{method}`"
         line = [dataset, label, *(summary(by_seed(rows, c), 1) for c in ranking)]
         for reading in figures.READINGS:
@@ -83,8 +85,10 @@ def _table_b1(results: Results) -> str:
 
 
 def _table_b2(results: Results) -> str:
+    measured = matching(results.rows("multilabel"), seed="0")
+
     def ours(**wanted: str) -> list[str]:
-        rows = matching(results.rows("multilabel"), seed="0", **wanted)
+        rows = matching(measured, **wanted)
         columns = ("map_labels", "map_examples", "ace_link", "mce_link")
         return [_joined(matching(rows, dataset=name), *columns) for name in ("coco", "bibtex")]
 
