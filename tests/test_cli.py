@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from jaxreject import workflows
 from jaxreject.cli import main
 from tests.helpers import write_idx_pair
 
@@ -43,6 +44,17 @@ def test_the_main_job_with_defaults(tmp_path, monkeypatch):
         assert text in done.stdout
     assert "100%" in done.stderr
     assert "warn" not in done.stderr.lower()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "augment"),
+    [("", None), ("--augment none", ()), ("--augment flip crop", ("crop", "flip"))],
+)
+def test_no_augmentation_differs_from_leaving_it_to_the_recipe(arguments, augment, monkeypatch):
+    configs = []
+    monkeypatch.setattr(workflows, "train", lambda config, *_, **__: configs.append(config))
+    CliRunner().invoke(main, ["train", "digits", *arguments.split(), "--out", "run"])
+    assert [config.augment for config in configs] == [augment]
 
 
 @pytest.mark.usefixtures("offline_tfds")
