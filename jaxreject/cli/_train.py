@@ -53,7 +53,8 @@ _METHOD_OPTIONS = {
     "--augment",
     multiple=True,
     metavar="NAME...",
-    help="Random changes to training images: crop, flip, resized_crop or cutout; or none.",
+    help="Random changes to training images: crop, flip, averaged_flip, resized_crop or cutout; "
+    "or none.",
 )
 @click.option("--epochs", type=int, help=f"Passes over the training data. {_FROM_DATA}")
 @click.option("--batch-size", type=int, help=f"The batch that all devices share. {_FROM_DATA}")

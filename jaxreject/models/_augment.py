@@ -56,6 +56,7 @@ AUGMENTATIONS: dict[str, Callable[[Array, Array], Array]] = {
     "resized_crop": _resized_crop,
     "crop": _crop,
     "flip": _flip,
+    "averaged_flip": _flip,
     "cutout": _cutout,
 }
 
@@ -71,7 +72,7 @@ def ordered_augmentations(names: str | Sequence[str]) -> tuple[str, ...]:
 class Augmented(nnx.Module):
     """`network` on images `[N, height, width, channels]` that are each changed at random.
 
-    After `eval()` the images pass unchanged. Put it outside `Standardized`, where 0 is black.
+    After `eval()` nothing is random. Put it outside `Standardized`, where 0 is black.
 
     Args:
         network: Any module.
@@ -79,6 +80,8 @@ class Augmented(nnx.Module):
             `resized_crop`, from 35% to all of the area, stretched to the full size;
             `crop`, a shift by up to an eighth of each side (4 pixels of 28 or 32), filled with 0;
             `flip`, left to right, half of the time;
+            `averaged_flip`, the same and, after `eval()`, the mean of the outputs for an image
+            and its mirror image;
             `cutout`, a patch half as long as each side, filled with the image's mean colour.
         rngs: Its `augment` stream, or the default one, is forked.
     """
@@ -102,4 +105,7 @@ class Augmented(nnx.Module):
                 images = jax.vmap(AUGMENTATIONS[name])(keys, images)
             # Or XLA may redo these changes inside each operation that reads the images.
             images = jax.lax.optimization_barrier(images)
+        elif "averaged_flip" in self.names:
+            plain, mirrored = jnp.split(self.network(jnp.vstack([images, images[:, :, ::-1]])), 2)
+            return (plain + mirrored) / 2
         return self.network(images)

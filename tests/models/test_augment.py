@@ -20,11 +20,20 @@ def test_crop_gives_every_window_of_the_padded_image_and_nothing_else():
     assert {image.tobytes() for image in augment("crop", IMAGE, 600)} == windows
 
 
-def test_flip_mirrors_half_of_the_images():
-    images = augment("flip", IMAGE, 400)
+@pytest.mark.parametrize("name", ["flip", "averaged_flip"])
+def test_flip_mirrors_half_of_the_images(name):
+    images = augment(name, IMAGE, 400)
     mirrored = (images == IMAGE[:, ::-1]).all((1, 2, 3))
     assert (images[~mirrored] == IMAGE).all()
     assert 0.4 < mirrored.mean() < 0.6
+
+
+@pytest.mark.parametrize(("name", "outputs"), [("flip", [1, 4]), ("averaged_flip", [5, 20])])
+def test_only_averaged_flip_predicts_from_both_sides(name, outputs):
+    model = models.Augmented(lambda images: images[:, 0, 0, 0] ** 2, [name], rngs=nnx.Rngs(0))
+    model.eval()
+    images = np.array([[1, 3], [2, 6]], np.uint8).reshape(2, 1, 2, 1)
+    np.testing.assert_array_equal(model(images), outputs)
 
 
 def test_cutout_fills_one_rectangle_with_the_mean_colour():
