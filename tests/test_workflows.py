@@ -144,7 +144,7 @@ def test_a_recipe_fills_in_only_what_is_left_out():
         config = resolve_task(TrainConfig("digits", recipe="best", **given), data.load("digits"))
         return config.method, config.augment, config.average_weights, config.model_options
 
-    assert resolved() == ("ce", ("flip",), 0.998, {"depth": 2})
+    assert resolved() == ("ce", ("averaged_flip",), 0.998, {"depth": 2})
     given = resolved(method="gce", augment=(), average_weights=0, model_options={"hidden": 8})
     assert given == ("gce", (), 0, {"depth": 2, "hidden": 8})
     with pytest.raises(InputError, match="trains the CNN"):

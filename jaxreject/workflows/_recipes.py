@@ -7,7 +7,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "method": "ce",
         "model": "cnn",
         "model_options": {"depth": 2},
-        "augment": ("flip",),
+        "augment": ("averaged_flip",),
         "average_weights": 0.998,
         "epochs": 8,
         "batch_size": 128,
