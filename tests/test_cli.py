@@ -51,9 +51,14 @@ def test_the_main_job_with_defaults(tmp_path, monkeypatch):
     [("", None), ("--augment none", ()), ("--augment flip crop", ("crop", "flip"))],
 )
 def test_no_augmentation_differs_from_leaving_it_to_the_recipe(arguments, augment, monkeypatch):
+    def record_and_stop(config, *_, **__):
+        configs.append(config)
+        sys.exit()
+
     configs = []
-    monkeypatch.setattr(workflows, "train", lambda config, *_, **__: configs.append(config))
-    CliRunner().invoke(main, ["train", "digits", *arguments.split(), "--out", "run"])
+    monkeypatch.setattr(workflows, "train", record_and_stop)
+    command = ["train", "digits", *arguments.split(), "--out", "run"]
+    assert CliRunner().invoke(main, command, catch_exceptions=False).exit_code == 0
     assert [config.augment for config in configs] == [augment]
 
 
