@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
+from numpy.typing import NDArray
 
 from jaxreject._errors import InputError
 from jaxreject._numerics import nan_unless
@@ -41,7 +42,7 @@ class Interval:
 
     def check(self, name: str, value: Any) -> None:
         """Refuses a concrete value, or array of values, outside the interval."""
-        value = np.asarray(value)
+        value = as_numpy(value)
         if value.dtype.kind in "OSU":
             raise InputError(f"`{name}` must be numeric and in {self}; got {value.tolist()!r:.60}.")
         with np.errstate(invalid="ignore"):
@@ -71,9 +72,17 @@ def is_traced(*values: Any) -> bool:
     return any(isinstance(value, jax.core.Tracer) for value in jax.tree.leaves(values))
 
 
+def as_numpy(value: Any) -> NDArray[Any]:
+    """`np.asarray`, with numbers and NaN where pandas' nullable types would give objects."""
+    array = np.asarray(value)
+    if array.dtype == object and hasattr(value, "isna"):
+        array = np.array(np.where(np.asarray(value.isna()), np.nan, array).tolist())
+    return array
+
+
 def as_array(value: Any) -> Any:
     """An array that stays readable where `value` is: `jnp.asarray` would trace it under `jit`."""
-    return jnp.asarray(value) if is_traced(value) else np.asarray(value)
+    return jnp.asarray(value) if is_traced(value) else as_numpy(value)
 
 
 def shape(name: str, value: Any, *allowed: Shape, meaning: str) -> None:
@@ -91,7 +100,7 @@ def count(name: str, value: Any, *, least: int = 1) -> None:
 
 def floats(value: ArrayLike) -> Array:
     """`value` in float32 at least."""
-    value = jnp.asarray(value)
+    value = jnp.asarray(as_numpy(value) if hasattr(value, "isna") else value)
     return value.astype(jnp.promote_types(value.dtype, jnp.float32))
 
 
