@@ -1,6 +1,6 @@
-"""The checked hyperparameters of SPA and ASY, which their losses, links and weights share."""
+"""The hyperparameters of SPA and ASY, which their losses, links and weights share."""
 
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
@@ -8,7 +8,28 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxreject import _checks
 
 
+class SPA:
+    """The defaults in every signature that takes SPA's keywords."""
+
+    k_pos: Final = 1.0
+    b_pos: Final = 0.0
+    zeta_pos: Final = 1.0
+    k_neg: Final = 3.0
+    b_neg: Final = 1.0
+    zeta_neg: Final = 5.0
+
+
+class ASY:
+    """The defaults in every signature that takes ASY's keywords."""
+
+    gamma_pos: Final = 0.0
+    gamma_neg: Final = 4.0
+    margin: Final = 0.05
+
+
 class Spa(NamedTuple):
+    """SPA's keywords, checked."""
+
     k_pos: Array
     b_pos: Array
     zeta_pos: Array
@@ -26,6 +47,8 @@ class Spa(NamedTuple):
 
 
 class Asymmetric(NamedTuple):
+    """ASY's keywords, checked."""
+
     gamma_pos: Array
     gamma_neg: Array
     margin: Array

@@ -15,6 +15,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreject import _checks, _families, _numerics
+from jaxreject._families import ASY, SPA
 
 __all__ = ["asymmetric_probability", "spa_log_odds", "spa_probability", "spa_score"]
 
@@ -31,12 +32,12 @@ def _spa_log_odds(v: Array, h: _families.Spa) -> Array:
 def spa_log_odds(
     logits: ArrayLike,
     *,
-    k_pos: ArrayLike = 1.0,
-    b_pos: ArrayLike = 0.0,
-    zeta_pos: ArrayLike = 1.0,
-    k_neg: ArrayLike = 3.0,
-    b_neg: ArrayLike = 1.0,
-    zeta_neg: ArrayLike = 5.0,
+    k_pos: ArrayLike = SPA.k_pos,
+    b_pos: ArrayLike = SPA.b_pos,
+    zeta_pos: ArrayLike = SPA.zeta_pos,
+    k_neg: ArrayLike = SPA.k_neg,
+    b_neg: ArrayLike = SPA.b_neg,
+    zeta_neg: ArrayLike = SPA.zeta_neg,
 ) -> Array:
     """The log-odds of `spa_probability`, which keep their digits in both tails.
 
@@ -57,12 +58,12 @@ def spa_log_odds(
 def spa_probability(
     logits: ArrayLike,
     *,
-    k_pos: ArrayLike = 1.0,
-    b_pos: ArrayLike = 0.0,
-    zeta_pos: ArrayLike = 1.0,
-    k_neg: ArrayLike = 3.0,
-    b_neg: ArrayLike = 1.0,
-    zeta_neg: ArrayLike = 5.0,
+    k_pos: ArrayLike = SPA.k_pos,
+    b_pos: ArrayLike = SPA.b_pos,
+    zeta_pos: ArrayLike = SPA.zeta_pos,
+    k_neg: ArrayLike = SPA.k_neg,
+    b_neg: ArrayLike = SPA.b_neg,
+    zeta_neg: ArrayLike = SPA.zeta_neg,
 ) -> Array:
     """The probability that an SPA score stands for: `sigmoid(spa_log_odds(v))`, equation A.19.
 
@@ -91,12 +92,12 @@ def _bisect(rising: Callable[[Array], Array], low: Array, high: Array) -> Array:
 def spa_score(
     probabilities: ArrayLike,
     *,
-    k_pos: ArrayLike = 1.0,
-    b_pos: ArrayLike = 0.0,
-    zeta_pos: ArrayLike = 1.0,
-    k_neg: ArrayLike = 3.0,
-    b_neg: ArrayLike = 1.0,
-    zeta_neg: ArrayLike = 5.0,
+    k_pos: ArrayLike = SPA.k_pos,
+    b_pos: ArrayLike = SPA.b_pos,
+    zeta_pos: ArrayLike = SPA.zeta_pos,
+    k_neg: ArrayLike = SPA.k_neg,
+    b_neg: ArrayLike = SPA.b_neg,
+    zeta_neg: ArrayLike = SPA.zeta_neg,
 ) -> Array:
     """SPA's link: the score v that minimises its risk where the true probability is given.
 
@@ -140,9 +141,9 @@ def _log_steepness(v: Array, gamma: Array, margin: Array) -> Array:
 def asymmetric_probability(
     logits: ArrayLike,
     *,
-    gamma_pos: ArrayLike = 0.0,
-    gamma_neg: ArrayLike = 4.0,
-    margin: ArrayLike = 0.05,
+    gamma_pos: ArrayLike = ASY.gamma_pos,
+    gamma_neg: ArrayLike = ASY.gamma_neg,
+    margin: ArrayLike = ASY.margin,
 ) -> Array:
     """The probability that an ASY or focal score stands for, by equation A.16.
 

@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreject import _checks, _families, _numerics, links
+from jaxreject._families import ASY, SPA
 
 __all__ = ["asymmetric_sides", "binary_cross_entropy", "spa"]
 
@@ -30,12 +31,12 @@ def binary_cross_entropy(p: ArrayLike) -> Array:
 def spa(
     p: ArrayLike,
     *,
-    k_pos: ArrayLike = 1.0,
-    b_pos: ArrayLike = 0.0,
-    zeta_pos: ArrayLike = 1.0,
-    k_neg: ArrayLike = 3.0,
-    b_neg: ArrayLike = 1.0,
-    zeta_neg: ArrayLike = 5.0,
+    k_pos: ArrayLike = SPA.k_pos,
+    b_pos: ArrayLike = SPA.b_pos,
+    zeta_pos: ArrayLike = SPA.zeta_pos,
+    k_neg: ArrayLike = SPA.k_neg,
+    b_neg: ArrayLike = SPA.b_neg,
+    zeta_neg: ArrayLike = SPA.zeta_neg,
 ) -> Array:
     """SPA's weight at the probability after its link, which is not the sigmoid of the score.
 
@@ -68,9 +69,9 @@ def _steepness_factor(z: Array, rest: Array, gamma: Array) -> Array:
 def asymmetric_sides(
     p: ArrayLike,
     *,
-    gamma_pos: ArrayLike = 0.0,
-    gamma_neg: ArrayLike = 4.0,
-    margin: ArrayLike = 0.05,
+    gamma_pos: ArrayLike = ASY.gamma_pos,
+    gamma_neg: ArrayLike = ASY.gamma_neg,
+    margin: ArrayLike = ASY.margin,
 ) -> tuple[Array, Array]:
     """The two sides of Lemma A.1 for ASY, which has no weight because they differ.
 

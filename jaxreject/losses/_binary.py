@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreject import _checks, _families, _numerics
+from jaxreject._families import ASY, SPA
 from jaxreject.losses import _inputs
 
 
@@ -79,9 +80,9 @@ def asymmetric(
     logits: ArrayLike,
     labels: ArrayLike,
     *,
-    gamma_pos: ArrayLike = 0.0,
-    gamma_neg: ArrayLike = 4.0,
-    margin: ArrayLike = 0.05,
+    gamma_pos: ArrayLike = ASY.gamma_pos,
+    gamma_neg: ArrayLike = ASY.gamma_neg,
+    margin: ArrayLike = ASY.margin,
     where: ArrayLike | None = None,
 ) -> Array:
     """The asymmetric loss (ASY), which discounts easy negatives.
@@ -123,12 +124,12 @@ def spa(
     logits: ArrayLike,
     labels: ArrayLike,
     *,
-    k_pos: ArrayLike = 1.0,
-    b_pos: ArrayLike = 0.0,
-    zeta_pos: ArrayLike = 1.0,
-    k_neg: ArrayLike = 3.0,
-    b_neg: ArrayLike = 1.0,
-    zeta_neg: ArrayLike = 5.0,
+    k_pos: ArrayLike = SPA.k_pos,
+    b_pos: ArrayLike = SPA.b_pos,
+    zeta_pos: ArrayLike = SPA.zeta_pos,
+    k_neg: ArrayLike = SPA.k_neg,
+    b_neg: ArrayLike = SPA.b_neg,
+    zeta_neg: ArrayLike = SPA.zeta_neg,
     where: ArrayLike | None = None,
 ) -> Array:
     """The strictly proper asymmetric loss (SPA).

@@ -221,7 +221,7 @@ def calibration_noise_floor(
         >>> round(calibration_noise_floor([0.5] * 100).ece, 2)
         0.04
     """
-    given, known = np.asarray(probabilities), _inputs.mask(where)
+    given, known = np.asarray(probabilities), _inputs.checked_mask(where)
     rng, groups = np.random.default_rng(seed), []
     for (values,) in _groups(known, per_label, _inputs.probabilities(given, known)):
         ranked = np.sort(values)

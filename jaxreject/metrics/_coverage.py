@@ -13,7 +13,10 @@ from jaxreject.metrics import _inputs
 
 def _ranked(confidence: ArrayLike, errors: ArrayLike) -> tuple[NDArray[Any], NDArray[Any]]:
     """All the confidences, and those of the errors, each in rising order."""
-    confidence, errors = _inputs.numbers("confidence", confidence), _inputs.flags("errors", errors)
+    confidence, errors = (
+        _inputs.checked_numbers("confidence", confidence),
+        _inputs.flags("errors", errors),
+    )
     _checks.shape("errors", errors, confidence.shape, meaning="one for each confidence")
     # Two plain sorts are several times faster than one argsort and its gathers.
     return np.sort(confidence, axis=None), np.sort(confidence.compress(errors.ravel()))

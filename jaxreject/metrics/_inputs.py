@@ -9,7 +9,9 @@ from jaxreject import _checks
 from jaxreject._errors import InputError
 
 
-def numbers(name: str, value: ArrayLike, mask: NDArray[np.bool_] | None = None) -> NDArray[Any]:
+def checked_numbers(
+    name: str, value: ArrayLike, mask: NDArray[np.bool_] | None = None
+) -> NDArray[Any]:
     """A non-empty array of numbers with no NaN, in its own precision, and 0 where masked."""
     array = np.asarray(value)
     if array.dtype.kind in "OSUc":
@@ -29,7 +31,7 @@ def numbers(name: str, value: ArrayLike, mask: NDArray[np.bool_] | None = None) 
 
 def flags(name: str, value: ArrayLike, mask: NDArray[np.bool_] | None = None) -> NDArray[np.bool_]:
     """A boolean array, from booleans or from numbers that are all 0 or 1."""
-    array = numbers(name, value, mask)
+    array = checked_numbers(name, value, mask)
     as_flags = array.astype(bool, copy=False)
     whole_and_in_range = array.dtype.kind in "biu" and array.min() >= 0 and array.max() <= 1
     if not whole_and_in_range and not np.array_equal(array, as_flags):
@@ -37,7 +39,7 @@ def flags(name: str, value: ArrayLike, mask: NDArray[np.bool_] | None = None) ->
     return as_flags
 
 
-def mask(where: ArrayLike | None) -> NDArray[np.bool_] | None:
+def checked_mask(where: ArrayLike | None) -> NDArray[np.bool_] | None:
     if where is None:
         return None
     known = flags("where", where)
@@ -48,7 +50,7 @@ def mask(where: ArrayLike | None) -> NDArray[np.bool_] | None:
 
 def probabilities(value: ArrayLike, mask: NDArray[np.bool_] | None = None) -> NDArray[Any]:
     """Floats in [0, 1], with those just outside it read as its ends."""
-    array = numbers("probabilities", value, mask)
+    array = checked_numbers("probabilities", value, mask)
     if array.dtype.kind != "f":
         array = array.astype(np.float64)
     ends = np.array([array.min(), array.max()])
@@ -60,7 +62,7 @@ def binary(
     predicted: ArrayLike, labels: ArrayLike, where: ArrayLike | None
 ) -> tuple[NDArray[Any], NDArray[np.bool_], NDArray[np.bool_] | None]:
     """Probabilities of the positive class, their labels and the mask, all of one shape."""
-    known = mask(where)
+    known = checked_mask(where)
     p = probabilities(predicted, known)
     _checks.shape("labels", np.asarray(labels), p.shape, meaning="one for each probability")
     return p, flags("labels", labels, known), known
@@ -68,10 +70,13 @@ def binary(
 
 def multiclass(predicted: ArrayLike, labels: ArrayLike) -> tuple[NDArray[Any], NDArray[Any]]:
     """Rows of class probabilities `[N, K]`, and their labels `[N]`."""
-    p, classes = probabilities(predicted), numbers("labels", labels)
+    p, classes = probabilities(predicted), checked_numbers("labels", labels)
     if p.ndim < 2 or p.shape[-1] < 2:
         raise InputError(f"`probabilities` needs rows of two or more classes; got shape {p.shape}.")
     _checks.class_labels(classes, "probabilities", p)
     p = p.reshape(-1, p.shape[-1])
     _checks.rows_sum_to_one(p)
     return p, classes.ravel()
+
+
+numbers, mask = checked_numbers, checked_mask

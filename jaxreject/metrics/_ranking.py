@@ -84,8 +84,8 @@ def average_precision(
         [0.5 nan]
     """
     check_choice("`over`", over, ("labels", "examples"))
-    known = _inputs.mask(where)
-    scores = _inputs.numbers("scores", scores, known)
+    known = _inputs.checked_mask(where)
+    scores = _inputs.checked_numbers("scores", scores, known)
     _checks.shape("labels", np.asarray(labels), scores.shape, meaning="one for each score")
     arrays = scores, _inputs.flags("labels", labels, known), known
     if scores.ndim not in (1, 2):

@@ -15,7 +15,7 @@ _RESAMPLES = 2000
 
 
 def _indices(name: str, value: ArrayLike, interval: _checks.Interval) -> NDArray[Any]:
-    array = _inputs.numbers(name, value)
+    array = _inputs.checked_numbers(name, value)
     _checks.integers(name, array)
     interval.check(name, array)
     return array
