@@ -1,6 +1,7 @@
 """From what the user typed to the reader for it. Each reader's parser loads on first use."""
 
 import dataclasses
+import importlib
 import os
 import pathlib
 import re
@@ -23,6 +24,7 @@ from jaxreject.data import (
 from jaxreject.data._dataset import Dataset, Source
 from jaxreject.data._names import listing, plain
 from jaxreject.data._options import DEFAULTS, FOR_PICTURES, ReadOptions, refuse_others
+from jaxreject.data._stream import without_absl_log
 
 Location = str | os.PathLike[str]
 
@@ -42,6 +44,23 @@ def folder_of_pictures(source: Location) -> pathlib.Path | None:
     return path if source != "digits" and path.is_dir() and not _idx.is_in(path) else None
 
 
+def _import_tfds(name: str) -> None:
+    """On first use, as it takes seconds."""
+    try:
+        # The package logs a failure and goes on half made. Its API's own module raises it.
+        with without_absl_log():
+            importlib.import_module("tensorflow_datasets.public_api")
+    except Exception as error:  # protobuf's VersionError is no ImportError.
+        mend = "--upgrade tensorflow-datasets"
+        if "protobuf" in f"{type(error)} {error}".lower():
+            mend = "'tensorflow-metadata<1.18'"
+        raise InputError(
+            f"{name!r} is no path, and TensorFlow Datasets, which may have it, fails to import "
+            f"({type(error).__name__}: {error!s:.400}). Run `pip install {mend}` and restart "
+            "Python, or give a data file or a folder."
+        ) from error
+
+
 def load_named(
     source: Location, options: ReadOptions = DEFAULTS, shape: tuple[int, ...] | None = None
 ) -> Source:
@@ -58,7 +77,8 @@ def load_named(
         and not _FILE_NAME.fullmatch(source)
         and not _pixels.is_picture_name(source)
     ):
-        from jaxreject.data import _tfds  # TFDS takes seconds to import.
+        _import_tfds(source)
+        from jaxreject.data import _tfds
 
         if shape and shape == (shape[0], shape[0], 3):
             options = dataclasses.replace(options, image_size=shape[0])
@@ -128,7 +148,11 @@ def _with_names(data: Dataset, options: ReadOptions) -> Dataset:
 
 def _with_classes(data: Dataset, names: tuple[str, ...]) -> Dataset:
     codes = np.array([names.index(name) for name in data.class_names])
-    return dataclasses.replace(data, labels=codes[data.labels], class_names=names)
+    if (weights := data.soft_labels) is not None:
+        weights = np.zeros((len(data), len(names)), weights.dtype)
+        weights[:, codes] = data.soft_labels
+    labels = codes[data.labels]
+    return dataclasses.replace(data, labels=labels, class_names=names, soft_labels=weights)
 
 
 def _aligned(train: Dataset, test: Dataset) -> Source:

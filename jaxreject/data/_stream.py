@@ -1,5 +1,6 @@
 """Inputs that are too large for memory."""
 
+import contextlib
 import copy
 import functools
 import hashlib
@@ -23,17 +24,22 @@ _MOST_WORKERS = 8
 _BATCHES_AHEAD = 2
 
 
-@functools.cache
-def _import_grain() -> Any:
-    """On first use, and without its notice about a profiler that is not used here."""
+@contextlib.contextmanager
+def without_absl_log() -> Iterator[None]:
     log = logging.getLogger("absl")
     disabled, log.disabled = log.disabled, True
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)  # From Orbax, which it imports.
-            import grain
+        yield
     finally:
         log.disabled = disabled
+
+
+@functools.cache
+def _import_grain() -> Any:
+    """On first use, and without its notice about a profiler that is not used here."""
+    with without_absl_log(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # From Orbax, which it imports.
+        import grain
     return grain
 
 

@@ -6,6 +6,7 @@ Reading prepared data needs no TensorFlow. Preparing most of the catalogue's set
 import contextlib
 import importlib.util
 import io
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -45,6 +46,13 @@ def _explaining_failures(name: str) -> Iterator[None]:
         raise InputError(f"TFDS cannot load {name!r}: {error!s:.600}") from error
 
 
+def _keep_tensorflow_off_gpus() -> None:
+    """Its first operation would reserve their memory. CUDA_VISIBLE_DEVICES would blind JAX too."""
+    if tensorflow := sys.modules.get("tensorflow"):
+        with contextlib.suppress(RuntimeError):  # The user has started it, with their own devices.
+            tensorflow.config.set_visible_devices([], "GPU")
+
+
 def _builder(name: str) -> Any:
     try:
         return tfds.builder(name)
@@ -65,7 +73,10 @@ def _builder(name: str) -> Any:
 def _prepare(name: str, builder: Any) -> None:
     # Fail before a long download, and not after it. A user's own builder may need no TensorFlow.
     in_catalogue = type(builder).__module__.startswith("tensorflow_datasets.")
-    if in_catalogue and importlib.util.find_spec("tensorflow") is None:
+    if importlib.util.find_spec("tensorflow"):
+        importlib.import_module("tensorflow")  # Before TFDS does, which starts it at once.
+        _keep_tensorflow_off_gpus()
+    elif in_catalogue:
         raise InputError(_NEEDS_TENSORFLOW.format(name=name))
     config = tfds.download.DownloadConfig(try_download_gcs=False)
     builder.download_and_prepare(download_config=config, file_format="array_record")
@@ -89,7 +100,9 @@ def _labelled_splits(name: str, builder: Any) -> list[_tfds_splits.Split]:
 
 def read(name: str, options: ReadOptions) -> Source:
     with _explaining_failures(name):
+        _keep_tensorflow_off_gpus()
         builder = _builder(name)
+        _keep_tensorflow_off_gpus()  # Some builders import it.
         key, _ = _tfds_splits.keys_of(name, builder.info)
         feature, side = builder.info.features[key], options.image_size
         resized = None in feature.shape or (side and tuple(feature.shape) != (side, side, 3))

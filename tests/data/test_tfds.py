@@ -1,6 +1,9 @@
 """Real TFDS, on small builders that need neither TensorFlow nor a network."""
 
 import importlib.util
+import os
+import subprocess
+import sys
 
 import numpy as np
 import PIL.Image
@@ -138,3 +141,60 @@ def test_data_prepared_as_tfrecord_is_explained():
     info.write_text(info.read_text().replace("array_record", "tfrecord"))
     with pytest.raises(InputError, match="TFRecord"):
         data.load("greys")
+
+
+STAND_IN = """
+class config:
+    hidden, started = [], False
+
+    def set_visible_devices(devices, kind):
+        if config.started:
+            raise RuntimeError("Visible devices cannot be modified after being initialized")
+        config.hidden.append((devices, kind))
+"""
+
+
+@pytest.fixture
+def prepared_beside_tensorflow(offline_tfds, tmp_path, monkeypatch):
+    """A prepared set, and a TensorFlow that can be imported and only records what it is told."""
+    Greys(file_format="array_record").download_and_prepare()
+    (tmp_path / "tensorflow.py").write_text(STAND_IN)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "tensorflow", None)  # So that the stand-in goes at the end.
+    del sys.modules["tensorflow"]
+
+
+@pytest.mark.usefixtures("prepared_beside_tensorflow")
+def test_the_gpus_are_hidden_from_tensorflow_alone_before_a_set_is_prepared(monkeypatch):
+    def prepare(*args, **kwargs):
+        raise OSError(f"hidden: {sys.modules['tensorflow'].config.hidden}")
+
+    monkeypatch.setattr(GreysTrainOnly, "download_and_prepare", prepare)
+    before = os.environ.get("CUDA_VISIBLE_DEVICES")
+    with pytest.raises(InputError, match=r"hidden: \[\(\[\], 'GPU'\)"):
+        data.load("greys_train_only")
+    assert os.environ.get("CUDA_VISIBLE_DEVICES") == before
+
+
+@pytest.mark.usefixtures("prepared_beside_tensorflow")
+def test_reading_imports_no_tensorflow_and_bears_one_that_is_imported_or_started():
+    data.load("greys")
+    assert "tensorflow" not in sys.modules
+    config = importlib.import_module("tensorflow").config
+    data.load("greys")
+    assert ([], "GPU") in config.hidden
+    config.started = True
+    assert len(data.load("greys").train) == 12
+
+
+def test_a_tfds_that_fails_to_import_is_explained(tmp_path):
+    (tmp_path / "tensorflow_metadata.py").write_text("raise Exception('Old Protobuf runtime')")
+    code = (
+        f"import sys; sys.path.insert(0, {str(tmp_path)!r})\n"
+        "from jaxreject import InputError, data\n"
+        "try: data.load('mnist')\n"
+        "except InputError as error: print(error)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
+    assert "Old Protobuf runtime). Run `pip install 'tensorflow-metadata<1.18'`" in done.stdout
+    assert "Traceback" not in done.stderr
