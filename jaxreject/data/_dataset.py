@@ -15,11 +15,14 @@ from jaxreject.data._stream import Stream
 from jaxreject.data._table import Table
 
 _SOFT_LABEL = _checks.Interval(0, 1, advice="Give one 0/1 column for each label.")
+# The fields with a row for each example, beside the inputs. Stored fingerprints depend on their
+# order, so a new one goes last.
+_PER_EXAMPLE = ("labels", "costs", "known", "soft_labels")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
 class Dataset:
-    """Labelled examples.
+    """Labelled examples. `dataclasses.replace` changes some fields, and checks the result.
 
     Attributes:
         inputs: An array `[N, ...]`, a `Stream` in its place, a SciPy CSR array `[N, D]`, or a
@@ -32,6 +35,8 @@ class Dataset:
             holds 0 there.
         feature_names: The D names of an array's columns, where its file has them.
         notes: What the reader assumed or left out, for `describe`.
+        soft_labels: `[N, K]` or None. Non-negative class weights to train on in place of `labels`,
+            such as smoothed labels or votes. Splits and figures still go by `labels`.
     """
 
     inputs: Any
@@ -41,6 +46,7 @@ class Dataset:
     known: NDArray[Any] | None
     feature_names: tuple[str, ...] | None = dataclasses.field(repr=False)
     notes: tuple[str, ...] = dataclasses.field(repr=False)
+    soft_labels: NDArray[Any] | None = dataclasses.field(repr=False)
 
     def __init__(
         self,
@@ -52,10 +58,15 @@ class Dataset:
         *,
         feature_names: Sequence[str] | None = None,
         notes: Sequence[str] = (),
+        soft_labels: ArrayLike | None = None,
     ) -> None:
         inputs = inputs if isinstance(inputs, Table) else checked_inputs(inputs)
-        labels, size = np.asarray(labels), inputs.shape[0]
-        known = None if known is None else np.asarray(known)
+        labels, size = _checks.as_numpy(labels), inputs.shape[0]
+        known = None if known is None else _checks.as_numpy(known)
+        if soft_labels is not None:
+            soft_labels = _checked_soft_labels(soft_labels, labels, class_names, size)
+            if class_names is None:
+                class_names = [str(index) for index in range(soft_labels.shape[1])]
         if labels.ndim == 2:
             labels, names = _checked_label_sets(labels, class_names, known, size)
         elif known is None:
@@ -63,7 +74,7 @@ class Dataset:
         else:
             raise InputError("`known` is for multi-label data. Drop the examples with no class.")
         if costs is not None:
-            costs = np.asarray(costs)
+            costs = _checks.as_numpy(costs)
             _checks.shape("costs", costs, (size,), meaning="one for each input")
             _checks.COST.check("costs", costs)
         if feature_names is not None and (len(feature_names),) != inputs.shape[1:]:
@@ -76,6 +87,7 @@ class Dataset:
             known=known,
             feature_names=None if feature_names is None else tuple(feature_names),
             notes=tuple(notes),
+            soft_labels=soft_labels,
         )
 
     def __len__(self) -> int:
@@ -93,21 +105,18 @@ class Dataset:
         """A multi-label set's labels as booleans. A soft label counts from one half."""
         return self.labels if self.labels.dtype == bool else self.labels >= 0.5
 
+    def _per_example(self) -> dict[str, Any]:
+        return {name: array for name in _PER_EXAMPLE if (array := vars(self)[name]) is not None}
+
     def take(self, rows: NDArray[Any] | slice) -> "Dataset":
         """The examples at `rows`, with the same classes."""
-        costs, known = (
-            None if array is None else array[rows] for array in (self.costs, self.known)
-        )
-        inputs, labels = self.inputs[rows], self.labels[rows]
-        names = self.feature_names
-        return Dataset(inputs, labels, self.class_names, costs, known, feature_names=names)
+        taken = {name: array[rows] for name, array in self._per_example().items()}
+        return dataclasses.replace(self, inputs=self.inputs[rows], notes=(), **taken)
 
     def fingerprint(self) -> str:
         """A hash that changes with any input, label, class name or cost."""
         digest = hashlib.sha256(repr((self.inputs.shape, self.class_names)).encode())
-        for array in (*_arrays(self.inputs), self.labels, self.costs, self.known):
-            if array is None:
-                continue
+        for array in (*_arrays(self.inputs), *self._per_example().values()):
             if array.dtype == object:
                 digest.update(ascii(array.tolist()).encode())
             else:
@@ -137,6 +146,24 @@ def _checked_classes(
     return labels.astype(np.int32), names
 
 
+def _checked_soft_labels(
+    soft_labels: ArrayLike, labels: NDArray[Any], class_names: Sequence[str] | None, size: int
+) -> NDArray[Any]:
+    if labels.ndim == 2:
+        raise InputError(
+            "`soft_labels` is for data with one class an example. For multi-label data, give "
+            "shares in [0, 1] as `labels`."
+        )
+    weights = _checks.as_numpy(soft_labels)
+    meaning = "a row for each input and a column for each class"
+    if weights.ndim != 2:
+        raise InputError(f"`soft_labels` must have {meaning}; got shape {weights.shape}.")
+    width = weights.shape[1] if class_names is None else len(class_names)
+    _checks.shape("soft_labels", weights, (size, width), meaning=meaning)
+    _checks.NON_NEGATIVE.check("soft_labels", weights)
+    return weights if weights.dtype == np.float64 else weights.astype(np.float32, copy=False)
+
+
 def _checked_label_sets(
     labels: NDArray[Any], class_names: Sequence[str] | None, known: NDArray[Any] | None, size: int
 ) -> tuple[NDArray[Any], Sequence[Any]]:
@@ -160,7 +187,7 @@ def checked_inputs(inputs: Any) -> Any:
     if isinstance(inputs, Table):
         raise InputError("`inputs` is a raw table. Encode it first: see `data.fit_encoder`.")
     is_sparse = sparse.issparse(inputs)
-    array: Any = sparse.csr_array(inputs) if is_sparse else np.asarray(inputs)
+    array: Any = sparse.csr_array(inputs) if is_sparse else _checks.as_numpy(inputs)
     if array.dtype.kind in "OSUMmc":
         raise InputError(f"`inputs` must be an array of numbers; got {array.dtype}.")
     if array.ndim == 0 or 0 in array.shape:

@@ -42,7 +42,7 @@ class Encoder:
 
     def __call__(self, data: Dataset) -> Dataset:
         inputs = self.encode(data.inputs)
-        return Dataset(inputs, data.labels, data.class_names, data.costs, data.known)
+        return dataclasses.replace(data, inputs=inputs, feature_names=None, notes=())
 
     def encode(self, inputs: Any) -> Any:
         """Encodes inputs that have no labels: a `Table`, an array or a sparse matrix."""
