@@ -1,12 +1,12 @@
 """Readers, one for each format, that all give the same `Dataset` record."""
 
-from jaxreject.data._dataset import Dataset, Source
+from jaxreject.data._dataset import Dataset, Inputs, Source
 from jaxreject.data._dataset import checked_inputs as checked_inputs
 from jaxreject.data._describe import Description, describe
-from jaxreject.data._encoder import Encoder, fit_encoder
-from jaxreject.data._inputs import Inputs, load_inputs
-from jaxreject.data._load import load
+from jaxreject.data._encoding import Encoder, fit_encoder
+from jaxreject.data._load import load, load_inputs
 from jaxreject.data._options import ReadOptions
+from jaxreject.data._readers import Reader, register_reader
 from jaxreject.data._scores import Scores as Scores
 from jaxreject.data._scores import TopScores as TopScores
 from jaxreject.data._scores import load_scores as load_scores
@@ -20,6 +20,7 @@ __all__ = [
     "Encoder",
     "Inputs",
     "ReadOptions",
+    "Reader",
     "Source",
     "Splits",
     "Stream",
@@ -27,5 +28,6 @@ __all__ = [
     "fit_encoder",
     "load",
     "load_inputs",
+    "register_reader",
     "split",
 ]

@@ -1,9 +1,10 @@
-"""The one record that every reader gives."""
+"""What every reader gives: examples with their labels, or without."""
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+import types
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,8 +12,11 @@ from scipy import sparse
 
 from jaxreject import _checks
 from jaxreject._errors import InputError
+from jaxreject.data._matrices import Matrix
+from jaxreject.data._raw_table import Table
 from jaxreject.data._stream import Stream
-from jaxreject.data._table import Table
+
+Numbers: TypeAlias = Matrix | Stream  # What a network takes.
 
 _SOFT_LABEL = _checks.Interval(0, 1, advice="Give one 0/1 column for each label.")
 # The fields with a row for each example, beside the inputs. Stored fingerprints depend on their
@@ -39,7 +43,7 @@ class Dataset:
             such as smoothed labels or votes. Splits and figures still go by `labels`.
     """
 
-    inputs: Any
+    inputs: Numbers | Table
     labels: NDArray[Any]
     class_names: tuple[str, ...]
     costs: NDArray[Any] | None
@@ -50,7 +54,7 @@ class Dataset:
 
     def __init__(
         self,
-        inputs: Any,
+        inputs: ArrayLike | Numbers | Table,
         labels: ArrayLike,
         class_names: Sequence[str] | None = None,
         costs: ArrayLike | None = None,
@@ -124,16 +128,39 @@ class Dataset:
         return digest.hexdigest()[:16]
 
 
-def _arrays(inputs: Any) -> Iterator[NDArray[Any]]:
+def with_classes(data: Dataset, names: Sequence[str]) -> Dataset:
+    """The same examples, numbered by `names`. Those hold the data's own in any order, and more."""
+    if data.class_names == tuple(names):
+        return data
+    index = {name: i for i, name in enumerate(names)}
+    codes = np.array([index[name] for name in data.class_names])
+
+    def widened(array: NDArray[Any] | None, fill: bool) -> Any:
+        if array is None:
+            return None
+        wide = np.full((len(array), len(names)), fill, array.dtype)
+        wide[:, codes] = array
+        return wide
+
+    return dataclasses.replace(
+        data,
+        labels=widened(data.labels, False) if data.multilabel else codes[data.labels],
+        class_names=tuple(names),
+        known=widened(data.known, True),
+        soft_labels=widened(data.soft_labels, False),
+    )
+
+
+def _arrays(inputs: Numbers | Table) -> Iterator[NDArray[Any]]:
     if isinstance(inputs, Table):
         yield np.array([column.kind for column in inputs.columns.values()], object)
         yield from (column.values for column in inputs.columns.values())
     elif isinstance(inputs, Stream):
         yield np.array([inputs.fingerprint()], object)
-    elif sparse.issparse(inputs):
-        yield from (inputs.indptr.astype(np.int64), inputs.indices.astype(np.int64), inputs.data)
-    else:
+    elif isinstance(inputs, np.ndarray):
         yield inputs
+    else:
+        yield from (inputs.indptr.astype(np.int64), inputs.indices.astype(np.int64), inputs.data)
 
 
 def _checked_classes(
@@ -180,7 +207,7 @@ def _checked_label_sets(
     return labels.astype(np.float32 if labels.dtype.kind == "f" else bool, copy=False), names
 
 
-def checked_inputs(inputs: Any) -> Any:
+def checked_inputs(inputs: ArrayLike | Numbers | Table) -> Numbers:
     """One or more examples, all finite numbers, as a NumPy array, a CSR array or a `Stream`."""
     if isinstance(inputs, Stream) and len(inputs):
         return inputs  # It checks each example as it reads it.
@@ -211,3 +238,21 @@ class Source(NamedTuple):
 
     train: Dataset
     test: Dataset | None = None
+
+
+class Inputs(NamedTuple):
+    """One row for each row of the source, in order.
+
+    Attributes:
+        inputs: Encoded: an array, a CSR array or a `Stream`.
+        costs: `[N]`, if the source has the cost column.
+        kept: The text of each column that was asked for, by its name in the file. Pictures come
+            with their paths.
+        skipped: What is wrong with each skipped picture, by its row. Those rows are in `kept`, and
+            not in `inputs` or `costs`.
+    """
+
+    inputs: Numbers | Table
+    costs: NDArray[Any] | None
+    kept: dict[str, list[str]]
+    skipped: Mapping[int, str] = types.MappingProxyType({})

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
-from jaxreject.data._dataset import Dataset, Source
+from jaxreject.data._dataset import Dataset, Numbers, Source
 from jaxreject.data._names import IDENTIFIER, folded, listing
+from jaxreject.data._raw_table import NUMERIC, Column, Table
 from jaxreject.data._stream import Stream
-from jaxreject.data._table import NUMERIC, Column, Table
 
 _RARE = 5
 _ROWS_TO_JUDGE = 20
@@ -41,8 +40,8 @@ def _missing(column: Column) -> NDArray[Any]:
     return np.isnan(column.values) if column.kind in NUMERIC else column.values == ""
 
 
-def _input_lines(inputs: Any) -> Iterator[str]:
-    if sparse.issparse(inputs):
+def _input_lines(inputs: Numbers | Table) -> Iterator[str]:
+    if not isinstance(inputs, np.ndarray | Stream | Table):
         size, width = inputs.shape
         yield f"Inputs: {width:,} sparse features, {inputs.nnz / size:.1f} set in an average row."
     elif not isinstance(inputs, Table):

@@ -1,132 +1,33 @@
-"""From what the user typed to the reader for it. Each reader's parser loads on first use."""
+"""From what the user typed to examples, through the reader that claims it."""
 
 import dataclasses
-import importlib
-import os
 import pathlib
-import re
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
 
 from jaxreject._errors import InputError
-from jaxreject.data import (
-    _coco,
-    _digits,
-    _files,
-    _folders,
-    _idx,
-    _matrices,
-    _npz,
-    _pictures,
-    _pixels,
-)
-from jaxreject.data._dataset import Dataset, Source
+from jaxreject.data import _files, _matrices
+from jaxreject.data._dataset import Dataset, Inputs, Source, with_classes
+from jaxreject.data._encoding import Encoder, Wanted
 from jaxreject.data._names import listing, plain
-from jaxreject.data._options import DEFAULTS, FOR_PICTURES, ReadOptions, refuse_others
-from jaxreject.data._stream import without_absl_log
-
-Location = str | os.PathLike[str]
-
-_TFDS_NAME = re.compile(r"[A-Za-z][\w-]*(/[\w.=,-]+)?(:[\d*]+\.[\d*]+\.[\d*]+)?")
-_FILE_NAME = re.compile(
-    r".*\.(csv|tsv|txt|parquet|xlsx|arff|libsvm|svm|npz|json|gz|bz2|xz)", re.IGNORECASE
-)
+from jaxreject.data._options import DEFAULTS, ReadOptions, as_names, for_later_file
+from jaxreject.data._raw_table import Table
+from jaxreject.data._readers import Location, Reader, find, joined
 
 
-def file_at(source: Location) -> pathlib.Path | None:
-    path = pathlib.Path(source).expanduser()
-    return path if source != "digits" and path.is_file() else None
-
-
-def folder_of_pictures(source: Location) -> pathlib.Path | None:
-    path = pathlib.Path(source).expanduser()
-    return path if source != "digits" and path.is_dir() and not _idx.is_in(path) else None
-
-
-def _import_tfds(name: str) -> None:
-    """On first use, as it takes seconds."""
-    try:
-        # The package logs a failure and goes on half made. Its API's own module raises it.
-        with without_absl_log():
-            importlib.import_module("tensorflow_datasets.public_api")
-    except Exception as error:  # protobuf's VersionError is no ImportError.
-        mend = "--upgrade tensorflow-datasets"
-        if "protobuf" in f"{type(error)} {error}".lower():
-            mend = "'tensorflow-metadata<1.18'"
-        raise InputError(
-            f"{name!r} is no path, and TensorFlow Datasets, which may have it, fails to import "
-            f"({type(error).__name__}: {error!s:.400}). Run `pip install {mend}` and restart "
-            "Python, or give a data file or a folder."
-        ) from error
-
-
-def load_named(
-    source: Location, options: ReadOptions = DEFAULTS, shape: tuple[int, ...] | None = None
-) -> Source:
-    """The digits, an IDX folder or a TFDS set. `shape` is what a trained model takes."""
-    path = pathlib.Path(source).expanduser()
-    if source == "digits" or path.is_dir():
-        refuse_others(options, ["class_names"], f"{source} has arrays, and no picture files")
-        return _digits.read() if source == "digits" else _idx.read(path)
-    if path.exists():
-        raise InputError(f"{path} is a pipe or a device. Save the data to a file.")
-    if (
-        isinstance(source, str)
-        and _TFDS_NAME.fullmatch(source)
-        and not _FILE_NAME.fullmatch(source)
-        and not _pixels.is_picture_name(source)
-    ):
-        _import_tfds(source)
-        from jaxreject.data import _tfds
-
-        if shape and shape == (shape[0], shape[0], 3):
-            options = dataclasses.replace(options, image_size=shape[0])
-        return _tfds.read(source, options)
-    raise InputError(f"{path} does not exist. Give a data file, a folder, `digits` or a TFDS name.")
-
-
-def _listings(source: Location) -> list[_pictures.Listing] | None:
-    """The pictures of a folder or of a COCO file."""
-    if folder := folder_of_pictures(source):
-        return _folders.read(folder)
-    if (path := file_at(source)) and path.suffix.lower() == ".json":
-        return [_coco.read_file(path)]
-    return None
-
-
-def _load_any(sources: list[Location], options: ReadOptions) -> Source:
-    listings = [found for found in map(_listings, sources) if found]
-    paths = [path for path in map(file_at, sources) if path]
-    if not listings and len(paths) == len(sources):
-        return _load_files(paths, options)
-    if len(listings) < len(sources) and (listings or paths):
-        for source in sources:
-            if not pathlib.Path(source).expanduser().exists():
-                load_named(source)  # A mistyped path is the likelier fault.
-        raise InputError(f"{sources[0]} and --test {sources[1]} differ. Give two of a kind.")
-    refuse_others(options, ["class_names", *FOR_PICTURES], f"{sources[0]} is not a data file")
-    if listings:
-        parts = listings[0] if len(listings) == 1 else [listings[0][0], listings[1][-1]]
-        return _pictures.source_of(parts, options)
-    first, *others = (load_named(source, options) for source in sources)
-    return Source(first.train, others[0].test or others[0].train) if others else first
-
-
-def _load_files(paths: list[pathlib.Path], options: ReadOptions) -> Source:
-    first, *others = (_files.format_of(path) for path in paths)
-    if any(other != first and {first, other} & {"npz", "libsvm"} for other in others):
-        raise InputError(
-            f"{paths[0]} is {first} and --test {paths[1]} is {others[0]}. Save both in one format."
-        )
-    if first in ("npz", "libsvm"):
-        allowed = vars(options).keys() - {"image_column", *FOR_PICTURES}
-        refuse_others(options, allowed, f"{paths[0]} has arrays, and no picture files")
-    if first == "npz":
-        return _npz.read(paths, options)
-    from jaxreject.data import _libsvm, _tabular
-
-    return (_libsvm if first == "libsvm" else _tabular).read(paths, options)
+def _read(sources: Sequence[Location], options: ReadOptions) -> Source:
+    parts = [find(source) for source in sources]
+    (first, _), (last, _) = parts[0], parts[-1]
+    if first._joins(last):
+        return first._source(parts, options)
+    if isinstance(first, Reader) or isinstance(last, Reader):
+        return joined([reader._source([(reader, place)], options) for reader, place in parts])
+    raise InputError(
+        f"{sources[0]} is {first.name} and --test {sources[1]} is {last.name}. Give two of a "
+        "kind, or save both in one format."
+    )
 
 
 def _with_names(data: Dataset, options: ReadOptions) -> Dataset:
@@ -134,8 +35,8 @@ def _with_names(data: Dataset, options: ReadOptions) -> Dataset:
     if options.class_names is None:
         return data
     path = pathlib.Path(options.class_names).expanduser()
-    text = _files.read_utf8(path, options.encoding).decode()
-    names = {str(i): line.strip() for i, line in enumerate(text.strip().split("\n"))}
+    content, doubt = _files.read_text(path, _files.carried_over(options.encoding, path))
+    names = {str(i): line.strip() for i, line in enumerate(content.decode().strip().split("\n"))}
     if unnamed := [number for number in data.class_names if plain(number) not in names]:
         raise InputError(
             f"--class-names {path} names the classes 0 to {len(names) - 1}, and the data has "
@@ -143,16 +44,9 @@ def _with_names(data: Dataset, options: ReadOptions) -> Dataset:
         )
     if len(set(names.values()) - {""}) < len(names):
         raise InputError(f"--class-names {path} has an empty or repeated line. Remove it.")
-    return dataclasses.replace(data, class_names=tuple(names[plain(n)] for n in data.class_names))
-
-
-def _with_classes(data: Dataset, names: tuple[str, ...]) -> Dataset:
-    codes = np.array([names.index(name) for name in data.class_names])
-    if (weights := data.soft_labels) is not None:
-        weights = np.zeros((len(data), len(names)), weights.dtype)
-        weights[:, codes] = data.soft_labels
-    labels = codes[data.labels]
-    return dataclasses.replace(data, labels=labels, class_names=names, soft_labels=weights)
+    named = tuple(names[plain(number)] for number in data.class_names)
+    notes = (*data.notes, doubt) if doubt else data.notes
+    return dataclasses.replace(data, class_names=named, notes=notes)
 
 
 def _aligned(train: Dataset, test: Dataset) -> Source:
@@ -163,18 +57,28 @@ def _aligned(train: Dataset, test: Dataset) -> Source:
             f"An example's inputs and labels have the shapes {shapes[0]} in the training data and "
             f"{shapes[1]} in the test data. Give --test a file of the same data set."
         )
+    if isinstance(train.inputs, Table) != isinstance(test.inputs, Table):
+        raise InputError(
+            "Of the training and the test data, one is a table and the other arrays. Save both in "
+            "one format."
+        )
+    names = tuple(dict.fromkeys(train.class_names + test.class_names))
+    if train.multilabel and set(train.class_names) != set(test.class_names):
+        raise InputError(
+            f"The training data has the labels {listing(train.class_names)}, and the test data "
+            f"{listing(test.class_names)}. Name them alike in both."
+        )
     if train.class_names != test.class_names:
-        names = tuple(dict.fromkeys(train.class_names + test.class_names))
-        train, test = _with_classes(train, names), _with_classes(test, names)
+        train, test = with_classes(train, names), with_classes(test, names)
     if not train.multilabel and not np.isin(test.labels, train.labels).any():
         seen, unseen = ([p.class_names[i] for i in np.unique(p.labels)] for p in (train, test))
         raise InputError(
             f"The test data's classes, {listing(unseen)}, are none of the training data's, "
             f"{listing(seen)}. Spell them alike in both."
         )
-    if sparse.issparse(train.inputs) != sparse.issparse(test.inputs):
-        inputs = _matrices.stored_as(test.inputs, csr=sparse.issparse(train.inputs))
-        test = dataclasses.replace(test, inputs=inputs)
+    csr = sparse.issparse(train.inputs)
+    if not isinstance(test.inputs, Table) and sparse.issparse(test.inputs) != csr:
+        test = dataclasses.replace(test, inputs=_matrices.stored_as(test.inputs, csr=csr))
     return Source(train, test)
 
 
@@ -187,7 +91,8 @@ def load(
 
     Args:
         source: A file may be CSV, TSV, Parquet, xlsx, ARFF, LIBSVM, .npz or COCO's JSON. A folder
-            may have pictures by class, COCO or VOC annotations, or IDX files.
+            may have pictures by class, COCO or VOC annotations, or IDX files. `register_reader`
+            adds other formats.
         test: The test data, in place of the source's own. It gets the same columns and classes.
         options: Which columns hold what, and how an ambiguous file is meant.
 
@@ -195,6 +100,33 @@ def load(
         >>> load("digits").train.inputs.shape
         (1797, 8, 8, 1)
     """
-    train, held = _load_any([source] if test is None else [source, test], options)
+    train, held = _read([source] if test is None else [source, test], options)
     parts = Source(train) if held is None else _aligned(train, held)
     return Source(*(_with_names(part, options) for part in parts if part is not None))
+
+
+def load_inputs(
+    source: Location,
+    encoder: Encoder,
+    *,
+    options: ReadOptions = DEFAULTS,
+    keep: Sequence[str] = (),
+    skip_unreadable: bool = False,
+    encoding: str | None = None,
+) -> Inputs:
+    """Reads and encodes the examples to predict on. Labels are neither needed nor read.
+
+    Args:
+        source: As for `load`. Of a source with its own test split, that split is read. It
+            may also be one picture, or a folder: then all pictures under it are read, by name.
+        encoder: The training run's. Columns are matched to it by name.
+        options: The training run's. Where they do not fit this file, its dialect is detected.
+        keep: Columns to hand back as text, such as identifiers.
+        skip_unreadable: Leave out pictures that cannot be read. The training run's choice does not
+            carry over, since it would shift the rows unasked.
+        encoding: This file's own. That of `options` is passed over where the file is Unicode.
+    """
+    reader, place = find(source)
+    options = for_later_file(options, place.path, encoding)
+    raw = reader._inputs(place, Wanted(encoder, options, as_names(keep), skip_unreadable))
+    return raw._replace(inputs=encoder.encode(raw.inputs))

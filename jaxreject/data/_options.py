@@ -2,11 +2,12 @@
 
 import codecs
 import dataclasses
+import pathlib
 from collections.abc import Collection, Sequence
 
 from jaxreject import _checks
 from jaxreject._errors import InputError, check_choice
-from jaxreject.data import _limits
+from jaxreject.data import _files, _limits
 
 _SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _LISTS = ("label", "ignore", "columns", "numeric", "categorical", "text")
@@ -34,7 +35,8 @@ class ReadOptions:
         class_names: A text file with one name on each line, for classes numbered from 0.
         delimiter: The character between cells, or `tab` or `space`. By default it is detected.
         decimal: The decimal mark, `.` or `,`, for numbers such as 1,234 that can be read both ways.
-        encoding: The encoding of a file that is not Unicode. By default Windows-1252.
+        encoding: It is obeyed unless the file opens with a byte-order mark. By default Unicode,
+            or else Windows-1252 with a warning.
         header_line: The line, from 1, that holds the column names. By default it is detected.
         sheet: The name of the xlsx sheet. By default the one that has the columns asked for.
         labels_xml: Mulan's list of the label attributes. By default the XML beside the ARFF file.
@@ -105,6 +107,12 @@ class ReadOptions:
 
 def as_names(names: str | Sequence[str] | None) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(map(str, names or ()))
+
+
+def for_later_file(options: ReadOptions, path: pathlib.Path, encoding: str | None) -> ReadOptions:
+    """Options that were given for another file. `encoding` is one that is stated for this one."""
+    encoding = encoding or _files.carried_over(options.encoding, path)
+    return dataclasses.replace(options, encoding=encoding)
 
 
 def refuse_others(options: ReadOptions, allowed: Collection[str], reason: str) -> None:

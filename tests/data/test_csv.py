@@ -176,7 +176,8 @@ def test_a_file_past_a_limit_is_refused(tmp_path, monkeypatch):
 def test_no_parser_is_imported_before_it_is_needed():
     parsers = {"defusedxml", "openpyxl", "pyarrow", "sklearn", "tensorflow_datasets"}
     code = f"import sys, jaxreject.data; print({parsers} & sys.modules.keys())"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True, timeout=120)
+    assert imported.strip() == "set()"
 
 
 def test_options_survive_json_and_do_not_apply_to_named_sets(tmp_path):

@@ -6,6 +6,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from jaxreject import InputError, data
+from jaxreject.data._encoding import _features
 from jaxreject.data._write import write_table
 from tests.data.files import dense, read, write
 
@@ -84,6 +85,13 @@ def test_text_is_scikit_learns_tf_idf_of_the_training_rows(tmp_path):
     reference = TfidfVectorizer(min_df=2, sublinear_tf=True).fit(texts[:150]).transform(texts)
     assert (type(inputs), inputs.dtype) == (sparse.csr_array, np.float32)
     np.testing.assert_allclose(inputs.toarray(), reference.toarray(), atol=1e-6)
+
+
+def test_past_the_limit_the_commonest_words_stay_and_ties_go_by_spelling(tmp_path, monkeypatch):
+    monkeypatch.setattr(_features, "_MOST_WORDS", 3)
+    content = "t,u,y\nz d c c c b,p q,0\nz d c b,r s,1\nz a,v w,0\n"
+    (record,) = data.fit_encoder(read(tmp_path, content, text="t,u")).columns
+    assert record["words"] == ["b", "c", "z"]
 
 
 def test_a_wide_table_of_counts_becomes_sparse(tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxreject import InputError, data
-from jaxreject.data._scores import load_scores
+from jaxreject.data import load_scores
 
 
 def test_bibtex(public_data):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from jaxreject import InputError, data
-from jaxreject.data._scores import TopScores, load_scores
+from jaxreject.data import TopScores, load_scores
 from tests.data.files import write
 
 SCORES = [[0.1, -np.inf], [-1.5, 2.0]]

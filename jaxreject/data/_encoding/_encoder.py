@@ -1,0 +1,164 @@
+"""From inputs as they were read to inputs for a network, by figures of the training rows alone."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxreject import _storage
+from jaxreject._errors import InputError
+from jaxreject.data import _matrices
+from jaxreject.data._dataset import Dataset, Numbers, checked_inputs
+from jaxreject.data._encoding import _features
+from jaxreject.data._names import Names, listing
+from jaxreject.data._options import ReadOptions
+from jaxreject.data._raw_table import NUMERIC, Table
+from jaxreject.data._stream import Stream
+
+_VERSION = 1
+_ROWS_SAMPLED = 2000
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoder:
+    """Made by `fit_encoder`. Calling it on a dataset gives one that a network can take.
+
+    Attributes:
+        shape: The shape of one encoded example.
+        sparse: Whether encoded inputs are a CSR array.
+        columns: For a table, what was fitted on each column that is used.
+        feature_names: For a matrix, the names of its columns, if its file had any.
+        fills: For a dense matrix with names, the means that stand in for a later file's gaps.
+        scales: For a sparse matrix, each feature's largest magnitude.
+        pixels: Whether the inputs are grey or RGB bytes, so that picture files can stand for them.
+    """
+
+    shape: tuple[int, ...]
+    sparse: bool = False
+    columns: list[_features.Record] | None = dataclasses.field(default=None, repr=False)
+    feature_names: list[str] | None = dataclasses.field(default=None, repr=False)
+    fills: list[float] | None = dataclasses.field(default=None, repr=False)
+    scales: list[float] | None = dataclasses.field(default=None, repr=False)
+    pixels: bool = dataclasses.field(default=False, repr=False)
+
+    def __call__(self, data: Dataset) -> Dataset:
+        inputs = self.encode(data.inputs)
+        return dataclasses.replace(data, inputs=inputs, feature_names=None, notes=())
+
+    def encode(self, inputs: ArrayLike | Numbers | Table) -> Numbers:
+        """Encodes inputs that have no labels: a `Table`, an array or a sparse matrix."""
+        if self.columns is not None:
+            return _matrices.side_by_side(_blocks(self.columns, inputs), csr=self.sparse)
+        inputs = checked_inputs(inputs)
+        if inputs.shape[1:] != self.shape:
+            wanted = ", ".join(map(str, ("N", *self.shape)))
+            raise InputError(
+                f"The inputs must have shape ({wanted}); got {inputs.shape}. "
+                "Give data like the training data."
+            )
+        if self.scales is None:
+            return inputs if isinstance(inputs, np.ndarray | Stream) else inputs.toarray()
+        matrix = _matrices.as_csr(inputs)
+        # A feature that no training row has would only meet weights that were never trained.
+        scales = np.array(self.scales, np.float32)
+        matrix.data /= np.where(scales > 0, scales, np.inf)[matrix.indices]
+        matrix.eliminate_zeros()
+        return matrix
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain lists, numbers and strings, for `json.dump`."""
+        fields = {name: value for name, value in vars(self).items() if value is not None}
+        return {"version": _VERSION, **fields, "shape": list(self.shape)}
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> "Encoder":
+        try:
+            fields = {**record, "shape": tuple(record["shape"])}
+            _storage.check_version("The stored encoder", fields.pop("version"), _VERSION)
+            return cls(**fields)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"The stored encoder is damaged ({error}). Train again.") from None
+
+
+class Wanted(NamedTuple):
+    """What a trained model asks of a source that it is to predict on."""
+
+    encoder: Encoder
+    options: ReadOptions
+    keep: Sequence[str]
+    skip_unreadable: bool
+
+
+def _blocks(records: list[_features.Record], table: object) -> list[_matrices.Matrix]:
+    if not isinstance(table, Table):
+        raise InputError(
+            f"The training data had the columns {listing(r['name'] for r in records)}. "
+            "Give a file that has them."
+        )
+    names, blocks = Names(table.columns, "The table", "input column"), []
+    for record in records:
+        column = table.columns[names.one(record["name"], "an input of the training data")]
+        if (column.kind in NUMERIC) != (record["kind"] in NUMERIC):
+            raise InputError(
+                f"Column {record['name']!r} is a {column.kind} here and was a {record['kind']} in "
+                "training. Read the file with `data.load_inputs`."
+            )
+        blocks.append(_features.encode(record, column._replace(kind=record["kind"])))
+    return blocks
+
+
+def _fit_table(table: Table) -> Encoder:
+    wide = len(table.columns) > _matrices.WIDE
+    records = [
+        {"name": name, "kind": column.kind, **record}
+        for name, column in table.columns.items()
+        if (record := _features.fit(column, wide=wide))
+    ]
+    if not records:
+        raise InputError(
+            f"Nothing can be learnt from {listing(table.columns)}: no value or word is in two "
+            "training rows. Check --label, --ignore and --delimiter."
+        )
+    sample, width, nonzeros = table[:: max(1, len(table) // _ROWS_SAMPLED)], 0, 0
+    for record in records:
+        block = _features.encode(record, sample.columns[record["name"]])
+        width, nonzeros = width + block.shape[1], nonzeros + _matrices.nonzeros_in(block)
+    return Encoder((width,), _matrices.is_sparse(nonzeros, (len(sample), width)), records)
+
+
+def _are_pixels(inputs: Numbers) -> bool:
+    if inputs.dtype != np.uint8 or inputs.shape[3:] not in ((1,), (3,)):
+        return False
+    # Masks and the digits are bytes too, but their white is 1 or 16, and a file's is 255.
+    return isinstance(inputs, Stream) or bool(inputs.max() > 16)
+
+
+def fit_encoder(train: Dataset) -> Encoder:
+    """Fits on the training split, and on nothing else.
+
+    In a table, numbers are standardised, with the mean and a flag where they are missing;
+    categories become one-hot and text TF-IDF. Each sparse feature is divided by its largest
+    magnitude. Dense arrays and images pass through.
+
+    Examples:
+        >>> from scipy import sparse
+        >>> train = Dataset(sparse.csr_array([[4.0, 0.0], [2.0, -5.0]]), [0, 1])
+        >>> fit_encoder(train)(train).inputs.toarray().tolist()
+        [[1.0, 0.0], [0.5, -1.0]]
+    """
+    inputs = train.inputs
+    if isinstance(inputs, Table):
+        return _fit_table(inputs)
+    shape = tuple(map(int, inputs.shape[1:]))
+    names = None if train.feature_names is None else list(train.feature_names)
+    if not isinstance(inputs, np.ndarray | Stream):
+        scales = np.zeros(shape, np.float32)
+        np.maximum.at(scales, inputs.indices, abs(inputs.data.astype(np.float32)))
+        return Encoder(shape, True, feature_names=names, scales=scales.tolist())
+    if names is None:
+        return Encoder(shape, pixels=_are_pixels(inputs))
+    if isinstance(inputs, Stream):
+        inputs = inputs.read(slice(None, None, max(1, len(inputs) // _ROWS_SAMPLED)))
+    return Encoder(shape, feature_names=names, fills=inputs.mean(0, np.float64).tolist())

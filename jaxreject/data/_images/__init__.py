@@ -1,0 +1,23 @@
+"""Pictures, whatever lists them: checked once, and decoded whenever they are needed."""
+
+from jaxreject.data._images._albums import (
+    Album,
+    Files,
+    Listing,
+    first_root,
+    listed,
+    source_of,
+    stream,
+)
+from jaxreject.data._images._pixels import is_picture_name
+
+__all__ = [
+    "Album",
+    "Files",
+    "Listing",
+    "first_root",
+    "is_picture_name",
+    "listed",
+    "source_of",
+    "stream",
+]

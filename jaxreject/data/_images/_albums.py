@@ -1,0 +1,184 @@
+"""Sets of pictures: each is checked once before training, and decoded whenever it is needed."""
+
+import concurrent.futures
+import dataclasses
+import hashlib
+import os
+import pathlib
+import stat
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
+from unicodedata import normalize
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxreject._errors import InputError
+from jaxreject.data import _limits
+from jaxreject.data._dataset import Dataset, Source, with_classes
+from jaxreject.data._images import _pixels
+from jaxreject.data._options import ReadOptions
+from jaxreject.data._stream import Stream
+
+_USUAL_SIDE = 224
+_CHECKED_AT_ONCE = 256
+_NAMED = 5
+
+
+class Album(Protocol):
+    """Numbered pictures, still encoded."""
+
+    def __len__(self) -> int: ...
+    def content(self, index: int) -> bytes: ...
+    def name(self, index: int) -> str: ...
+
+
+def locate(root: pathlib.Path | str, name: str) -> str:
+    """The file's path. An accent is one character or two, by the system that wrote the name."""
+    forms = [] if name.isascii() else [name, *(normalize(form, name) for form in ("NFC", "NFD"))]
+    # Here pathlib would take a tenth of a small picture's time.
+    paths = [os.path.join(root, form) for form in forms or [name]]  # noqa: PTH118
+    return next(filter(os.path.exists, paths), paths[0]) if forms else paths[0]
+
+
+def first_root(roots: Iterable[pathlib.Path], names: Sequence[str]) -> pathlib.Path | None:
+    """The first folder that has any of these files."""
+    found = (root for root in roots if any(map(os.path.isfile, (locate(root, n) for n in names))))
+    return next(found, None)
+
+
+class Files:
+    """An `Album` of files. `place` says where a file is asked for, such as a table's line."""
+
+    def __init__(
+        self, root: pathlib.Path, paths: Sequence[str], place: Callable[[int], str] | None = None
+    ) -> None:
+        self.root, self.paths, self._place = root, paths, place
+        self._absolute = str(root.absolute())
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def content(self, index: int) -> bytes:
+        if not self.paths[index]:
+            raise _pixels.Unreadable("is not given")
+        path = locate(self._absolute, self.paths[index])
+        try:
+            status = os.stat(path)  # noqa: PTH116
+            if not stat.S_ISREG(status.st_mode):
+                raise _pixels.Unreadable("is not a file")
+            if status.st_size > _limits.BYTES.most:
+                raise _pixels.Unreadable(f"has over {_limits.BYTES.most:,} bytes")
+            with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+                return file.read()
+        except (FileNotFoundError, ValueError):  # The second is for a name that none can have.
+            raise _pixels.Unreadable("is missing") from None
+        except OSError as error:
+            raise _pixels.Unreadable(f"cannot be read ({error.strerror})") from None
+
+    def name(self, index: int) -> str:
+        name = str(self.root / self.paths[index]) if self.paths[index] else "The picture"
+        return f"{name} ({self._place(index)})" if self._place else name
+
+
+class Listing(NamedTuple):
+    """Labelled pictures that have not been opened. The inputs of `labels` number them."""
+
+    album: Album
+    labels: Dataset
+
+
+def listed(
+    album: Album,
+    labels: NDArray[Any],
+    names: Sequence[str],
+    known: NDArray[Any] | None = None,
+    notes: Sequence[str] = (),
+) -> Listing:
+    known = None if known is None or known.all() else known
+    return Listing(album, Dataset(np.arange(len(album)), labels, names, known=known, notes=notes))
+
+
+class _Decoded:
+    """A `Stream`'s source."""
+
+    def __init__(self, album: Album, indices: NDArray[Any], shape: tuple[int, ...]) -> None:
+        self._album, self._indices, self._shape = album, indices, shape
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, row: int) -> NDArray[Any]:
+        index = int(self._indices[row])
+        try:
+            return _pixels.decode(self._album.content(index), self._shape)
+        except _pixels.Unreadable as error:
+            name = self._album.name(index)
+            raise InputError(f"{name} {error}, but could be read at first. Put it back.") from None
+
+
+def _check(album: Album, indices: NDArray[Any]) -> tuple[str, set[Any], dict[int, str]]:
+    """A hash of the readable pictures, two of their sizes, and each other's fault by its row."""
+
+    def check(index: int) -> tuple[bytes, Any] | str:
+        try:
+            content = album.content(index)
+            return hashlib.sha256(content).digest(), _pixels.checked_size(content)
+        except _pixels.Unreadable as error:
+            return f"{album.name(index)} {error}"
+
+    digest, sizes, faults = hashlib.sha256(), set[Any](), {}
+    with warnings.catch_warnings(), concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
+        warnings.filterwarnings("ignore", module="PIL")
+        for start in range(0, len(indices), _CHECKED_AT_ONCE):
+            outcomes = pool.map(check, indices[start : start + _CHECKED_AT_ONCE].tolist())
+            for row, outcome in enumerate(outcomes, start):
+                if isinstance(outcome, str):
+                    faults[row] = outcome
+                    continue
+                digest.update(outcome[0])
+                if len(sizes) < 2:
+                    sizes.add(outcome[1])
+    return digest.hexdigest(), sizes, faults
+
+
+def _some(faults: dict[int, str]) -> str:
+    more = f"; and {len(faults) - _NAMED:,} more" if len(faults) > _NAMED else ""
+    return "; ".join(list(faults.values())[:_NAMED]) + more
+
+
+def stream(
+    album: Album, indices: NDArray[Any], shape: tuple[int, ...] | None, *, skip: bool
+) -> tuple[Stream, dict[int, str]]:
+    """The readable pictures at `indices`, and the fault of each one that is skipped, by its row."""
+    fingerprint, sizes, faults = _check(album, indices)
+    if len(faults) == len(indices):
+        raise InputError(f"No picture can be read: {_some(faults)}. Check the paths and the files.")
+    if faults and not skip:
+        raise InputError(
+            f"{len(faults):,} of {len(indices):,} pictures cannot be read: {_some(faults)}. "
+            "Replace them, or leave them out with --skip-unreadable."
+        )
+    if shape is None:
+        side = min(max(*sizes), _USUAL_SIDE) if len(sizes) == 1 else _USUAL_SIDE
+        shape = (side, side, 3)
+    source = _Decoded(album, np.delete(indices, list(faults)), shape)
+    return Stream(source, fingerprint=fingerprint), faults
+
+
+def source_of(listings: Sequence[Listing], options: ReadOptions) -> Source:
+    """The training listing and perhaps a test one, at the size that suits the first."""
+    side, parts = options.image_size, []
+    shape: tuple[int, ...] | None = (side, side, 3) if side else None
+    names = list(dict.fromkeys(name for each in listings for name in each.labels.class_names))
+    for album, data in listings:
+        if data.multilabel:  # A label that annotations never name is absent from their pictures.
+            data = with_classes(data, names)
+        inputs, faults = stream(album, np.asarray(data.inputs), shape, skip=options.skip_unreadable)
+        shape, notes = inputs.shape[1:], list(data.notes)
+        if faults:
+            notes.append(f"Unreadable pictures ({len(faults):,}) are left out: {_some(faults)}.")
+            data = data.take(np.delete(np.arange(len(data)), list(faults)))
+        parts.append(dataclasses.replace(data, inputs=inputs, notes=tuple(notes)))
+    return Source(*parts)

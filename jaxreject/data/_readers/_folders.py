@@ -1,0 +1,143 @@
+"""Folders of pictures: with a subfolder for each class, or in any layout to predict on."""
+
+import os
+import pathlib
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from jaxreject._errors import InputError
+from jaxreject.data import _images, _limits
+from jaxreject.data._dataset import Inputs
+from jaxreject.data._encoding import Wanted
+from jaxreject.data._names import listing, natural_order
+from jaxreject.data._readers._base import refuse_keep
+
+_ROLES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+_LITTER = ("__macosx", "@eadir", "thumbs.db", "desktop.ini")
+_LAYOUTS = (
+    "Give a folder with a subfolder of pictures for each class, COCO or VOC annotations, or IDX "
+    "files; or a table of paths and labels."
+)
+
+
+def _entries(folder: pathlib.Path | str) -> Iterator[os.DirEntry[str]]:
+    """Without what operating systems and editors leave in folders."""
+    try:
+        with os.scandir(folder) as entries:
+            yield from (e for e in entries if e.name[0] != "." and e.name.lower() not in _LITTER)
+    except OSError as error:
+        raise InputError(f"Cannot read {folder}: {error.strerror}.") from None
+
+
+def _subfolders(folder: pathlib.Path) -> list[pathlib.Path]:
+    return sorted(folder / entry.name for entry in _entries(folder) if entry.is_dir())
+
+
+def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
+    if (real := os.path.realpath(folder)) in above:  # A link that leads back up.
+        return
+    for entry in _entries(folder):
+        if entry.is_dir():
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", above | {real})
+        else:
+            yield prefix + entry.name
+
+
+def _files_under(folder: pathlib.Path) -> list[str]:
+    """The relative paths of all files, at any depth, in an order that no file system changes."""
+    return sorted(_walk(str(folder), "", frozenset()))
+
+
+def _as_text(name: str | pathlib.Path) -> str:
+    """A file's name, fit to be written as UTF-8 even if an old archive left it in another code."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _by_class(root: pathlib.Path, parts: Sequence[str], notes: list[str]) -> _images.Listing:
+    """The pictures of `root / part / class` for each part; "" is the root itself."""
+    paths, classes, others = [], [], []
+    spellings: dict[str, str] = {}
+    for part in parts:
+        for path in _files_under(root / part):
+            name, inside, _ = path.partition("/")
+            if inside and _images.is_picture_name(path):
+                paths.append(f"{part}/{path}" if part else path)
+                classes.append(
+                    spellings.setdefault(name, unicodedata.normalize("NFC", _as_text(name)))
+                )
+            else:
+                others.append(path)
+    folder, names = root / parts[0], natural_order(set(classes))
+    if not paths:
+        found = f", only {listing(others, 3)}" if others else ""
+        raise InputError(
+            f"{folder} has no IDX files, no annotations and no subfolders of pictures{found}. "
+            f"{_LAYOUTS}"
+        )
+    if len(names) > 1 and all(name.lower() in _ROLES for name in names):
+        raise InputError(f"{folder} has {listing(names)}, but no classes inside them. {_LAYOUTS}")
+    _limits.CLASSES.check(folder, len(names))
+    if others:
+        notes.append(
+            f"{folder}: files that are no picture, or in no class's folder, are left out "
+            f"({len(others):,}): {listing(others, 3)}."
+        )
+    if empty := [sub.name for sub in _subfolders(folder) if sub.name not in spellings]:
+        notes.append(f"{folder}: folders with no pictures are left out: {listing(empty)}.")
+    index = {name: i for i, name in enumerate(names)}
+    labels = np.array([index[name] for name in classes])
+    return _images.listed(_images.Files(root, paths), labels, names, notes=notes)
+
+
+def _by_split(root: pathlib.Path) -> list[_images.Listing] | None:
+    """None if the subfolders are classes, of which one may well be called "train"."""
+    folders = _subfolders(root)
+    roles = {_ROLES.get(folder.name.lower()): folder for folder in folders}
+    roles.pop(None, None)
+    labelled = {role: folder.name for role, folder in roles.items() if _subfolders(folder)}
+    if "train" not in labelled or len(roles) == 1 < len(folders):
+        return None
+    notes, test = [], labelled.pop("test", None) or labelled.pop("validation", None)
+    if "validation" in labelled:
+        notes.append(f"{roles['validation']} joins the training data, which is split afresh.")
+    if unused := [f.name for f in folders if f.name not in (*labelled.values(), test)]:
+        notes.append(f"{root}: these are no labelled split, and are left out: {listing(unused)}.")
+    train = _by_class(root, sorted(labelled.values(), key=str.lower), notes)
+    return [train, _by_class(root, [test], [])] if test else [train]
+
+
+def read(folder: pathlib.Path) -> list[_images.Listing]:
+    """The training pictures and, if the folder has a test split, those."""
+    if not folder.is_dir():
+        raise InputError(
+            f"{folder} is one picture. Give a folder of them, or a table of their paths."
+        )
+    return _by_split(folder) or [_by_class(folder, [""], [])]
+
+
+def read_inputs(path: pathlib.Path, wanted: Wanted) -> Inputs:
+    """A picture's file, or all those under a folder."""
+    encoder, _, _, skip = wanted
+    if not (path.is_dir() or _images.is_picture_name(path.name)):
+        raise InputError(
+            f"{path} is JSON, which is not read to predict on. Give the folder of its pictures, "
+            "or save a table as CSV."
+        )
+    if not encoder.pixels:
+        raise InputError(
+            f"The model was not trained on 8-bit pictures, so it cannot read {path}. "
+            "Give data like the training data."
+        )
+    refuse_keep(path, wanted)
+    root, files = (path, _files_under(path)) if path.is_dir() else (path.parent, [path.name])
+    if not (files := list(filter(_images.is_picture_name, files))):
+        raise InputError(f"{path} has no pictures, such as .jpg or .png files. Check the path.")
+    album = _images.Files(root, files)
+    inputs, skipped = _images.stream(album, np.arange(len(album)), encoder.shape, skip=skip)
+    return Inputs(inputs, None, {"path": [_as_text(root / name) for name in files]}, skipped)

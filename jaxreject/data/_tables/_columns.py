@@ -1,0 +1,92 @@
+"""What kind each column of a grid is, and its values as that kind."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from jaxreject._errors import InputError
+from jaxreject.data._names import is_yes_no
+from jaxreject.data._options import ReadOptions
+from jaxreject.data._raw_table import Column, Kind, Table
+from jaxreject.data._tables import _numbers
+from jaxreject.data._tables._grid import Grid
+
+# Chinese and Japanese have no spaces, so each of their characters counts as a word.
+_WORD = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]|[^\W\d_]\S*")
+_OR_ELSE = ", or read the column as words with --categorical, or leave it out with --ignore"
+
+
+def _strings(grid: Grid, name: str, kind: Kind) -> Column:
+    values, codes = grid.distinct(name)
+    tidy = [unicodedata.normalize("NFC", " ".join(value.split())) for value in values]
+    return Column(kind, np.array(tidy, object)[codes])
+
+
+def _numeric(kind: Kind, values: NDArray[Any]) -> Column:
+    small = values.astype(np.float32)
+    return Column(kind, small if np.array_equal(small, values, equal_nan=True) else values)
+
+
+def _read(reader: _numbers.NumberReader, name: str, kind: Kind) -> Column:
+    if kind == "number":
+        return _numeric(kind, reader.read(name))
+    if kind == "yes/no":  # A third answer in a later file is an unseen category, not a fault.
+        return _numeric(kind, _numbers.truths(reader.grid.cells(name)))
+    return _strings(reader.grid, name, kind)
+
+
+def _is_text(values: Sequence[str], size: int) -> bool:
+    sample = values[:: max(1, len(values) // 1000)]
+    words = np.mean([len(_WORD.findall(value)) for value in sample])
+    varied = len(values) > min(size / 2, 1000)
+    return bool(words >= 2 and varied) or bool(words >= 4 and len(values) > 20)
+
+
+def _any_match(cells: Any, pattern: str) -> bool:
+    return pc.any(pc.match_substring_regex(cells.unique(), pattern)).as_py()
+
+
+def _infer(reader: _numbers.NumberReader, name: str) -> Column:
+    cells = reader.grid.cells(name)
+    column = _numbers.readings(cells)
+    share = column.share()
+    # Leading zeros on whole numbers mark a code, such as a postcode.
+    if share > 0.5 and _any_match(cells, r"^0\d+$") and not _any_match(cells, r"\d[.,]\d"):
+        return _strings(reader.grid, name, "category")
+    if share > 0.5 or column.missing.all():
+        return _numeric("number", reader.read(name, column, advice=_OR_ELSE))
+    values = cells.filter(~column.missing).unique().to_pylist()
+    if is_yes_no(values):
+        return _read(reader, name, "yes/no")
+    kind: Kind = "text" if _is_text(values, (~column.missing).sum()) else "category"
+    return _strings(reader.grid, name, kind)
+
+
+def forced_kinds(grid: Grid, options: ReadOptions) -> dict[str, Kind]:
+    flags: dict[str, Kind] = {"numeric": "number", "categorical": "category", "text": "text"}
+    kinds: dict[str, Kind] = {}
+    for flag, kind in flags.items():
+        for name in grid.names.select(getattr(options, flag), f"--{flag}"):
+            if kinds.setdefault(name, kind) != kind:
+                raise InputError(f"Column {name!r} is given two kinds. Take it out of --{flag}.")
+    return kinds
+
+
+def infer_table(grid: Grid, names: Sequence[str], options: ReadOptions) -> Table:
+    """The columns `names`, each of the kind that is asked for, declared or evident."""
+    reader, kinds = _numbers.NumberReader(grid, options), grid.kinds | forced_kinds(grid, options)
+    return Table(
+        {n: _read(reader, n, kinds[n]) if n in kinds else _infer(reader, n) for n in names}
+    )
+
+
+def read_table(grid: Grid, kinds: Mapping[str, Kind], options: ReadOptions) -> Table:
+    """The columns of an earlier file, under its names and as its kinds."""
+    reader = _numbers.NumberReader(grid, options)
+    own = {name: grid.names.one(name, "an input of the training data") for name in kinds}
+    return Table({name: _read(reader, own[name], kind) for name, kind in kinds.items()})

@@ -1,0 +1,76 @@
+import pytest
+
+from jaxreject import InputError, data
+from tests.data.files import classes_of, read, write
+
+TABLE = "x,y\n1,{}\n2,{}\n"
+ARFF = "@relation r\n@attribute x real\n@attribute y {{{0},{1}}}\n@data\n1,{0}\n2,{1}\n"
+CP1250 = data.ReadOptions(encoding="cp1250")
+
+
+@pytest.mark.parametrize("form", [TABLE, ARFF, "{} 1:1\n{} 1:2\n"])
+@pytest.mark.parametrize(
+    ("words", "encoding", "shown"),
+    [(["да", "нет"], "cp1251", "'äà'"), (["żółty", "szary"], "cp1250", "'¿ó³ty'")],
+)
+def test_another_code_page_draws_a_notice_that_shows_a_word(tmp_path, form, words, encoding, shown):
+    content = form.format(*words).encode(encoding)
+    (notice,) = read(tmp_path, content, "a.txt").notes
+    assert shown in notice
+    assert "--encoding" in notice
+    stated = read(tmp_path, content, "a.txt", encoding=encoding)
+    assert (classes_of(stated), stated.notes) == (words, ())
+
+
+@pytest.mark.parametrize("word", ["£5", "5 °C ±2", "½ × ¼", "é"])  # noqa: RUF001
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-32"])
+def test_symbols_do_not_mislead(tmp_path, word, encoding):
+    table = read(tmp_path, TABLE.format(word, word).encode(encoding))
+    assert (table.class_names, len(table.notes)) == ((word,), encoding == "cp1252")
+
+
+@pytest.mark.parametrize(
+    ("word", "saved", "stated"),
+    [
+        ("Ã©", "cp1252", "cp1252"),
+        ("猫", "iso2022_jp", "iso2022_jp"),
+        ("é", "utf-16-be", "utf-16"),
+        ("é", "utf-8-sig", "cp1251"),
+        ("é", "utf-16", "cp1251"),
+    ],
+)
+def test_only_a_byte_order_mark_overrides_a_stated_encoding(tmp_path, word, saved, stated):
+    table = read(tmp_path, TABLE.format(word, word).encode(saved), encoding=stated)
+    assert table.class_names == (word,)
+    assert ["valid UTF-8 too" in note for note in table.notes] == [True] * (saved == "cp1252")
+
+
+def test_a_stated_encoding_that_does_not_fit_is_refused(tmp_path):
+    with pytest.raises(InputError, match="not valid utf-8"):
+        read(tmp_path, TABLE.format("é", "a").encode("cp1252"), encoding="utf-8")
+
+
+@pytest.mark.parametrize("encoding", ["cp1250", "utf-8", "utf-16-le"])
+def test_the_training_files_encoding_yields_to_a_later_file_in_unicode(tmp_path, encoding):
+    content = "x,y\nżółty,a\nżółty,b\n"
+    first = write(tmp_path, content.encode("cp1250"))
+    later = write(tmp_path, content.encode(encoding), "later.csv")
+    train, test = data.load(first, test=later, options=CP1250)
+    assert train.fingerprint() == test.fingerprint()
+    new = data.load_inputs(later, data.fit_encoder(train), options=CP1250, keep=["x"])
+    assert new.kept == {"x": ["żółty"] * 2}
+
+
+def test_files_to_predict_on_and_scores_warn_and_obey(tmp_path):
+    encoder = data.fit_encoder(read(tmp_path, "p0,y\n1,a\n2,b\n"))
+    path = tmp_path / "new.csv"
+    for load in (
+        lambda **stated: data.load_inputs(path, encoder, keep=["id"], **stated),
+        lambda **stated: data.load_scores(path, keep=["id"], need_labels=False, **stated),
+    ):
+        path.write_bytes("id,p0,p1\nда,0.1,0.9\n".encode("cp1251"))  # noqa: RUF001
+        with pytest.warns(UnicodeWarning, match="'äà'.*--encoding"):
+            load()
+        path.write_bytes("id,p0,p1\nÃ©,0.1,0.9\n".encode("cp1252"))
+        with pytest.warns(UnicodeWarning, match="valid UTF-8 too"):
+            assert load(encoding="cp1252").kept == {"id": ["Ã©"]}
