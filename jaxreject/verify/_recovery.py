@@ -1,80 +1,16 @@
 """The map from a loss's scores to probabilities (Lemma A.3 of Cheng and Vasconcelos, 2024)."""
 
-import dataclasses
 from collections.abc import Callable
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.typing import ArrayLike
-from scipy import special
 
-from jaxreject import _checks, _numerics
 from jaxreject._errors import InputError
 from jaxreject.verify._binary import SCORES, BinaryLoss, Minimisers, in_runs
 from jaxreject.verify._calling import Floats, Loss
+from jaxreject.verify._probability_table import ProbabilityTable
 
 _REACH = 16.0  # In log-odds. Beyond it a probability is within 1.2e-7 of 0 or 1.
 _MOST_KNOTS = 20_000
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
-class ProbabilityTable:
-    """A monotone function from score to probability, piecewise linear in log-odds.
-
-    It is a pytree of finite numbers that holds no code, and it can be rebuilt from lists of them.
-
-    Attributes:
-        knots: Rising scores, each exact in float32.
-        values: The log-odds at each.
-        end_slopes: The slopes of the log-odds below the first knot and above the last.
-    """
-
-    knots: Any
-    values: Any
-    end_slopes: Any
-
-    def __post_init__(self) -> None:
-        # JAX also builds instances, from tracers and placeholders, which must pass untouched.
-        if not isinstance(self.knots, list | tuple):
-            return
-        arrays = {}
-        for name, value in vars(self).items():
-            _checks.FINITE.check(name, value)
-            arrays[name] = np.asarray(value, np.float64)
-        knots = arrays["knots"]
-        _checks.shape("values", arrays["values"], knots.shape, meaning="one for each knot")
-        _checks.shape("end_slopes", arrays["end_slopes"], (2,), meaning="one for each end")
-        if knots.ndim != 1 or len(knots) < 2 or (np.diff(knots) <= 0).any():
-            raise InputError("`knots` must be two or more rising scores. Recover the table again.")
-        vars(self).update(arrays)
-
-    def __call__(self, scores: ArrayLike) -> Array:
-        """The probability that each score stands for, in float32 at least."""
-        return _numerics.sigmoid(self.log_odds(scores))
-
-    def log_odds(self, scores: ArrayLike) -> Array:
-        """The log-odds of those probabilities, which keep their digits in both tails."""
-        v = _checks.floats(scores)
-        knots, values, slopes = (
-            jnp.asarray(field, v.dtype) for field in (self.knots, self.values, self.end_slopes)
-        )
-        below, above = v < knots[0], v > knots[-1]
-        inside = jnp.where(below, knots[0], jnp.where(above, knots[-1], v))
-        beyond = _numerics.weighted(jnp.where(below, slopes[0], slopes[1]), v - inside)
-        return jnp.interp(inside.ravel(), knots, values).reshape(v.shape) + beyond
-
-    @property
-    def probability_range(self) -> tuple[float, float]:
-        """The least and the greatest probability that was tabulated."""
-        ends = special.expit(np.asarray(self.values, np.float64))
-        return float(ends.min()), float(ends.max())
-
-    def __repr__(self) -> str:
-        return f"ProbabilityTable({np.size(self.knots)} knots)"
 
 
 def _in_float32(scores: Floats) -> Floats:

@@ -1,6 +1,7 @@
 import pathlib
 import re
 
+import matplotlib.figure
 import matplotlib.image
 import pytest
 from click.testing import CliRunner
@@ -63,6 +64,19 @@ def test_verdicts(arguments, pattern):
 def test_it_saves_a_plot(loss):
     assert "Plot: out.png" in run(f"{loss} --plot out.png")
     assert matplotlib.image.imread("out.png").std() > 0.05
+
+
+@pytest.mark.parametrize("suffix", ["png", "pdf", "svg"])
+def test_a_plot_replaces_only_an_earlier_plot(suffix, monkeypatch):
+    monkeypatch.setattr(reports, "properness_curves", lambda result: matplotlib.figure.Figure())
+    path = pathlib.Path(f"out.{suffix}")
+    path.write_bytes(b"my paper")
+    assert "Choose another --plot" in run(f"bce --plot {path}", exit_code=1)
+    assert path.read_bytes() == b"my paper"
+    matplotlib.figure.Figure((1, 1)).savefig(path)
+    earlier = path.read_bytes()
+    run(f"mine.py:weighted --plot {path}")
+    assert path.read_bytes() != earlier
 
 
 def test_the_plot_marks_minimisers_at_infinity():
