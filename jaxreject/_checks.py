@@ -85,11 +85,26 @@ def as_array(value: Any) -> Any:
     return jnp.asarray(value) if is_traced(value) else as_numpy(value)
 
 
+def on_device(value: Any) -> Array:
+    """`jnp.asarray`, also of pandas' nullable types."""
+    return jnp.asarray(as_numpy(value) if hasattr(value, "isna") else value)
+
+
 def shape(name: str, value: Any, *allowed: Shape, meaning: str) -> None:
     """Refuses any shape but the allowed ones, also one that would broadcast."""
     if value.shape not in allowed:
         wanted = " or ".join(map(str, dict.fromkeys(allowed)))
         raise InputError(f"`{name}` must have shape {wanted}, {meaning}; got {value.shape}.")
+
+
+def broadcast(name: str, value: Any, *allowed: Shape, meaning: str) -> Any:
+    """`where` or `cost` at the allowed shape of its rank. Only its axes of length 1 may grow."""
+    for full in allowed:
+        grown = tuple(m if n == 1 else n for n, m in zip(value.shape, full, strict=False))
+        if value.ndim == len(full) and grown == full != value.shape:
+            return (jnp if isinstance(value, Array) else np).broadcast_to(value, full)
+    shape(name, value, *allowed, meaning=f"{meaning} (an axis of length 1 broadcasts)")
+    return value
 
 
 def count(name: str, value: Any, *, least: int = 1) -> None:
@@ -100,7 +115,7 @@ def count(name: str, value: Any, *, least: int = 1) -> None:
 
 def floats(value: ArrayLike) -> Array:
     """`value` in float32 at least."""
-    value = jnp.asarray(as_numpy(value) if hasattr(value, "isna") else value)
+    value = on_device(value)
     return value.astype(jnp.promote_types(value.dtype, jnp.float32))
 
 
@@ -162,10 +177,9 @@ def rows_sum_to_one(p: Any) -> None:
 
 
 def cost_shape(cost: Any, examples: Shape) -> Any:
-    """`cost` as an array, if it is one number or one for each example."""
-    cost = as_array(cost)
-    shape("cost", cost, (), examples, meaning="one number or one for each example")
-    return cost
+    """`cost` as an array: one number, or broadcast to one for each example."""
+    meaning = "one number or one for each example"
+    return broadcast("cost", as_array(cost), (), examples, meaning=meaning)
 
 
 def spoiled_by(values: Array, *checked: Array, valid: Any = True) -> Array:

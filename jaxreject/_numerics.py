@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import chex  # type: ignore[import-untyped]
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -81,6 +82,35 @@ def _weighted_jvp(primals: Pair, tangents: tuple[Any, ...]) -> Pair:
 
 
 weighted.defjvp(_weighted_jvp, symbolic_zeros=True)
+
+
+def weighted_sum(weights: Array, terms: Array) -> Array:
+    """The sum of `weighted` over the last axis."""
+    chex.assert_equal_shape([weights, terms])
+    return jnp.sum(weighted(weights, terms), axis=-1)
+
+
+def sum_of_others(x: Array) -> Array:
+    """For each entry, the sum of the others in its row."""
+    # The total less an entry cancels only for one that outweighs all the others together.
+    dominant = 2 * jnp.abs(x) > jnp.sum(jnp.abs(x), axis=-1, keepdims=True)
+    rest = jnp.sum(jnp.where(dominant, 0, x), axis=-1, keepdims=True)
+    return jnp.where(dominant, rest, jnp.sum(x, axis=-1, keepdims=True) - x)
+
+
+@jax.custom_jvp
+def sum_over_pairs(weights: Array, terms: Array) -> Array:
+    """The sum over i != j of `weights[..., i] terms[..., j]`, in linear time."""
+    return weighted_sum(sum_of_others(weights), terms)
+
+
+def _sum_over_pairs_jvp(primals: Pair, tangents: tuple[Any, ...]) -> Pair:
+    weights, terms = primals
+    partials = (lambda: sum_of_others(terms)), (lambda: sum_of_others(weights))
+    return sum_over_pairs(*primals), jnp.sum(_chain(terms, tangents, *partials)[1], axis=-1)
+
+
+sum_over_pairs.defjvp(_sum_over_pairs_jvp, symbolic_zeros=True)
 
 
 @jax.custom_jvp
@@ -171,11 +201,13 @@ focal.defjvp(_focal_jvp, symbolic_zeros=True)
 
 def one_hot(labels: Array, logits: Array) -> Array:
     """A boolean array shaped like `logits`, true at each row's label."""
+    chex.assert_equal(labels.shape, logits.shape[:-1])
     return jax.lax.broadcasted_iota(jnp.int32, logits.shape, logits.ndim - 1) == labels[..., None]
 
 
 def pick(logits: Array, labels: Array) -> Array:
     """Each row's entry at its label."""
+    chex.assert_equal(labels.shape, logits.shape[:-1])
     return jnp.take_along_axis(logits, labels[..., None], axis=-1, mode="clip")[..., 0]
 
 
@@ -229,3 +261,21 @@ def _negative_log_softmax_jvp(primals: Pair, tangents: Pair) -> Pair:
     # At the label the slope is p - 1, which expm1 gives without cancellation.
     slopes = jnp.where(one_hot(labels, logits), expm1(-value)[..., None], softmax(logits))
     return value, jnp.sum(slopes * tangents[0], axis=-1)
+
+
+@jax.custom_jvp
+def surprises(logits: Array) -> Array:
+    """`negative_log_softmax` at every label, shaped like the logits."""
+    top, excess = jax.lax.optimization_barrier(_top_and_excess(logits))
+    return excess[..., None] - _below(logits, top[..., None])
+
+
+@surprises.defjvp
+def _surprises_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Pair:
+    value, (change,) = surprises(*primals), tangents
+    # A shift of the whole row changes nothing. Shifting it so that the logit of a p over 0.6 stays
+    # still leaves out the one slope that would cancel, p - 1.
+    dominant = value < 0.5
+    shift = jnp.sum(jnp.where(dominant, change, 0), axis=-1, keepdims=True)
+    change = jnp.where(dominant, 0, change - shift)
+    return value, jnp.sum(jnp.exp(-value) * change, axis=-1, keepdims=True) - change

@@ -1,3 +1,4 @@
+import chex
 import jax
 import numpy as np
 import pytest
@@ -17,6 +18,16 @@ def test_chow_rejects_on_a_tie():
     probabilities = [[0.75, 0.25], [0.24, 0.76], [1, 0]]
     assert decisions.chow(probabilities, cost=0.25).tolist() == [REJECT, 1, 0]
     assert decisions.chow(probabilities, cost=[1, 0.1, 0]).tolist() == [0, REJECT, REJECT]
+
+
+class TestShortCosts(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_a_cost_broadcasts_over_axes_of_length_1(self):
+        chow, p = self.variant(decisions.chow), np.full((2, 2, 2), [0.75, 0.25])
+        assert chow(p, cost=np.array([[0.1], [0.5]])).tolist() == [[REJECT, REJECT], [0, 0]]
+        assert chow(p, cost=np.array([[0.1, 0.5]])).tolist() == [[REJECT, 0], [REJECT, 0]]
+        with pytest.raises(ValueError, match="`cost` must have shape"):
+            chow(p, cost=np.array([0.1, 0.5]))
 
 
 def test_no_decision_beats_chows_rule():

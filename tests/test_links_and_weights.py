@@ -13,11 +13,11 @@ from tests.reference import assert_close, exact, mp
 P = np.float32([1e-30, 1e-10, 1e-4, 0.01, 0.1, 0.3, 0.55, 0.9, 0.995, 1 - 1e-6])
 
 
-def exact_score(p, keywords):
+def exact_score(p, start, keywords):
     def gap(v):
         return reference.spa_log_odds(v, **as_exact(keywords)) - mp.log(exact(p) / (1 - exact(p)))
 
-    return mp.findroot(gap, exact(links.spa_score(p, **keywords)), tol=1e-80)
+    return mp.findroot(gap, exact(start), tol=1e-80)
 
 
 def test_the_default_links_known_values():
@@ -32,16 +32,17 @@ def test_the_default_links_known_values():
 
 @pytest.mark.parametrize("keywords", SPA)
 def test_spas_score_its_slope_and_its_weight_are_exact(keywords):
-    scores = [exact_score(p, keywords) for p in P]
+    score, slope = with_gradient(links.spa_score)(P, **keywords)
+    scores = [exact_score(*at, keywords) for at in zip(P, score, strict=True)]
     probability = functools.partial(reference.spa_probability, **as_exact(keywords))
     negative = functools.partial(reference.spa, positive=False, **as_exact(keywords))
     with mp.workdps(200):
         slopes = np.array([1 / reference.derivative(probability, v) for v in scores], float)
         negative_slopes = np.array([reference.derivative(negative, v) for v in scores], float)
-    score, slope = with_gradient(links.spa_score)(P, **keywords)
     assert_close(score, scores, tolerance=1e-3, inputs=P)
     assert_close(slope, slopes, tolerance=1e-3, inputs=P)
-    assert_close(weights.spa(P, **keywords), negative_slopes / P * slopes, tolerance=1e-3, inputs=P)
+    weight = jax.jit(weights.spa)(P, **keywords)
+    assert_close(weight, negative_slopes / P * slopes, tolerance=1e-3, inputs=P)
 
 
 @pytest.mark.parametrize("keywords", ASY)
@@ -50,7 +51,9 @@ def test_asys_sides_are_exact(keywords):
     points = [exact(p) for p in P]
     positive = [reference.steepness(1 - p, p, gamma_pos) / (1 - p) for p in points]
     negative = [reference.steepness(p - margin, 1 - p + margin, gamma_neg) / p for p in points]
-    assert_close(weights.asymmetric_sides(P, **keywords), [positive, negative], tolerance=1e-3)
+    assert_close(
+        jax.jit(weights.asymmetric_sides)(P, **keywords), [positive, negative], tolerance=1e-3
+    )
 
 
 def lemma_a1_sides(loss, score, p):
@@ -73,15 +76,16 @@ def lemma_a1_sides(loss, score, p):
 def test_each_analytic_weight_against_autodiff(loss, score, sides):
     with float64():
         p = np.linspace(0.001, 0.999, 40)
-        np.testing.assert_allclose(lemma_a1_sides(loss, score, p), sides(p), 1e-9)
+        both = jax.jit(lambda p: (lemma_a1_sides(loss, score, p), sides(p)))
+        np.testing.assert_allclose(*both(p), 1e-9)
 
 
 def test_the_score_is_differentiated_by_its_hyperparameters():
     def round_trip(k_neg):
         return links.spa_probability(links.spa_score(0.3, k_neg=k_neg), k_neg=k_neg)
 
-    assert abs(jax.grad(lambda k: links.spa_score(0.3, k_neg=k))(3.0)) > 0.01
-    assert jax.grad(round_trip)(3.0) == pytest.approx(0, abs=1e-6)
+    assert abs(jax.jit(jax.grad(lambda k: links.spa_score(0.3, k_neg=k)))(3.0)) > 0.01
+    assert jax.jit(jax.grad(round_trip))(3.0) == pytest.approx(0, abs=1e-6)
 
 
 def test_weights_at_the_ends():

@@ -2,7 +2,8 @@
 
 The class axis is last, any leading axes are kept, and nothing is reduced. Results are float32 at
 least. A wrong shape, or a concrete value out of range, raises `ValueError`; a traced value out of
-range gives NaN in the loss and its gradient.
+range gives NaN in the loss and its gradient. An axis of length 1 in `where` or `cost` broadcasts,
+and nothing else does.
 """
 
 from jaxreject.losses._binary import asymmetric, binary_cross_entropy, binary_focal, spa

@@ -4,6 +4,7 @@ Notation: v is a logit and p = sigmoid(v). A soft label y pays y times the loss 
 1 - y times that of a negative.
 """
 
+import chex  # type: ignore[import-untyped]
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -14,6 +15,7 @@ from jaxreject.losses import _inputs
 
 
 def _by_label(labels: Array, positive: Array, negative: Array) -> Array:
+    chex.assert_equal_shape([labels, positive, negative])
     return _numerics.weighted(labels, positive) + _numerics.weighted(1 - labels, negative)
 
 

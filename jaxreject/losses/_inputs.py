@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
+from numpy.typing import NDArray
 
 from jaxreject import _checks
 from jaxreject._errors import InputError
@@ -17,13 +18,18 @@ class Inputs(NamedTuple):
     logits: Array
     labels: Array
     valid: Array
-    where: Any
+    where: Array | NDArray[np.bool_] | None
+
+    @property
+    def is_soft(self) -> bool:
+        """Whether multi-class labels are a weight for each class, and not an index."""
+        return self.labels.ndim == self.logits.ndim
 
     def scalar(self, name: str, value: ArrayLike, interval: _checks.Interval) -> Array:
         return _checks.scalar(name, value, interval, self.logits.dtype)
 
     def cost(self, cost: ArrayLike, interval: _checks.Interval) -> Array:
-        cost = _checks.cost_shape(cost, self.labels.shape)
+        cost = _checks.cost_shape(cost, self.logits.shape[:-1])
         if np.ndim(cost):
             cost = _blank(cost, self.where)
         return _checks.in_range("cost", cost, interval, self.logits.dtype)
@@ -45,33 +51,49 @@ def _blank(values: Any, where: Any) -> Any:
 def checked_mask(where: ArrayLike | None, *shapes: _checks.Shape) -> Any:
     if where is None:
         return None
-    mask = _checks.as_array(where)
-    _checks.shape("where", mask, *shapes, meaning="one flag for each label")
+    meaning = "one flag for each label"
+    mask = _checks.broadcast("where", _checks.as_array(where), *shapes, meaning=meaning)
     if mask.dtype != bool:
         raise InputError(f"`where` must be boolean; got {mask.dtype}. To weight, multiply instead.")
     return mask
 
 
+_WEIGHT = _checks.Interval(
+    0, np.inf, "[)", "Labels with a class axis are weights. Mask padding with `where`."
+)
+
+
 def multiclass(
     logits: ArrayLike, labels: ArrayLike, where: ArrayLike | None, *, reject_outputs: int = 0
 ) -> Inputs:
-    """Checks logits `[..., K + reject_outputs]` against integer labels `[...]` in [0, K)."""
-    logits = _checks.class_scores("logits", logits)
-    classes = _checks.as_array(labels)
-    _checks.shape("labels", classes, logits.shape[:-1], meaning="one for each row of `logits`")
-    _checks.integers("labels", classes)
-    mask = checked_mask(where, classes.shape)
-    classes = _blank(classes, mask)
+    """Checks logits `[..., K + reject_outputs]` against indices `[...]` or weights `[..., K]`."""
+    logits, targets = _checks.class_scores("logits", logits), _checks.as_array(labels)
+    examples, num_classes = logits.shape[:-1], logits.shape[-1] - reject_outputs
+    meaning = "a class or a weight for each class, for each row of `logits`"
+    if reject_outputs:
+        meaning += ", whose last entry is the reject output"
+    _checks.shape("labels", targets, examples, (*examples, num_classes), meaning=meaning)
+    mask = checked_mask(where, examples)
+    is_soft = targets.shape != examples
+    if not is_soft:
+        _checks.integers("labels", targets)
     if mask is not None:
+        targets = _blank(targets, mask[..., None] if is_soft else mask)
         logits = jnp.where(mask[..., None], logits, 0)
+
+    if is_soft:
+        if not _checks.is_traced(targets):
+            _WEIGHT.check("labels", targets)
+        weights = jnp.asarray(targets, logits.dtype)
+        return Inputs(logits, weights, _WEIGHT.contains(weights).all(axis=-1), mask)
 
     advice = "Mask padding with `where`."
     if reject_outputs:
         advice = f"The last logit is the reject output, so K classes need K + 1 logits. {advice}"
-    known = _checks.Interval(0, logits.shape[-1] - reject_outputs, "[)", advice)
-    if not _checks.is_traced(classes):
-        known.check("labels", classes)
-    classes = jnp.asarray(classes, int)
+    known = _checks.Interval(0, num_classes, "[)", advice)
+    if not _checks.is_traced(targets):
+        known.check("labels", targets)
+    classes = jnp.asarray(targets, int)
     valid = known.contains(classes)
     return Inputs(logits, jnp.where(valid, classes, 0), valid, mask)
 

@@ -1,5 +1,6 @@
 """The label pair regulariser."""
 
+import chex  # type: ignore[import-untyped]
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -11,6 +12,7 @@ from jaxreject.losses import _inputs
 
 def _sum_over_pairs(z: Array, positive: Array, negative: Array, *, hard: bool) -> Array:
     """The sum over i != j of positive_i negative_j softplus(z_j - z_i), one i at a time."""
+    chex.assert_equal_shape([z, positive, negative])
 
     def pairs_of(i: Array) -> Array:
         weights = jnp.where(_numerics.one_hot(i, z), 0, negative)

@@ -1,8 +1,10 @@
 """Multi-class losses, each usable alone or as the base of `rejection_surrogate`.
 
-Notation: u is a row of logits, y its label, and p = softmax(u).
+Notation: u is a row of logits, y its label, and p = softmax(u). Soft labels w pay the sum over y
+of `w_y loss(u, y)`.
 """
 
+import functools
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -11,6 +13,7 @@ from jax.typing import ArrayLike
 
 from jaxreject import _checks, _numerics
 from jaxreject.losses import _inputs
+from jaxreject.losses._soft_labels import takes_weights, under_weights, where_weighted
 
 MarginLoss = Callable[[Array], Array]
 
@@ -26,12 +29,20 @@ def _elementwise(margin_loss: MarginLoss, margins: Array) -> Array:
     return values
 
 
+def _by_surprise(x: _inputs.Inputs, loss: Callable[[Array], Array]) -> Array:
+    """A loss that is an elementwise function of `-log p_y`."""
+    if x.is_soft:
+        return _numerics.weighted_sum(x.labels, loss(_numerics.surprises(x.logits)))
+    return loss(_numerics.negative_log_softmax(x.logits, x.labels))
+
+
+@takes_weights
 def cross_entropy(logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None) -> Array:
     """Softmax cross entropy, `-log p_y`.
 
     Args:
         logits: `[..., K]`. A logit of `-inf` removes its class.
-        labels: `[...]`, integers in [0, K).
+        labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
         where: `[...]`, false for examples that get zero value and gradient.
 
     Returns:
@@ -45,9 +56,10 @@ def cross_entropy(logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | No
         As the base of the surrogate, it is the DEFER loss of Mozannar and Sontag (2020).
     """
     x = _inputs.multiclass(logits, labels, where)
-    return x.finish(_numerics.negative_log_softmax(x.logits, x.labels))
+    return x.finish(_by_surprise(x, lambda surprise: surprise))
 
 
+@takes_weights
 def generalized_cross_entropy(
     logits: ArrayLike, labels: ArrayLike, *, gamma: ArrayLike = 0.7, where: ArrayLike | None = None
 ) -> Array:
@@ -55,7 +67,7 @@ def generalized_cross_entropy(
 
     Args:
         logits: `[..., K]`.
-        labels: `[...]`, integers in [0, K).
+        labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
         gamma: In [0, 1]. 0 is cross entropy, by its limit, and 1 is the mean absolute error.
         where: `[...]`, false for examples that get zero value and gradient.
 
@@ -71,10 +83,10 @@ def generalized_cross_entropy(
     """
     x = _inputs.multiclass(logits, labels, where)
     gamma = x.scalar("gamma", gamma, _checks.UNIT)
-    surprise = _numerics.negative_log_softmax(x.logits, x.labels)
-    return x.finish(_numerics.saturate(surprise, gamma), gamma)
+    return x.finish(_by_surprise(x, lambda surprise: _numerics.saturate(surprise, gamma)), gamma)
 
 
+@takes_weights
 def mean_absolute_error(
     logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
 ) -> Array:
@@ -82,7 +94,7 @@ def mean_absolute_error(
 
     Args:
         logits: `[..., K]`.
-        labels: `[...]`, integers in [0, K).
+        labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
         where: `[...]`, false for examples that get zero value and gradient.
 
     Returns:
@@ -96,9 +108,30 @@ def mean_absolute_error(
         GCE at gamma = 1. Consistent by Corollary 2 of Cao et al. (2022).
     """
     x = _inputs.multiclass(logits, labels, where)
-    return x.finish(-_numerics.expm1(-_numerics.negative_log_softmax(x.logits, x.labels)))
+    return x.finish(_by_surprise(x, lambda surprise: -_numerics.expm1(-surprise)))
 
 
+def _focal_at(logits: Array, labels: Array, gamma: Array) -> Array:
+    """The binary focal loss of the log-odds against the label."""
+    others = jnp.where(_numerics.one_hot(labels, logits), -jnp.inf, logits)
+    rival = jnp.argmax(others, axis=-1)
+    lead = _numerics.pick(others, rival) - _numerics.pick(logits, labels)
+    log_odds = lead + _numerics.negative_log_softmax(others, rival)
+    return _numerics.focal(log_odds, gamma, jnp.zeros_like(gamma))
+
+
+def _focal_at_every_label(logits: Array, gamma: Array) -> Array:
+    """Only the top class needs `_focal_at`: elsewhere p is at most 1/2, and nothing cancels."""
+    top = jnp.argmax(logits, axis=-1)
+    is_top = _numerics.one_hot(top, logits)
+    surprises = jnp.where(is_top, 1, _numerics.surprises(logits))
+    p, infinite = jnp.exp(-surprises), jnp.isinf(surprises)
+    focus = jnp.exp(-gamma * p * _numerics.log1p_ratio(-p))
+    below_top = jnp.where(infinite, surprises, focus * jnp.where(infinite, 0, surprises))
+    return jnp.where(is_top, _focal_at(logits, top, gamma)[..., None], below_top)
+
+
+@takes_weights
 def softmax_focal(
     logits: ArrayLike, labels: ArrayLike, *, gamma: ArrayLike = 2.0, where: ArrayLike | None = None
 ) -> Array:
@@ -106,7 +139,7 @@ def softmax_focal(
 
     Args:
         logits: `[..., K]`.
-        labels: `[...]`, integers in [0, K).
+        labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
         gamma: 0 or more. 0 is cross entropy.
         where: `[...]`, false for examples that get zero value and gradient.
 
@@ -122,22 +155,24 @@ def softmax_focal(
     """
     x = _inputs.multiclass(logits, labels, where)
     gamma = x.scalar("gamma", gamma, _checks.NON_NEGATIVE)
-    # This is the binary focal loss of the log-odds against the label.
-    others = jnp.where(_numerics.one_hot(x.labels, x.logits), -jnp.inf, x.logits)
-    rival = jnp.argmax(others, axis=-1)
-    lead = _numerics.pick(others, rival) - _numerics.pick(x.logits, x.labels)
-    log_odds = lead + _numerics.negative_log_softmax(others, rival)
-    return x.finish(_numerics.focal(log_odds, gamma, jnp.zeros_like(gamma)), gamma)
+    if x.is_soft:
+        values = _numerics.weighted_sum(x.labels, _focal_at_every_label(x.logits, gamma))
+    else:
+        values = _focal_at(x.logits, x.labels, gamma)
+    return x.finish(values, gamma)
 
 
+@takes_weights
 def pairwise(
     logits: ArrayLike, labels: ArrayLike, *, margin_loss: MarginLoss, where: ArrayLike | None = None
 ) -> Array:
-    """A pairwise comparison loss, the sum over j != y of `f(u_y - u_j)`. Memory is linear in K.
+    """A pairwise comparison loss, the sum over j != y of `f(u_y - u_j)`.
+
+    Memory is linear in K. So is the work, but for soft labels, which take K times as much.
 
     Args:
         logits: `[..., K]`.
-        labels: `[...]`, integers in [0, K).
+        labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
         margin_loss: An elementwise f. The hinge is not consistent with 3 or more outputs.
         where: `[...]`, false for examples that get zero value and gradient.
 
@@ -152,11 +187,16 @@ def pairwise(
         Zhang (2004).
     """
     x = _inputs.multiclass(logits, labels, where)
-    is_label = _numerics.one_hot(x.labels, x.logits)
-    margins = jnp.where(is_label, 1, _numerics.pick(x.logits, x.labels)[..., None] - x.logits)
-    return x.finish(jnp.sum(jnp.where(is_label, 0, _elementwise(margin_loss, margins)), axis=-1))
+
+    def at(u: Array, y: Array) -> Array:
+        is_label = _numerics.one_hot(y, u)
+        margins = jnp.where(is_label, 1, _numerics.pick(u, y)[..., None] - u)
+        return jnp.sum(jnp.where(is_label, 0, _elementwise(margin_loss, margins)), axis=-1)
+
+    return x.finish(under_weights(at, x.logits, x.labels) if x.is_soft else at(x.logits, x.labels))
 
 
+@takes_weights
 def pairwise_sigmoid(
     logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
 ) -> Array:
@@ -164,7 +204,7 @@ def pairwise_sigmoid(
 
     Args:
         logits: `[..., K]`.
-        labels: `[...]`, integers in [0, K).
+        labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
         where: `[...]`, false for examples that get zero value and gradient.
 
     Returns:
@@ -180,13 +220,23 @@ def pairwise_sigmoid(
     return pairwise(logits, labels, margin_loss=sigmoid_loss, where=where)
 
 
-def own_and_others(x: _inputs.Inputs, margin_loss: MarginLoss) -> tuple[Array, Array]:
-    """f(u_y), and the sum over j != y of f(-u_j)."""
+def own_and_others(
+    x: _inputs.Inputs, margin_loss: MarginLoss, own_weight: ArrayLike = 1
+) -> tuple[Array, Array]:
+    """f(u_y), and the sum over j != y of f(-u_j). `own_weight` is what will multiply the first."""
+    if x.is_soft:
+        f = functools.partial(_elementwise, margin_loss)
+        own = where_weighted(
+            f, x.logits, x.labels * jnp.broadcast_to(own_weight, x.valid.shape)[..., None]
+        )
+        others = where_weighted(f, -x.logits, _numerics.sum_of_others(x.labels))
+        return _numerics.weighted_sum(x.labels, own), _numerics.sum_over_pairs(x.labels, others)
     is_label = _numerics.one_hot(x.labels, x.logits)
     terms = _elementwise(margin_loss, jnp.where(is_label, x.logits, -x.logits))
     return _numerics.pick(terms, x.labels), jnp.sum(jnp.where(is_label, 0, terms), axis=-1)
 
 
+@takes_weights
 def one_vs_all(
     logits: ArrayLike, labels: ArrayLike, *, margin_loss: MarginLoss, where: ArrayLike | None = None
 ) -> Array:
@@ -194,7 +244,7 @@ def one_vs_all(
 
     Args:
         logits: `[..., K]`.
-        labels: `[...]`, integers in [0, K).
+        labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
         margin_loss: An elementwise f. The hinge is not consistent with 3 or more outputs.
         where: `[...]`, false for examples that get zero value and gradient.
 

@@ -1,6 +1,7 @@
 """Losses that teach a model to abstain.
 
 Notation: u is a row of logits, y its label, and c the cost of abstaining, where a mistake costs 1.
+Soft labels w pay the sum over y of `w_y loss(u, y)`.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from jaxreject.losses._multiclass import (
     own_and_others,
     sigmoid_loss,
 )
+from jaxreject.losses._soft_labels import call_base, takes_weights, under_weights
 
 
 def rejection_surrogate(
@@ -36,9 +38,10 @@ def rejection_surrogate(
 
     Args:
         logits: `[..., K + 1]`. The last is the reject output.
-        labels: `[...]`, integers in [0, K).
+        labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
         cost: In [0, 1]. One number, or `[...]` for a cost for each example.
-        base: Any `base(logits, labels)` from `[N, K + 1]` and `[N]` to `[N]`.
+        base: Any `base(logits, labels)` from `[N, K + 1]` and integers `[N]` to `[N]`. Under soft
+            labels, one that is not ours or a `functools.partial` of ours runs once for each output.
         normalize: Divide by `2 - c`, which makes the mean loss the base's risk on the
             self-augmented distribution. Both forms are consistent.
         where: `[...]`, false for examples that get zero value and gradient.
@@ -55,18 +58,18 @@ def rejection_surrogate(
     """
     x = _inputs.multiclass(logits, labels, where, reject_outputs=1)
     cost = x.cost(cost, _checks.COST)
-    rows = x.logits.reshape(-1, x.logits.shape[-1])
-
-    def base_at(targets: Array) -> Array:
-        values = jnp.asarray(base(rows, targets.ravel()))
-        _checks.shape("base(logits, labels)", values, rows.shape[:1], meaning="with no reduction")
-        return values.reshape(targets.shape)
-
-    reject = jnp.full_like(x.labels, rows.shape[-1] - 1)
-    values = base_at(x.labels) + _numerics.weighted(1 - cost, base_at(reject))
+    if x.is_soft:
+        reject = (1 - cost) * jnp.sum(x.labels, axis=-1)
+        weights = jnp.concatenate([x.labels, reject[..., None]], axis=-1)
+        values = under_weights(base, x.logits, weights)
+    else:
+        reject = jnp.full_like(x.labels, x.logits.shape[-1] - 1)
+        values = call_base(base, x.logits, x.labels)
+        values += _numerics.weighted(1 - cost, call_base(base, x.logits, reject))
     return x.finish(values / (2 - cost) if normalize else values, cost)
 
 
+@takes_weights
 def cost_sensitive(
     logits: ArrayLike,
     labels: ArrayLike,
@@ -82,7 +85,7 @@ def cost_sensitive(
 
     Args:
         logits: `[..., K]`.
-        labels: `[...]`, integers in [0, K).
+        labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
         cost: In [0, 0.5). One number, or `[...]` for a cost for each example.
         margin_loss: An elementwise, classification-calibrated f. The default is `sigmoid(-z)`.
         where: `[...]`, false for examples that get zero value and gradient.
@@ -100,5 +103,5 @@ def cost_sensitive(
     """
     x = _inputs.multiclass(logits, labels, where)
     cost = x.cost(cost, _checks.COST_UNDER_HALF)
-    own, others = own_and_others(x, margin_loss)
+    own, others = own_and_others(x, margin_loss, cost)
     return x.finish(_numerics.weighted(cost, own) + (1 - cost) * others, cost)

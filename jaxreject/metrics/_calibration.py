@@ -103,7 +103,9 @@ def check_label_axis(probabilities: Any, per_label: bool) -> None:
         raise InputError(f"`per_label` needs shape [examples, labels]; got {probabilities.shape}.")
 
 
-def _groups(known: Any, per_label: bool, *arrays: NDArray[Any]) -> Iterator[list[NDArray[Any]]]:
+def _groups(
+    known: _inputs.Mask, per_label: bool, *arrays: NDArray[Any]
+) -> Iterator[list[NDArray[Any]]]:
     """The arrays' unmasked entries, flat: all together, or one label at a time."""
     check_label_axis(arrays[0], per_label)
     for at in [(..., label) for label in range(arrays[0].shape[-1])] if per_label else [(...,)]:
@@ -138,7 +140,7 @@ def calibration_errors(
         >>> round(calibration_errors([0.95, 1.0], [1, 0], num_bins=10).ece, 6)
         0.475
     """
-    given = np.asarray(probabilities)
+    given = _checks.as_numpy(probabilities)
     p, y, known = _inputs.binary(given, labels, where)
     groups = []
     for values, positive in _groups(known, per_label, p, y):
@@ -156,16 +158,20 @@ def calibration_errors(
     return summarise(*fields, ace_over=ace_over)  # type: ignore[misc]
 
 
-def top_label(probabilities: ArrayLike, labels: ArrayLike) -> tuple[NDArray[Any], NDArray[Any]]:
+def top_label(
+    probabilities: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
+) -> tuple[NDArray[Any], NDArray[Any]]:
     """Each row's top probability, and whether its class is right: a binary calibration problem.
 
     Args:
         probabilities: `[..., K]`, each row summing to 1.
         labels: `[...]`, integers in [0, K).
+        where: `[...]`, false for rows to leave out of the result.
     """
-    p, classes = _inputs.multiclass(probabilities, labels)
+    given = _checks.as_numpy(probabilities)
+    p, classes = _inputs.multiclass(given, labels, where)
     best = p.argmax(axis=1)
-    return p[np.arange(len(p)), best].astype(np.asarray(probabilities).dtype), best == classes
+    return p[np.arange(len(p)), best].astype(given.dtype), best == classes
 
 
 def top_label_calibration_errors(
@@ -175,20 +181,23 @@ def top_label_calibration_errors(
     num_bins: int = 15,
     binning: Binning = "width",
     ace_over: AceOver = "filled",
+    where: ArrayLike | None = None,
 ) -> CalibrationErrors:
-    """`calibration_errors` of `top_label(probabilities, labels)`, as in Guo et al. (2017).
+    """`calibration_errors` of what `top_label` gives, as in Guo et al. (2017).
 
     Examples:
         >>> round(top_label_calibration_errors([[0.8, 0.2], [0.2, 0.8]], [1, 1]).ece, 6)
         0.3
     """
-    confidence, right = top_label(probabilities, labels)
+    confidence, right = top_label(probabilities, labels, where=where)
     return calibration_errors(
         confidence, right, num_bins=num_bins, binning=binning, ace_over=ace_over
     )
 
 
-def _simulate_positives(ranked: NDArray[Any], cuts: NDArray[np.intp], rng: Any) -> NDArray[Any]:
+def _simulate_positives(
+    ranked: NDArray[Any], cuts: NDArray[np.intp], rng: np.random.Generator
+) -> NDArray[Any]:
     """Each bin's number of positives in many draws of labels from the probabilities themselves.
 
     Neighbours in a bin are nearly equal, so one binomial for each small group stands for them.
@@ -221,7 +230,8 @@ def calibration_noise_floor(
         >>> round(calibration_noise_floor([0.5] * 100).ece, 2)
         0.04
     """
-    given, known = np.asarray(probabilities), _inputs.checked_mask(where)
+    given = _checks.as_numpy(probabilities)
+    known = _inputs.full_mask(where, "probabilities", given)
     rng, groups = np.random.default_rng(seed), []
     for (values,) in _groups(known, per_label, _inputs.probabilities(given, known)):
         ranked = np.sort(values)

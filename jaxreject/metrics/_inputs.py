@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike, NDArray
 from jaxreject import _checks
 from jaxreject._errors import InputError
 
+Mask = NDArray[np.bool_] | None
 
-def checked_numbers(
-    name: str, value: ArrayLike, mask: NDArray[np.bool_] | None = None
-) -> NDArray[Any]:
+
+def checked_numbers(name: str, value: ArrayLike, mask: Mask = None) -> NDArray[Any]:
     """A non-empty array of numbers with no NaN, in its own precision, and 0 where masked."""
-    array = np.asarray(value)
+    array = _checks.as_numpy(value)
     if array.dtype.kind in "OSUc":
         raise InputError(f"`{name}` must hold real numbers; got {array.dtype}.")
     if array.size == 0:
@@ -21,7 +21,7 @@ def checked_numbers(
     if array.dtype.kind not in "biu" and array.dtype.itemsize < 4:
         array = array.astype(np.float32)  # Exact, and NumPy is slow on half precision.
     if mask is not None:
-        _checks.shape("where", mask, array.shape, meaning=f"like `{name}`")
+        mask = _checks.broadcast("where", mask, array.shape, meaning=f"like `{name}`")
         array = np.where(mask, array, np.zeros((), array.dtype))
     if array.dtype.kind == "f" and np.isnan(array.min()):
         first = np.argwhere(np.isnan(array))[0].tolist()
@@ -29,7 +29,7 @@ def checked_numbers(
     return array
 
 
-def flags(name: str, value: ArrayLike, mask: NDArray[np.bool_] | None = None) -> NDArray[np.bool_]:
+def flags(name: str, value: ArrayLike, mask: Mask = None) -> NDArray[np.bool_]:
     """A boolean array, from booleans or from numbers that are all 0 or 1."""
     array = checked_numbers(name, value, mask)
     as_flags = array.astype(bool, copy=False)
@@ -39,7 +39,7 @@ def flags(name: str, value: ArrayLike, mask: NDArray[np.bool_] | None = None) ->
     return as_flags
 
 
-def checked_mask(where: ArrayLike | None) -> NDArray[np.bool_] | None:
+def checked_mask(where: ArrayLike | None) -> Mask:
     if where is None:
         return None
     known = flags("where", where)
@@ -48,7 +48,20 @@ def checked_mask(where: ArrayLike | None) -> NDArray[np.bool_] | None:
     return known
 
 
-def probabilities(value: ArrayLike, mask: NDArray[np.bool_] | None = None) -> NDArray[Any]:
+def full_mask(where: ArrayLike | None, name: str, like: ArrayLike) -> Mask:
+    """`checked_mask`, broadcast to the shape of the argument `name`."""
+    known = checked_mask(where)
+    if known is None:
+        return None
+    return _checks.broadcast("where", known, np.shape(like), meaning=f"like `{name}`")
+
+
+def kept(array: NDArray[Any], known: Mask) -> NDArray[Any]:
+    """The entries, or rows, that the mask leaves."""
+    return array if known is None else array[known]
+
+
+def probabilities(value: ArrayLike, mask: Mask = None) -> NDArray[Any]:
     """Floats in [0, 1], with those just outside it read as its ends."""
     array = checked_numbers("probabilities", value, mask)
     if array.dtype.kind != "f":
@@ -60,23 +73,33 @@ def probabilities(value: ArrayLike, mask: NDArray[np.bool_] | None = None) -> ND
 
 def binary(
     predicted: ArrayLike, labels: ArrayLike, where: ArrayLike | None
-) -> tuple[NDArray[Any], NDArray[np.bool_], NDArray[np.bool_] | None]:
+) -> tuple[NDArray[Any], NDArray[np.bool_], Mask]:
     """Probabilities of the positive class, their labels and the mask, all of one shape."""
-    known = checked_mask(where)
+    known = full_mask(where, "probabilities", predicted)
     p = probabilities(predicted, known)
     _checks.shape("labels", np.asarray(labels), p.shape, meaning="one for each probability")
     return p, flags("labels", labels, known), known
 
 
-def multiclass(predicted: ArrayLike, labels: ArrayLike) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Rows of class probabilities `[N, K]`, and their labels `[N]`."""
-    p, classes = probabilities(predicted), checked_numbers("labels", labels)
+def multiclass(
+    predicted: ArrayLike, labels: ArrayLike, where: ArrayLike | None
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The unmasked rows of class probabilities `[N, K]`, and their labels `[N]`."""
+    p, classes = _checks.as_numpy(predicted), _checks.as_numpy(labels)
+    known = full_mask(where, "labels", classes)
+    if known is not None:
+        _checks.shape(
+            "labels", classes, p.shape[:-1], meaning="one for each row of `probabilities`"
+        )
+    p = probabilities(p, None if known is None else known[..., None])
+    classes = checked_numbers("labels", classes, known)
     if p.ndim < 2 or p.shape[-1] < 2:
         raise InputError(f"`probabilities` needs rows of two or more classes; got shape {p.shape}.")
     _checks.class_labels(classes, "probabilities", p)
-    p = p.reshape(-1, p.shape[-1])
-    _checks.rows_sum_to_one(p)
-    return p, classes.ravel()
+    if known is not None:
+        p[~known, 0] = 1  # In the masked copy, so that an error counts rows as the caller does.
+    _checks.rows_sum_to_one(p.reshape(-1, p.shape[-1]))
+    return kept(p, known).reshape(-1, p.shape[-1]), kept(classes, known).ravel()
 
 
 numbers, mask = checked_numbers, checked_mask

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+import chex  # type: ignore[import-untyped]
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -43,6 +44,7 @@ def _count_below(ranked: NDArray[Any], rows: NDArray[Any], values: NDArray[Any])
 
 def _by_row(scores: NDArray[Any], labels: NDArray[Any], known: NDArray[Any] | None) -> NDArray[Any]:
     """Each row's average precision. Only values are sorted, which is far faster than an argsort."""
+    chex.assert_equal_shape([scores, labels] if known is None else [scores, labels, known])
     count, length = scores.shape
     ranked, sizes = _rows_of(scores), np.full(count, length)
     positions = np.flatnonzero(_rows_of(labels))
@@ -84,7 +86,7 @@ def average_precision(
         [0.5 nan]
     """
     check_choice("`over`", over, ("labels", "examples"))
-    known = _inputs.checked_mask(where)
+    known = _inputs.full_mask(where, "scores", scores)
     scores = _inputs.checked_numbers("scores", scores, known)
     _checks.shape("labels", np.asarray(labels), scores.shape, meaning="one for each score")
     arrays = scores, _inputs.flags("labels", labels, known), known

@@ -10,47 +10,66 @@ from jaxreject.decisions import REJECT
 from jaxreject.metrics import _inputs
 
 DECISION = _checks.Interval(REJECT, np.inf, "[)", "A decision is a class index, or REJECT (-1).")
-LABEL = _checks.Interval(0, np.inf, "[)", "Leave out padding and unlabelled rows.")
+LABEL = _checks.Interval(0, np.inf, "[)", "Leave out padding and unlabelled rows with `where`.")
 _RESAMPLES = 2000
 
 
-def _indices(name: str, value: ArrayLike, interval: _checks.Interval) -> NDArray[Any]:
-    array = _inputs.checked_numbers(name, value)
+def _indices(
+    name: str, value: ArrayLike, interval: _checks.Interval, known: _inputs.Mask
+) -> NDArray[Any]:
+    array = _inputs.kept(_inputs.checked_numbers(name, value, known), known)
     _checks.integers(name, array)
     interval.check(name, array)
     return array
 
 
-def _outcomes(decisions: ArrayLike, labels: ArrayLike) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Which examples were rejected, and which were answered wrongly."""
-    decisions = _indices("decisions", decisions, DECISION)
-    labels = _indices("labels", labels, LABEL)
-    _checks.shape("labels", labels, decisions.shape, meaning="one for each decision")
-    rejected = decisions == REJECT
-    return rejected, ~rejected & (decisions != labels)
+def _outcomes(
+    decisions: ArrayLike, labels: ArrayLike, known: _inputs.Mask
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Which of the unmasked examples were rejected, and which were answered wrongly."""
+    answers = _indices("decisions", decisions, DECISION, known)
+    labels = _checks.as_numpy(labels)
+    _checks.shape("labels", labels, np.shape(decisions), meaning="one for each decision")
+    rejected = answers == REJECT
+    return rejected, ~rejected & (answers != _indices("labels", labels, LABEL, known))
 
 
-def _costs_paid(decisions: ArrayLike, labels: ArrayLike, cost: ArrayLike) -> NDArray[np.float64]:
-    rejected, wrong = _outcomes(decisions, labels)
-    cost = _checks.cost_shape(cost, rejected.shape)
-    _checks.COST.check("cost", cost)
-    return np.where(rejected, np.asarray(cost, np.float64), wrong)
+def _costs_paid(
+    decisions: ArrayLike, labels: ArrayLike, cost: ArrayLike, where: ArrayLike | None
+) -> NDArray[np.float64]:
+    decisions = _checks.as_numpy(decisions)
+    known = _inputs.full_mask(where, "decisions", decisions)
+    rejected, wrong = _outcomes(decisions, labels, known)
+    costs = _checks.cost_shape(cost, decisions.shape)
+    if costs.ndim:
+        costs = _inputs.kept(costs, known)
+    _checks.COST.check("cost", costs)
+    return np.where(rejected, np.asarray(costs, np.float64), wrong)
 
 
-def zero_one_c(decisions: ArrayLike, labels: ArrayLike, *, cost: ArrayLike) -> float:
+def zero_one_c(
+    decisions: ArrayLike, labels: ArrayLike, *, cost: ArrayLike, where: ArrayLike | None = None
+) -> float:
     """The 0-1-c risk: the mean of 0 for a right answer, 1 for a wrong one and `cost` for none.
 
-    `cost` is one number, or one for each example.
+    `cost` is one number, or one for each example. Here and in the other rejection metrics, `where`
+    is shaped like the decisions, and false for examples to leave out, whatever they hold.
 
     Examples:
         >>> zero_one_c([0, 1, REJECT, REJECT], [0, 0, 1, 1], cost=0.25)
         0.375
     """
-    return float(np.mean(_costs_paid(decisions, labels, cost)))
+    return float(np.mean(_costs_paid(decisions, labels, cost, where)))
 
 
 def zero_one_c_interval(
-    decisions: ArrayLike, labels: ArrayLike, *, cost: ArrayLike, level: float = 0.95, seed: int = 0
+    decisions: ArrayLike,
+    labels: ArrayLike,
+    *,
+    cost: ArrayLike,
+    level: float = 0.95,
+    seed: int = 0,
+    where: ArrayLike | None = None,
 ) -> tuple[float, float]:
     """A percentile bootstrap interval for `zero_one_c`, over the draw of these examples.
 
@@ -58,7 +77,7 @@ def zero_one_c_interval(
     are only a few mistakes.
     """
     _checks.Interval(0, 1, "()").check("level", level)
-    paid, counts = np.unique(_costs_paid(decisions, labels, cost), return_counts=True)
+    paid, counts = np.unique(_costs_paid(decisions, labels, cost, where), return_counts=True)
     # Resampling the counts of the distinct costs equals resampling the rows, in any order.
     rng, total = np.random.default_rng(seed), counts.sum()
     means = [rng.multinomial(total, counts / total) @ paid / total for _ in range(_RESAMPLES)]
@@ -66,12 +85,15 @@ def zero_one_c_interval(
     return float(low), float(high)
 
 
-def rejection_rate(decisions: ArrayLike) -> float:
+def rejection_rate(decisions: ArrayLike, *, where: ArrayLike | None = None) -> float:
     """The share of examples that were rejected: one minus the coverage."""
-    return float(np.mean(_indices("decisions", decisions, DECISION) == REJECT))
+    known = _inputs.full_mask(where, "decisions", decisions)
+    return float(np.mean(_indices("decisions", decisions, DECISION, known) == REJECT))
 
 
-def accepted_error(decisions: ArrayLike, labels: ArrayLike) -> float:
+def accepted_error(
+    decisions: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
+) -> float:
     """The error rate among the examples that were answered, or NaN if none was."""
-    rejected, wrong = _outcomes(decisions, labels)
+    rejected, wrong = _outcomes(decisions, labels, _inputs.full_mask(where, "decisions", decisions))
     return float("nan") if rejected.all() else float(wrong.sum() / (~rejected).sum())

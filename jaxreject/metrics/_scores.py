@@ -5,15 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxreject._errors import InputError
 from jaxreject.metrics import _inputs
 
 
-def _is_multiclass(probabilities: ArrayLike, labels: ArrayLike, where: ArrayLike | None) -> bool:
-    multiclass = np.ndim(probabilities) == np.ndim(labels) + 1
-    if multiclass and where is not None:
-        raise InputError("`where` is for binary labels. With class labels, index the rows instead.")
-    return multiclass
+def _is_multiclass(probabilities: ArrayLike, labels: ArrayLike) -> bool:
+    return np.ndim(probabilities) == np.ndim(labels) + 1
 
 
 def _mean(values: NDArray[Any], known: NDArray[np.bool_] | None = None) -> float:
@@ -25,18 +21,19 @@ def brier_score(
 ) -> float:
     """The mean squared distance from the probabilities to the labels.
 
-    Labels shaped like the probabilities are binary, and all entries that `where` leaves are pooled.
-    Labels with one axis fewer are class indices, and the squares are summed over the classes; for
-    two classes they are then halved to match the binary score, as in scikit-learn.
+    Labels shaped like the probabilities are binary, and all entries are pooled. Labels with one
+    axis fewer are class indices, and the squares are summed over the classes; for two classes they
+    are then halved to match the binary score, as in scikit-learn. `where` is shaped like the
+    labels, and false for those to leave out.
 
     Examples:
         >>> brier_score([0.5, 1.0], [1, 1])
         0.125
     """
-    if not _is_multiclass(probabilities, labels, where):
+    if not _is_multiclass(probabilities, labels):
         p, y, known = _inputs.binary(probabilities, labels, where)
         return _mean(np.square(p - y), known)
-    p, classes = _inputs.multiclass(probabilities, labels)
+    p, classes = _inputs.multiclass(probabilities, labels, where)
     gaps = p - (classes[:, None] == np.arange(p.shape[1]))
     return _mean(np.square(gaps).sum(axis=1)) / (2 if p.shape[1] == 2 else 1)
 
@@ -54,8 +51,8 @@ def log_loss(
         0.6931
     """
     with np.errstate(divide="ignore"):
-        if _is_multiclass(probabilities, labels, where):
-            p, classes = _inputs.multiclass(probabilities, labels)
+        if _is_multiclass(probabilities, labels):
+            p, classes = _inputs.multiclass(probabilities, labels, where)
             return _mean(-np.log(p[np.arange(len(p)), classes]))
         p, y, known = _inputs.binary(probabilities, labels, where)
         return _mean(-np.where(y, np.log(p), np.log1p(-p)), known)

@@ -29,8 +29,8 @@ def _merge(first: State, second: State) -> State:
 
 def _counted(where: ArrayLike | None, shape: _checks.Shape) -> Array:
     """The mask at full shape, from one flag for each entry or for each row."""
-    mask = jnp.ones(shape, bool) if where is None else jnp.asarray(where, bool)
-    _checks.shape("where", mask, shape, shape[:-1] or shape, meaning="false for padding")
+    mask = jnp.ones(shape, bool) if where is None else _checks.on_device(where).astype(bool)
+    mask = _checks.broadcast("where", mask, shape, shape[:-1] or shape, meaning="false for padding")
     return mask if mask.shape == shape else jnp.broadcast_to(mask[..., None], shape)
 
 
@@ -89,7 +89,7 @@ class RejectionState(NamedTuple):
         where: ArrayLike | None = None,
     ) -> "RejectionState":
         """The state of one batch, as for `zero_one_c`. `where` is false for padding."""
-        decisions, labels = jnp.asarray(decisions), jnp.asarray(labels)
+        decisions, labels = _checks.on_device(decisions), _checks.on_device(labels)
         _checks.shape("labels", labels, decisions.shape, meaning="one for each decision")
         _checks.integers("decisions", decisions)
         _checks.integers("labels", labels)
@@ -153,7 +153,7 @@ class CalibrationState(NamedTuple):
         where: ArrayLike | None = None,
     ) -> "CalibrationState":
         """The state of one batch. `where` has one flag for each entry, or for each row."""
-        given, labels = jnp.asarray(probabilities), jnp.asarray(labels)
+        given, labels = _checks.on_device(probabilities), _checks.on_device(labels)
         _checks.shape("labels", labels, given.shape, meaning="one for each probability")
         _calibration.check_label_axis(given, per_label)
         p, counted = _checks.floats(given), _counted(where, given.shape)

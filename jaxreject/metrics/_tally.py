@@ -8,6 +8,7 @@ to 65,536 tallies be added, as `psum` does, before a carry is needed.
 import math
 from typing import Any
 
+import chex  # type: ignore[import-untyped]
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -24,6 +25,7 @@ def zeros(*shape: int) -> Array:
 
 def carried(tally: Array) -> Array:
     """The same number with every digit but the highest under the base."""
+    chex.assert_axis_dimension(tally, -1, _DIGITS)
     digits = list(jnp.moveaxis(tally, -1, 0))
     for place in range(_DIGITS - 1):
         digits[place + 1] += digits[place] >> _BITS

@@ -82,10 +82,15 @@ CASES = {
 }
 
 
-def value_and_gradient(loss, logits, labels):
+def value_and_gradient(loss, logits, labels, *, jit=True):
     logits = jnp.asarray(logits, getattr(logits, "dtype", float))
-    value, pullback = jax.vjp(lambda x: loss(x, labels), logits)
-    return value, np.float32(*pullback(jnp.ones_like(value)))
+
+    def both(logits):
+        value, pullback = jax.vjp(lambda x: loss(x, labels), logits)
+        return value, *pullback(jnp.ones_like(value))
+
+    value, gradient = (jax.jit(both) if jit else both)(logits)
+    return value, np.float32(gradient)
 
 
 @pytest.mark.parametrize(
@@ -109,6 +114,8 @@ def test_case(loss, logits, labels, value, gradient):
     ],
 )
 def test_binary_limits(loss, wrong_negative, its_slope, dtype):
-    value, slope = value_and_gradient(loss, [-INF, INF, -INF, INF], np.array([0, 1, 1, 0], dtype))
+    value, slope = value_and_gradient(
+        loss, [-INF, INF, -INF, INF], np.array([0, 1, 1, 0], dtype), jit=False
+    )
     np.testing.assert_allclose(value, [0, 0, INF, wrong_negative], 1e-5)
     np.testing.assert_allclose(slope, [0, 0, -1, its_slope], 1e-5)

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import re
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,7 @@ RNG = np.random.default_rng(0)
 LOGITS = RNG.normal(0, 2, (4, 2, 5)).astype(np.float32)
 CLASSES, TAGS = RNG.integers(4, size=(4, 2)), RNG.integers(2, size=(4, 2, 5))
 PROBABILITIES = RNG.uniform(0.1, 0.9, (4, 2, 5)).astype(np.float32)
+WEIGHTS = PROBABILITIES * TAGS
 
 
 @dataclasses.dataclass(eq=False)
@@ -28,6 +30,7 @@ class Case:
     first: np.ndarray
     labels: tuple
     keywords: dict
+    where_shape: tuple = ()
 
     def __call__(self, first, *labels, **keywords):
         result = self.function(first, *(labels or self.labels), **self.keywords | keywords)
@@ -38,12 +41,17 @@ def loss_case(name, labels, **keywords):
     function = getattr(losses, name)
     if name in ("pairwise", "one_vs_all"):
         function = functools.partial(function, margin_loss=lambda z: jax.nn.softplus(-z))
-    return name, Case(function, LOGITS, (labels,), keywords)
+    return name, Case(function, LOGITS, (labels,), keywords, labels.shape)
+
+
+def soft_case(name, weights=WEIGHTS, **keywords):
+    case = loss_case(name, weights, **keywords)[1]
+    return f"{name}, soft", dataclasses.replace(case, where_shape=CLASSES.shape)
 
 
 SPA = {"k_pos": 1.5, "b_pos": 0.1, "zeta_pos": 1.0, "k_neg": 3.0, "b_neg": 1.0, "zeta_neg": 5.0}
 ASY = {"gamma_pos": 1.0, "gamma_neg": 4.0, "margin": 0.05}
-LOSSES = dict(
+HARD = dict(
     [
         loss_case("cross_entropy", CLASSES),
         loss_case("generalized_cross_entropy", CLASSES, gamma=0.7),
@@ -61,6 +69,16 @@ LOSSES = dict(
         loss_case("label_pair_regularizer", TAGS),
     ]
 )
+# One for each way in which soft labels are summed.
+SOFT = dict(
+    [
+        soft_case("rejection_surrogate", WEIGHTS[..., :4], cost=0.1),
+        soft_case("softmax_focal", gamma=2.0),
+        soft_case("pairwise_sigmoid"),
+        soft_case("cost_sensitive", cost=0.1),
+    ]
+)
+LOSSES = HARD | SOFT
 ALL = LOSSES | {
     "links.spa_log_odds": Case(links.spa_log_odds, LOGITS, (), SPA),
     "links.spa_probability": Case(links.spa_probability, LOGITS, (), SPA),
@@ -80,24 +98,23 @@ def gradient_of(case):
     return jax.grad(lambda x, *labels, **keywords: case(x, *labels, **keywords).sum())
 
 
+@functools.cache  # Tests that share this share its trace.
+def value_and_gradient(case):
+    return jax.jit(lambda *arguments: (case(*arguments), gradient_of(case)(*arguments)))
+
+
 def test_no_public_function_is_left_out():
     others = [f"{m.__name__.split('.')[1]}.{name}" for m in (links, weights) for name in m.__all__]
-    assert sorted(ALL) == sorted(losses.__all__ + others)
+    assert sorted(ALL.keys() - SOFT) == sorted(losses.__all__ + others)
 
 
 @each(ALL)
 def test_jit_traces_once_and_vmap_and_pmap_agree(case):
-    traces = []
-
-    @jax.jit
-    def compiled(x, *labels, **keywords):
-        traces.append(None)
-        return case(x, *labels, **keywords)
-
+    chex.clear_trace_counter()
+    compiled = jax.jit(chex.assert_max_traces(case.__call__, n=1))
     expected = compiled(case.first, *case.labels, **case.keywords)
     halved = {name: value / 2 for name, value in case.keywords.items()}
     at_half = compiled(case.first, *case.labels, **halved)
-    assert len(traces) == 1
     shared = jax.pmap(case, devices=four_devices())(case.first, *case.labels)
     np.testing.assert_allclose(shared, expected, 1e-4, 1e-6)
     sweep = {name: np.float32([value, value / 2]) for name, value in case.keywords.items()}
@@ -130,7 +147,7 @@ def test_float64_stays_and_derivatives_match_differences(case):
 
 @each(ALL)
 def test_it_lowers_for_tpu_and_cuda_with_no_matrix_product(case):
-    both = jax.jit(lambda *arguments: (case(*arguments), gradient_of(case)(*arguments)))
+    both = value_and_gradient(case)
     exported = export.export(both, platforms=["tpu", "cuda"])(case.first, *case.labels)
     assert exported.platforms == ("tpu", "cuda")
     assert not re.search(r"stablehlo\.(dot|convolution)|xf64", exported.mlir_module())
@@ -139,7 +156,7 @@ def test_it_lowers_for_tpu_and_cuda_with_no_matrix_product(case):
 @each(LOSSES)
 def test_where_gives_zero_whatever_is_there(case):
     (labels,) = case.labels
-    where = np.ones(labels.shape, bool)
+    where = np.ones(case.where_shape, bool)
     where[:3, 0] = False
     logits, spoilt = case.first.copy(), labels.copy()
     logits[:3, 0], spoilt[:3, 0] = [[np.nan], [np.inf], [-np.inf]], -7
@@ -161,7 +178,7 @@ def test_a_bad_label_raises_or_traced_spoils_its_own_example(case):
     labels[0, 0] = -1
     with pytest.raises(ValueError, match="`labels` must be in"):
         case(case.first, labels)
-    both = jax.jit(lambda x, y: (case(x, y), gradient_of(case)(x, y)))
+    both = value_and_gradient(case)
     for result in both(case.first, labels):
         assert np.isnan(result[0, 0]).any()
         assert np.isfinite(result[1:]).all()
@@ -190,7 +207,21 @@ def test_a_shape_that_would_broadcast_is_refused(case):
     with pytest.raises(ValueError, match=r"`labels` must have shape \(4, 2"):
         case(case.first, labels[:1])
     with pytest.raises(ValueError, match="`where` must have shape"):
-        case(case.first, where=np.ones(labels.shape[1:], bool))
+        case(case.first, where=np.ones(case.where_shape[1:], bool))
+    with pytest.raises(ValueError, match="`where` must have shape"):
+        case(case.first, where=np.ones((2, *case.where_shape[1:]), bool))
+
+
+@each(LOSSES)
+def test_where_and_cost_broadcast_over_axes_of_length_1(case):
+    short = {"where": np.reshape([True, False], (1, 2, 1)[: len(case.where_shape)])}
+    if "cost" in case.keywords:
+        short["cost"] = np.float32([[0.1], [0.2], [0.3], [0.4]])
+    full = {name: np.broadcast_to(value, case.where_shape) for name, value in short.items()}
+    got, expected = jax.jit(lambda *each: [case(case.first, **k) for k in each])(short, full)
+    assert got[:, 0].any()
+    assert not got[:, 1].any()
+    np.testing.assert_allclose(got, expected, 1e-6)
 
 
 def test_more_mistakes_are_named():

@@ -70,6 +70,7 @@ def as_exact(keywords):
     return {name: exact(value) for name, value in keywords.items()}
 
 
+@functools.cache
 def with_gradient(function):
     """Compiled once, with the hyperparameters traced."""
 
@@ -82,6 +83,18 @@ def with_gradient(function):
 
 def floor(dtype):
     return max(float(jnp.finfo(dtype).tiny), 1e-33)
+
+
+@functools.cache  # Most points are the same in every dtype.
+def exact_point(name, v, *label, **keywords):
+    def formula(v):
+        return getattr(reference, name)(v, *label, **as_exact(keywords))
+
+    return float(formula(exact(v))), float(reference.derivative(formula, exact(v)))
+
+
+def exact_points(name, logits, *label, **keywords):
+    return np.transpose([exact_point(name, float(v), *label, **keywords) for v in logits])
 
 
 def binary_grid(keywords, dtype):
@@ -106,12 +119,8 @@ def test_binary_losses(name, grid, dtype, tolerance):
     ours = with_gradient(getattr(losses, name))
     for keywords in grid:
         logits = binary_grid(keywords, dtype)
-        formula = functools.partial(getattr(reference, name), **as_exact(keywords))
-        sides = [functools.partial(formula, positive=side) for side in (False, True)]
-        values = np.array([[side(exact(v)) for side in sides] for v in logits], float)
-        slopes = np.array(
-            [[reference.derivative(s, exact(v)) for s in sides] for v in logits], float
-        )
+        sides = [exact_points(name, logits, side, **keywords) for side in (False, True)]
+        values, slopes = np.stack(sides, axis=-1)
         for label in (False, True, 0.0, 1.0, 0.25):
             mix = np.array([1 - label, label])
             value, slope = ours(logits, np.full(len(logits), label), **keywords)
@@ -132,9 +141,7 @@ def test_links(name, grid, dtype, tolerance):
     ours = with_gradient(getattr(links, name))
     for keywords in grid:
         logits = binary_grid(keywords, dtype)
-        formula = functools.partial(getattr(reference, name), **as_exact(keywords))
-        values = np.array([formula(exact(v)) for v in logits], float)
-        slopes = [reference.derivative(formula, exact(v)) for v in logits]
+        values, slopes = exact_points(name, logits, **keywords)
         value, slope = ours(logits, **keywords)
         check = functools.partial(
             assert_close, tolerance=tolerance, inputs=[(v, keywords) for v in logits]
@@ -144,15 +151,20 @@ def test_links(name, grid, dtype, tolerance):
         check(slope, slopes, floor=floor(dtype))
 
 
-def exact_rows(formula, rows, labels):
-    points = [([exact(x) for x in row], y) for row, y in zip(rows, labels, strict=True)]
-    values = [formula(u, y) for u, y in points]
-    gradients = [reference.gradient(functools.partial(formula, y=y), u) for u, y in points]
-    return np.array(values, float), np.array(gradients, float)
+@functools.cache  # Most rows are the same in every dtype, and soft labels need them again.
+def exact_row(name, row, label, **keywords):
+    formula = functools.partial(getattr(reference, name), y=label, **as_exact(keywords))
+    u = list(map(exact, row))
+    return float(formula(u)), np.array(reference.gradient(formula, u), float)
 
 
-@DTYPES
-@pytest.mark.parametrize(
+def exact_rows(name, rows, labels, **keywords):
+    points = zip(map(tuple, rows.astype(float)), labels, strict=True)
+    values, gradients = zip(*(exact_row(name, *at, **keywords) for at in points), strict=True)
+    return np.array(values), np.array(gradients)
+
+
+MULTICLASS = pytest.mark.parametrize(
     ("name", "grid"),
     [
         ("cross_entropy", [{}]),
@@ -163,12 +175,15 @@ def exact_rows(formula, rows, labels):
         ("cost_sensitive", settings("cost", [0], [0.3])),
     ],
 )
+
+
+@DTYPES
+@MULTICLASS
 def test_multiclass_losses(name, grid, dtype, tolerance):
     ours = with_gradient(getattr(losses, name))
     rows, labels = np.repeat(ROWS, 2, axis=0).astype(dtype), np.tile([0, 1], len(ROWS))
     for keywords in grid:
-        formula = functools.partial(getattr(reference, name), **as_exact(keywords))
-        values, gradients = exact_rows(formula, rows, labels)
+        values, gradients = exact_rows(name, rows, labels, **keywords)
         value, gradient = ours(rows, labels, **keywords)
         inputs = [(*point, keywords) for point in zip(rows, labels, strict=True)]
         check = functools.partial(assert_close, tolerance=tolerance, inputs=inputs)
@@ -183,13 +198,68 @@ def test_multiclass_losses(name, grid, dtype, tolerance):
 def test_the_surrogate(base, dtype, tolerance):
     ours = with_gradient(functools.partial(losses.rejection_surrogate, base=getattr(losses, base)))
     rows, labels = np.array(ROWS).astype(dtype), np.zeros(len(ROWS), int)
-    own, reject = (exact_rows(getattr(reference, base), rows, labels + y) for y in (0, 2))
+    own, reject = (exact_rows(base, rows, labels + y) for y in (0, 2))
     for cost in (0, 0.125, 1):
         value, gradient = ours(rows, labels, cost=float(cost))
         check = functools.partial(assert_close, tolerance=tolerance, inputs=rows)
         largest = np.maximum(np.abs(own[1]), (1 - cost) * np.abs(reject[1])).max(1, keepdims=True)
         check(value, own[0] + (1 - cost) * reject[0])
         check(gradient, own[1] + (1 - cost) * reject[1], scale=largest, floor=floor(dtype))
+
+
+WEIGHTS = np.float32(
+    [[1, 0, 0], [0, 1, 0], [0.9, 0.05, 0.05], [1, 1e-20, 0], [1e-9, 3, 0], [0, 0, 0]]
+)
+
+
+def soft_results(loss):
+    """The value, and its gradients by the logits and by the weights, for each of `ROWS`."""
+    both = jax.value_and_grad(lambda u, w, keywords: loss(u, w, **keywords), (0, 1))
+    compiled = jax.jit(jax.vmap(both, (0, None, None)))
+    return lambda weights, **keywords: jax.tree.leaves(
+        compiled(np.float32(ROWS), weights, keywords)
+    )
+
+
+def exact_by_label(name, **keywords):
+    rows = np.float32(ROWS)
+    by_label = [exact_rows(name, rows, [y] * len(rows), **keywords) for y in range(3)]
+    return (np.stack(part, axis=1) for part in zip(*by_label, strict=True))
+
+
+def assert_mixed(results, weights, values, gradients, label):
+    terms = weights[:, None] * gradients
+    check = functools.partial(assert_close, tolerance=1e-3, inputs=[(u, *label) for u in ROWS])
+    check(results[0], values @ weights)
+    check(results[1], terms.sum(axis=1), scale=np.abs(terms).max(axis=(1, 2))[:, None])
+
+
+@MULTICLASS
+def test_soft_labels(name, grid):
+    ours = soft_results(getattr(losses, name))
+    for keywords in grid:
+        values, gradients = exact_by_label(name, **keywords)
+        for weights in WEIGHTS:
+            results = ours(weights, **keywords)
+            assert_mixed(results, weights, values, gradients, (weights, keywords))
+            assert_close(results[2], values, tolerance=1e-3, inputs=ROWS)
+
+
+@pytest.mark.parametrize(
+    ("name", "base"),
+    [
+        ("generalized_cross_entropy", losses.generalized_cross_entropy),
+        ("cross_entropy", lambda u, y: losses.cross_entropy(u, y)),
+    ],
+    ids=["our base", "a user's"],
+)
+def test_the_surrogate_under_soft_labels(name, base):
+    ours = soft_results(functools.partial(losses.rejection_surrogate, base=base))
+    values, gradients = exact_by_label(name)
+    for weights, cost in itertools.product(WEIGHTS[:, :2], (0.0, 0.125, 1.0)):
+        results, augmented = ours(weights, cost=cost), np.append(weights, (1 - cost) * sum(weights))
+        assert_mixed(results, augmented, values, gradients, (weights, cost))
+        assert_close(results[2], values[:, :2] + (1 - cost) * values[:, 2:], tolerance=1e-3)
 
 
 @pytest.mark.parametrize("keywords", ASY)
@@ -240,9 +310,10 @@ def test_binary_second_derivatives_are_finite_and_right_at_zero(name, grid, oute
     ],
 )
 def test_multiclass_hessians_are_finite_and_right_at_zero(name, keywords):
-    hessian = jax.jit(jax.vmap(jax.hessian(lambda u: getattr(losses, name)(u, 0, **keywords))))
-    got = hessian(np.float32(ROWS))
+    hessian = jax.vmap(jax.hessian(lambda u, y: getattr(losses, name)(u, y, **keywords)), (0, None))
+    got, soft = (jax.jit(hessian)(np.float32(ROWS), y) for y in (0, np.float32([2, 0, 0])))
     assert np.isfinite(got).all()
+    np.testing.assert_allclose(soft, 2 * got, 1e-3, 1e-6)
     formula = functools.partial(getattr(reference, name), y=0, **keywords)
     expected = [
         reference.gradient(lambda u, j=j: reference.gradient(formula, u)[j], [exact(0)] * 3)

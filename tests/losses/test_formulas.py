@@ -2,6 +2,7 @@
 
 import itertools
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +10,7 @@ import optax
 import pytest
 
 from jaxreject import losses
+from tests.losses.test_exact import with_gradient
 
 RNG = np.random.default_rng(0)
 LOGITS = RNG.normal(0, 2, (20, 6)).astype(np.float32)
@@ -32,30 +34,28 @@ def logistic(z):
         ),
         (
             lambda u, y: losses.one_vs_all(u, y, margin_loss=logistic),
-            lambda u, y: optax.sigmoid_binary_cross_entropy(u, np.eye(6)[y]).sum(-1),
+            lambda u, y: optax.sigmoid_binary_cross_entropy(u, jnp.eye(6)[y]).sum(-1),
             CLASSES,
         ),
     ],
 )
 def test_agreement_with_optax(ours, theirs, labels):
-    np.testing.assert_allclose(ours(LOGITS, labels), theirs(LOGITS, labels), 1e-4, 1e-6)
-    gradients = [jax.grad(lambda x, f=f: f(x, labels).sum())(LOGITS) for f in (ours, theirs)]
-    np.testing.assert_allclose(*gradients, 1e-4, 1e-6)
+    got, expected = (with_gradient(f)(LOGITS, labels) for f in (ours, theirs))
+    chex.assert_trees_all_close(got, expected, rtol=1e-4, atol=1e-6)
 
 
 def test_pairwise_over_any_margin_loss():
     rows = zip(LOGITS, CLASSES, strict=True)
     expected = [np.logaddexp(0, np.delete(u, y) - u[y]).sum() for u, y in rows]
     np.testing.assert_allclose(
-        losses.pairwise(LOGITS, CLASSES, margin_loss=logistic), expected, 1e-5
+        jax.jit(lambda u: losses.pairwise(u, CLASSES, margin_loss=logistic))(LOGITS), expected, 1e-5
     )
 
 
 def test_the_normalised_surrogate():
     cost = SOFT[:, 0]
-    plain, normalised = (
-        losses.rejection_surrogate(LOGITS, CLASSES, cost=cost, normalize=n) for n in (False, True)
-    )
+    loss = jax.jit(losses.rejection_surrogate, static_argnames="normalize")
+    plain, normalised = (loss(LOGITS, CLASSES, cost=cost, normalize=n) for n in (False, True))
     np.testing.assert_allclose(normalised * (2 - cost), plain, 1e-6)
 
 
@@ -66,14 +66,14 @@ def test_the_surrogate_calls_its_base_twice_on_one_batch_axis():
         calls.append((logits.shape, labels.shape))
         return optax.losses.multiclass_hinge_loss(logits, labels)
 
-    value = losses.rejection_surrogate(
-        LOGITS.reshape(4, 5, 6), CLASSES.reshape(4, 5), cost=0.1, base=base
+    value = jax.eval_shape(
+        lambda u: losses.rejection_surrogate(u, CLASSES.reshape(4, 5), cost=0.1, base=base),
+        LOGITS.reshape(4, 5, 6),
     )
     assert (value.shape, calls) == ((4, 5), [((20, 6), (20,))] * 2)
 
 
 def plain_pairs(z, y, known):
-    y = jnp.asarray(y, float)
     return sum(
         known[:, i] * known[:, j] * y[:, i] * (1 - y[:, j]) * jnp.logaddexp(0, z[:, j] - z[:, i])
         for i, j in itertools.permutations(range(6), 2)
@@ -83,20 +83,15 @@ def plain_pairs(z, y, known):
 @pytest.mark.parametrize("labels", [TAGS, SOFT, np.zeros_like(TAGS)])
 @pytest.mark.parametrize("known", [np.ones_like(TAGS), SOFT > 0.2])
 def test_the_pair_regulariser_is_its_double_sum(labels, known):
-    def ours(z):
-        return losses.label_pair_regularizer(z, labels, where=known)
-
-    def plain(z):
-        return plain_pairs(z, labels, known)
-
-    np.testing.assert_allclose(ours(LOGITS), plain(LOGITS), 1e-5)
-    gradients = [jax.grad(lambda z, f=f: f(z).sum())(LOGITS) for f in (ours, plain)]
-    np.testing.assert_allclose(*gradients, 1e-4, 1e-7)
+    got = with_gradient(losses.label_pair_regularizer)(LOGITS, labels, where=known)
+    expected = with_gradient(plain_pairs)(LOGITS, labels.astype(float), known)
+    np.testing.assert_allclose(got[0], expected[0], 1e-5)
+    np.testing.assert_allclose(got[1], expected[1], 1e-4, 1e-7)
 
 
 def test_the_pair_regulariser_in_the_tails():
-    value, gradient = jax.vmap(
-        jax.value_and_grad(lambda z: losses.label_pair_regularizer(z, [1, 0]))
+    value, gradient = jax.jit(
+        jax.vmap(jax.value_and_grad(lambda z: losses.label_pair_regularizer(z, [1, 0])))
     )(np.float32([[30, -30], [-1e4, 1e4]]))
     np.testing.assert_allclose(value, [np.exp(-60), 2e4], 1e-5)
     np.testing.assert_allclose(gradient, np.outer([np.exp(-60), 1], [-1, 1]), 1e-5)

@@ -76,11 +76,13 @@ def test_the_minimiser_is_chows_rule(loss, outputs, decode):
     posterior, cost = posterior[clear], cost[clear]
 
     def risk(u):
-        each = [loss(u, np.full(len(u), y), cost=cost) for y in range(3)]
-        return jnp.sum(posterior * jnp.stack(each, axis=1))
+        each = jax.vmap(lambda y: loss(u, jnp.full(len(u), y), cost=cost), out_axes=1)
+        return jnp.sum(posterior * each(jnp.arange(3)))
 
     start = jnp.zeros((len(cost), outputs))
-    best = jax.lax.fori_loop(0, 3000, lambda _, u: u - jax.grad(risk)(u), start)
+    best = jax.jit(lambda u: jax.lax.fori_loop(0, 3000, lambda _, u: u - jax.grad(risk)(u), u))(
+        start
+    )
     expected = np.where(posterior.max(1) > 1 - cost, posterior.argmax(1), -1)
     assert 0.2 < np.mean(expected == -1) < 0.8
     np.testing.assert_array_equal(decode(best), expected)
@@ -119,5 +121,10 @@ def test_a_base_that_reduces_is_refused():
 
 def test_a_masked_example_may_hold_any_cost():
     where = np.array([True, False])
-    value = losses.rejection_surrogate(LOGITS[0, :2], [0, -1], cost=[0.1, np.nan], where=where)
-    np.testing.assert_allclose(value, [losses.rejection_surrogate(LOGITS[0, 0], 0, cost=0.1), 0])
+
+    @jax.jit
+    def both(u):
+        masked = losses.rejection_surrogate(u, [0, -1], cost=[0.1, np.nan], where=where)
+        return masked, [losses.rejection_surrogate(u[0], 0, cost=0.1), 0]
+
+    np.testing.assert_allclose(*both(LOGITS[0, :2]))
