@@ -75,6 +75,13 @@ def remove(path: pathlib.Path) -> None:
     path.unlink(missing_ok=True)
 
 
+class CannotWrite(InputError, OSError):
+    """A failed write. It is both kinds of error, since callers catch either."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 @contextlib.contextmanager
 def _naming(path: pathlib.Path) -> Iterator[None]:
     """A failure names the user's path, and not the temporary one."""
@@ -83,21 +90,12 @@ def _naming(path: pathlib.Path) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise CannotWrite(error.errno, error.strerror, path) from None
-
-
-class CannotWrite(InputError, OSError):
-    """A failed write. It is both kinds of error, since callers catch either."""
-
-    def __init__(self, code: int | None, reason: str | None, path: Path) -> None:
-        super().__init__(code, reason, path)
-        self.errno, self.strerror, self.filename = code, reason, path
-
-    def __str__(self) -> str:
-        return (
-            f"Cannot write {self.filename}: {self.strerror}. Any earlier file is intact. "
-            "Make room, or choose another path."
+        failure = CannotWrite(
+            f"Cannot write {path}: {error.strerror}. Any earlier file is intact. Mend that, or "
+            "choose another path."
         )
+        failure.errno, failure.strerror = error.errno, error.strerror
+        raise failure from None
 
 
 def write_files(contents: Mapping[pathlib.Path, bytes | Iterable[bytes]]) -> None:
@@ -152,3 +150,26 @@ def writing_folder(path: pathlib.Path) -> Iterator[pathlib.Path]:
     finally:
         with contextlib.suppress(OSError):
             remove(staging)
+
+
+@contextlib.contextmanager
+def writing_pieces(
+    path: pathlib.Path, piece_bytes: int
+) -> Iterator[tuple[int, Callable[[bytes], None]]]:
+    """A long write that can be resumed: how many pieces it has so far, and what adds the next.
+
+    The file gets its name only once it has them all.
+    """
+    partial = path.with_suffix(PARTIAL)
+    with partial.open("ab") as file:
+
+        def add(piece: bytes) -> None:
+            file.write(piece)
+            file.flush()
+            os.fsync(file.fileno())
+
+        # Each piece reaches the disk before the next begins, so only the last may be torn.
+        pieces = max(partial.stat().st_size - 1, 0) // piece_bytes
+        file.truncate(pieces * piece_bytes)
+        yield pieces, add
+    partial.replace(path)

@@ -1,7 +1,7 @@
 """Methods: a loss together with the way its model's outputs are read.
 
 `rejection` and `multilabel` build one from any loss. The named ones are those that Cao et al.
-(2022) and Cheng and Vasconcelos (2024) compare.
+(2022) and Cheng and Vasconcelos (2024) compare. With `cost=None`, each example must bring its own.
 """
 
 import dataclasses
@@ -17,6 +17,7 @@ from jax import Array
 
 from jaxreject import _checks, _families, links, losses, posthoc, verify
 from jaxreject._errors import InputError, check_choice
+from jaxreject._families import ASY, SPA
 
 __all__ = [
     "Method",
@@ -41,12 +42,14 @@ class Method:
 
     Attributes:
         loss: `loss(logits, labels)`, one value for each example. It is also given `cost=` where the
-            data has a cost for each example, and `where=` where some labels are unknown.
+            data has a cost for each example, and `where=` where some labels are unknown. Where
+            the data has soft labels, it gets those.
         rule: How the logits are read where there is no validation data to fit on.
         fit_rule: `fit_rule(logits, labels)` on validation data, if the rule has anything to fit.
             It too is given `where=`.
-        cost: The cost of abstaining, by which the best epoch is chosen. None for multi-label data,
-            where that is done by mAP.
+        cost: The cost of abstaining, by which the best epoch is chosen. Without one, that is done
+            by the examples' or the rule's own cost, or else by the error rate; for multi-label
+            data, by mAP.
         reject_outputs: How many outputs the model has beyond one for each class.
         normalize_outputs: Whether the loss needs batch normalisation on the outputs.
         has_probabilities: Whether a softmax of the class logits, at some temperature, estimates
@@ -54,8 +57,8 @@ class Method:
     """
 
     loss: Callable[..., Array]
-    rule: Any
-    fit_rule: Callable[..., Any] | None = None
+    rule: posthoc.Reading
+    fit_rule: Callable[..., posthoc.Reading] | None = None
     cost: float | None = None
     reject_outputs: int = 0
     normalize_outputs: bool = False
@@ -63,6 +66,9 @@ class Method:
 
     @property
     def is_multilabel(self) -> bool:
+        """Whether the rule gives probabilities. A bare function may, if there is no cost."""
+        if isinstance(self.rule, posthoc.Rule):
+            return self.rule.gives_probabilities
         return self.cost is None
 
     def num_outputs(self, num_classes: int) -> int:
@@ -70,15 +76,31 @@ class Method:
         return num_classes + self.reject_outputs
 
 
-def _one_cost(cost: float, interval: _checks.Interval = _checks.COST) -> float:
+def _one_cost(cost: float | None, interval: _checks.Interval = _checks.COST) -> float | None:
+    if cost is None:
+        return None
     meaning = "one number (costs for each example go in the `Dataset`)"
     _checks.shape("cost", np.asarray(cost), (), meaning=meaning)
     interval.check("cost", cost)
     return float(cost)
 
 
+def _at_cost(
+    loss: Callable[..., Array], own_cost: float | None, **keywords: Any
+) -> Callable[..., Array]:
+    if own_cost is not None:
+        return functools.partial(loss, cost=own_cost, **keywords)
+
+    def at_the_examples_costs(*arrays: Array, cost: Array | None = None, **others: Any) -> Array:
+        if cost is None:
+            raise InputError("This method has no cost. Give it one, or give the `Dataset` costs.")
+        return loss(*arrays, cost=cost, **keywords, **others)
+
+    return at_the_examples_costs
+
+
 def rejection(
-    base: Callable[[Array, Array], Array], *, cost: float, normalize: bool = False
+    base: Callable[[Array, Array], Array], *, cost: float | None, normalize: bool = False
 ) -> Method:
     """`losses.rejection_surrogate` over any `base(logits, labels)`, on K + 1 outputs.
 
@@ -89,9 +111,7 @@ def rejection(
         11
     """
     cost = _one_cost(cost)
-    loss = functools.partial(
-        losses.rejection_surrogate, base=base, cost=cost, normalize=bool(normalize)
-    )
+    loss = _at_cost(losses.rejection_surrogate, cost, base=base, normalize=bool(normalize))
     return Method(loss=loss, cost=cost, rule=posthoc.AugmentedRule(), reject_outputs=1)
 
 
@@ -103,38 +123,42 @@ def _movable(method: Method, gamma: float) -> Method:
     return dataclasses.replace(method, rule=rule, has_probabilities=gamma < 1)
 
 
-def gce(*, cost: float, gamma: float = 0.7, normalize: bool = False) -> Method:
+def gce(*, cost: float | None, gamma: float = 0.7, normalize: bool = False) -> Method:
     """The surrogate over generalised cross entropy."""
     _checks.UNIT.check("gamma", gamma)
     base = functools.partial(losses.generalized_cross_entropy, gamma=gamma)
     return _movable(rejection(base, cost=cost, normalize=normalize), gamma)
 
 
-def sigmoid(*, cost: float, normalize: bool = False) -> Method:
+def sigmoid(*, cost: float | None, normalize: bool = False) -> Method:
     """The surrogate over the pairwise sigmoid loss."""
     return rejection(losses.pairwise_sigmoid, cost=cost, normalize=normalize)
 
 
-def defer(*, cost: float, normalize: bool = False) -> Method:
+def defer(*, cost: float | None, normalize: bool = False) -> Method:
     """The surrogate over cross entropy (Mozannar and Sontag, 2020)."""
     return _movable(rejection(losses.cross_entropy, cost=cost, normalize=normalize), gamma=0.0)
 
 
-def cs(*, cost: float) -> Method:
+def cs(*, cost: float | None) -> Method:
     """The cost-sensitive loss on K batch-normalised outputs, for a cost under 0.5."""
     cost = _one_cost(cost, _checks.COST_UNDER_HALF)
-    loss = functools.partial(losses.cost_sensitive, cost=cost)
+    loss = _at_cost(losses.cost_sensitive, cost)
     return Method(loss=loss, cost=cost, rule=posthoc.CostSensitiveRule(), normalize_outputs=True)
 
 
-def ce(*, cost: float) -> Method:
+def ce(*, cost: float | None) -> Method:
     """Cross entropy, then Chow's rule at a temperature fitted on the validation data, if any."""
     cost = _one_cost(cost)
+
+    def fit_rule(logits: Array, labels: Array) -> posthoc.CostRule:
+        return posthoc.CostRule(cost, posthoc.fit_temperature(logits, labels))
+
     return Method(
         loss=lambda logits, labels, cost=None: losses.cross_entropy(logits, labels),
         cost=cost,
         rule=posthoc.CostRule(cost),
-        fit_rule=functools.partial(posthoc.fit_cost_rule, cost=cost),
+        fit_rule=fit_rule,
         has_probabilities=True,
     )
 
@@ -171,19 +195,21 @@ def multilabel(
     return Method(loss=by_example, rule=posthoc.ProbabilityRule(link), fit_rule=fit_rule)
 
 
-def _bound(checked: Any, *functions: Callable[..., Array]) -> list[Any]:
+def _bound(
+    checked: _families.Spa | _families.Asymmetric, *functions: Callable[..., Array]
+) -> list[Callable[..., Array]]:
     keywords = {name: float(value) for name, value in checked._asdict().items()}
     return [functools.partial(function, **keywords) for function in functions]
 
 
 def spa(
     *,
-    k_pos: float = 1.0,
-    b_pos: float = 0.0,
-    zeta_pos: float = 1.0,
-    k_neg: float = 3.0,
-    b_neg: float = 1.0,
-    zeta_neg: float = 5.0,
+    k_pos: float = SPA.k_pos,
+    b_pos: float = SPA.b_pos,
+    zeta_pos: float = SPA.zeta_pos,
+    k_neg: float = SPA.k_neg,
+    b_neg: float = SPA.b_neg,
+    zeta_neg: float = SPA.zeta_neg,
     pair_weight: float = 0.0,
 ) -> Method:
     """`losses.spa`, read through `links.spa_probability`."""
@@ -196,9 +222,9 @@ def spa(
 
 def asy(
     *,
-    gamma_pos: float = 0.0,
-    gamma_neg: float = 4.0,
-    margin: float = 0.05,
+    gamma_pos: float = ASY.gamma_pos,
+    gamma_neg: float = ASY.gamma_neg,
+    margin: float = ASY.margin,
     pair_weight: float = 0.0,
 ) -> Method:
     """`losses.asymmetric`, read through `links.asymmetric_probability`.
@@ -223,9 +249,12 @@ def bce(*, pair_weight: float = 0.0) -> Method:
     )
 
 
-_NAMED: dict[str, Callable[..., Method]] = {
-    method.__name__: method for method in (gce, sigmoid, defer, cs, ce, spa, asy, focal, bce)
+# The methods that the command line knows, by the task that they learn.
+_BY_TASK: dict[str, tuple[Callable[..., Method], ...]] = {
+    "classes": (gce, sigmoid, defer, cs, ce),
+    "labels": (spa, asy, focal, bce),
 }
+_NAMED = {method.__name__: method for group in _BY_TASK.values() for method in group}
 
 
 def keywords_of(name: str) -> dict[str, Any]:
@@ -234,11 +263,11 @@ def keywords_of(name: str) -> dict[str, Any]:
     return {k: p.default for k, p in inspect.signature(_NAMED[name]).parameters.items()}
 
 
-def names_for(*, multilabel: bool) -> list[str]:
-    return [name for name in _NAMED if ("cost" in keywords_of(name)) != multilabel]
+def names_for(task: str) -> list[str]:
+    return [method.__name__ for method in _BY_TASK[task]]
 
 
-def named(name: str, **keywords: float) -> Method:
+def named(name: str, **keywords: float | None) -> Method:
     """The method that the command line calls `name`, with that function's keywords."""
     known = keywords_of(name)
     for keyword in keywords.keys() - known.keys():

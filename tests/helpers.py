@@ -11,14 +11,12 @@ import jax
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from flax import nnx
+from flax import linen, nnx
 from scipy import special
 
-from jaxreject import data, methods, models, runs
+from jaxreject import _tasks, data, methods, models, posthoc, runs, training
 from jaxreject.cli import main
-from jaxreject.training._devices import Devices
-from jaxreject.training._loop import Loop
-from jaxreject.training._settings import Settings
+from jaxreject.workflows import _defaults
 
 FASHION_MNIST = pathlib.Path("/usr/share/datasets/fashion-mnist")
 
@@ -50,6 +48,26 @@ def gaussians(size, seed=0):
     inputs = centres[labels] + rng.normal(size=(size, 2))
     posterior = special.softmax(inputs @ centres.T, axis=1)
     return data.Dataset(inputs.astype(np.float32), labels, "abc"), posterior
+
+
+ONE, FOUR = jax.local_devices()[:1], jax.local_devices()[:4]
+GCE, POINTS = methods.gce(cost=0.2), gaussians(256)[0]
+
+
+def fit(model, method=GCE, train=POINTS, validation=None, **options):
+    options = {"epochs": 1, "batch_size": 64, "devices": ONE} | options
+    return training.fit(model, method, train, validation, **options)
+
+
+class LinenNet(linen.Module):
+    outputs: int = 4
+    dropout: float = 0.0
+
+    @linen.compact
+    def __call__(self, x, train=False):
+        x = linen.BatchNorm(momentum=0.9)(linen.Dense(8)(x), use_running_average=not train)
+        x = linen.Dropout(self.dropout, deterministic=not train)(linen.relu(x))
+        return linen.Dense(self.outputs)(x)
 
 
 def conditional_risk(decisions, posterior, cost):
@@ -120,13 +138,19 @@ def assert_same_run(first, second):
 def small_loop(optimizer, *, validation=None, devices=None, average_weights=0, snapshot=None):
     """Two epochs of ten steps."""
     fixed = {"epochs": 2, "batch_size": 16, "seed": 0, "keep_epoch": "best", "precision": "float32"}
-    return Loop(
+    feed = training.Shuffled(gaussians(160)[0], batch_size=16, seed=0)
+    task, goal = _tasks.of_data(feed.sample), posthoc.Cost(0.2)
+    return training.Loop(
         models.MLP(2, 4, widths=(4,), rngs=nnx.Rngs(0)),
-        methods.gce(cost=0.2),
-        gaussians(160)[0],
-        validation,
+        training.Problem(task, goal, methods.gce(cost=0.2), feed, validation),
         optimizer=optimizer,
-        settings=Settings(**fixed, average_weights=average_weights),
-        devices=Devices(devices or jax.devices()[:1]),
+        settings=training.Settings(**fixed, average_weights=average_weights),
+        devices=training.Devices(devices or jax.devices()[:1]),
         snapshot=snapshot,
     )
+
+
+def plan_for(config, train):
+    """What `workflows.train` would decide, if `train` were the encoded training split."""
+    config = _defaults.with_recipe(config, train)
+    return _defaults.complete(config, _defaults.frame(config, data.Source(train)), train)

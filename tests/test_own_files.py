@@ -8,7 +8,7 @@ import sklearn.datasets
 from scipy import special
 
 from jaxreject import data, metrics, workflows
-from tests.helpers import command, read_csv, slow, write_csv
+from tests.helpers import command, read_csv, write_csv
 
 IRIS = sklearn.datasets.load_iris()
 SPECIES = np.array(["<b>$\\frac$", "NA", "=SUM(1) 花"])
@@ -100,7 +100,6 @@ def test_a_cost_column(tmp_path):
     assert workflows.predict(tmp_path / "r", table)["rejected"].tolist() == [True, False] * 75
 
 
-@pytest.mark.slow
 def test_an_error_budget_is_certified_on_validation_rows(tmp_path):
     command(
         "train", "digits", "--max-risk", 0.03, "--model", "mlp", "--epochs", 8, "--out", tmp_path
@@ -129,7 +128,7 @@ def tagged(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "method",
-    ["", *slow("--method asy --gamma-neg 2", "--method focal", "--method bce --pair-weight 0.1")],
+    ["", "--method asy --gamma-neg 2", "--method focal", "--method bce --pair-weight 0.1"],
 )
 def test_multilabel_probabilities_are_close_to_the_true_ones(tagged, method, tmp_path):
     table, truth = tagged

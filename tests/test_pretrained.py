@@ -11,9 +11,10 @@ from flax import nnx
 from jaxreject import data, models, workflows
 from jaxreject._errors import InputError
 from jaxreject.models._pretrained import Weights
-from jaxreject.workflows import _defaults, _head_only, _networks
+from jaxreject.workflows import _head_only, _networks
 from jaxreject.workflows._optimizer import build_optimizer
-from jaxreject.workflows._prepare import prepare
+from jaxreject.workflows._prepare import Own, prepare
+from tests.helpers import plan_for
 from tests.models import weights
 
 LABELS = np.arange(80) % 2
@@ -74,8 +75,8 @@ def test_features_go_on_from_the_last_whole_piece(written, first_computed, tmp_p
 
 
 def test_fine_tuning_starts_from_the_weights_and_moves_them_slowly(config):
-    job = prepare(dataclasses.replace(config, augment=["flip"], weight_decay=0), None, None)
-    model = _networks.assemble(job.config, None, job.encoder, 3, IMAGES / 255, job.weights)
+    job = prepare(dataclasses.replace(config, augment=["flip"], weight_decay=0), Own(), None)
+    model = _networks.assemble(job.plan.network, None, job.encoder, 3, IMAGES / 255, job.weights)
     assert isinstance(model, models.Augmented)
     assert model.network.white[...] == 1
     norm = model.network.network.stem[0].norm
@@ -84,7 +85,10 @@ def test_fine_tuning_starts_from_the_weights_and_moves_them_slowly(config):
     )
 
     params = nnx.state(model, nnx.All(nnx.Param, nnx.PathContains("bias")))
-    optimizer, ones = build_optimizer(job.config, 100), jax.tree.map(np.ones_like, params)
+    optimizer, ones = (
+        build_optimizer(job.plan.optimizer, job.plan.network, 100),
+        jax.tree.map(np.ones_like, params),
+    )
     steps = jax.jit(lambda: optimizer.update(ones, optimizer.init(params), params)[0])()
     sizes = {path: float(step[...][0]) for path, step in nnx.to_flat_state(steps)}
     head = sizes.pop(("network", "network", "head", "bias"))
@@ -102,7 +106,7 @@ def test_fine_tuning_starts_from_the_weights_and_moves_them_slowly(config):
 )
 def test_the_size_of_the_images_chooses_the_model_and_its_stem(side, given, model, stem):
     train = data.Dataset(np.zeros((2, side, side, 3), np.uint8), [0, 1])
-    resolved = _defaults.resolve_training(workflows.TrainConfig("x", model=given), train)
+    resolved = plan_for(workflows.TrainConfig("x", model=given), train).network
     assert (resolved.model, resolved.model_options.get("stem")) == (model, stem)
 
 
@@ -128,7 +132,7 @@ def test_what_cannot_work_is_refused_and_leaves_no_run(changes, inputs, message,
 def test_head_only_is_refused_on_several_hosts(config, monkeypatch):
     monkeypatch.setattr(jax, "process_count", lambda: 2)
     with pytest.raises(InputError, match="on one host"):
-        prepare(dataclasses.replace(config, head_only=True), None, None)
+        prepare(dataclasses.replace(config, head_only=True), Own(), None)
 
 
 @pytest.mark.slow

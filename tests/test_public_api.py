@@ -1,9 +1,10 @@
 """Every public name, signature and flag is a promise. `public_api.txt` holds them all.
 
-A line may be added to that file, or gain an optional argument. Nothing else about it may change.
-To rewrite it: python -m tests.test_public_api
+That file only grows: a signature that gains an optional argument gets a new line beside the old.
+To add the new lines: python -m tests.test_public_api
 """
 
+import ast
 import dataclasses
 import importlib
 import inspect
@@ -65,8 +66,42 @@ def surface():
     return lines
 
 
-def test_the_surface_is_the_pinned_one():
-    assert surface() == PINNED.read_text().splitlines()
+def parameters(line):
+    """Each parameter's name, default and place, which is None for a keyword."""
+    text = line[line.index("(") :].replace("<factory>", "factory")
+    arguments = ast.parse(f"def f{text}: pass").body[0].args
+    defaults = [None] * (len(arguments.args) - len(arguments.defaults)) + arguments.defaults
+    places = [*range(len(defaults)), *[None] * len(arguments.kwonlyargs)]
+    names = [argument.arg for argument in (*arguments.args, *arguments.kwonlyargs)]
+    texts = [default and ast.unparse(default) for default in (*defaults, *arguments.kw_defaults)]
+    open_ended = {(a.arg, "*", None) for a in (arguments.vararg, arguments.kwarg) if a}
+    return {*zip(names, texts, places, strict=True), *open_ended}
+
+
+def is_kept_by(promised, line):
+    if promised == line or "(" not in promised or not line.startswith(promised.split("(")[0] + "("):
+        return promised == line
+    old, new = parameters(promised), parameters(line)
+    return old <= new and all(default is not None for _, default, _ in new - old)
+
+
+def test_every_pinned_line_still_holds():
+    lines = surface()
+    pinned = PINNED.read_text().splitlines()
+    assert [old for old in pinned if not any(is_kept_by(old, line) for line in lines)] == []
+    assert is_kept_by("f(a, *, b=1)", "f(a, c=2, *, b=1, d=None)")
+    for broken in (
+        "f(a, *, b=2)",
+        "f(c=2, a=0, *, b=1)",
+        "f(a, *, b=1, d)",
+        "f(a)",
+        "g(a, *, b=1)",
+    ):
+        assert not is_kept_by("f(a, *, b=1)", broken)
+
+
+def test_the_whole_surface_is_pinned():
+    assert set(surface()) - set(PINNED.read_text().splitlines()) == set()
 
 
 def test_every_public_name_is_in_the_reference_with_a_docstring():
@@ -78,4 +113,6 @@ def test_every_public_name_is_in_the_reference_with_a_docstring():
 
 
 if __name__ == "__main__":
-    PINNED.write_text("\n".join(surface()) + "\n")
+    pinned = PINNED.read_text().splitlines()
+    added = [line for line in surface() if line not in pinned]
+    PINNED.write_text("\n".join([*pinned, *added]) + "\n")

@@ -11,20 +11,13 @@ from scipy import sparse
 
 from jaxreject import InputError, data, losses, methods, metrics, models, runs, training
 from jaxreject.training._batches import epoch_plan, input_batches
-from tests.helpers import conditional_risk, gaussians, small_loop
+from tests.helpers import FOUR, GCE, ONE, conditional_risk, fit, gaussians, small_loop
 
-ONE, FOUR = jax.local_devices()[:1], jax.local_devices()[:4]
 TRAIN, VALIDATION = gaussians(256)[0], gaussians(101, seed=1)[0]
-GCE = methods.gce(cost=0.2)
 
 
 def mlp(outputs=4, dropout=0.0):
     return models.MLP(2, outputs, widths=(32, 32), dropout=dropout, rngs=nnx.Rngs(0))
-
-
-def fit(model, method=GCE, train=TRAIN, validation=None, **options):
-    options = {"epochs": 1, "batch_size": 64, "devices": ONE} | options
-    return training.fit(model, method, train, validation, **options)
 
 
 def assert_same_weights(first, second, tolerance=0.0):

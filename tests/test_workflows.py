@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from jaxreject import InputError, data, metrics, models, workflows
+from jaxreject import InputError, data, methods, metrics, models, workflows
 from jaxreject.workflows import TrainConfig
-from jaxreject.workflows._defaults import resolve_task, resolve_training
-from tests.helpers import gaussians, slow, snapshot, write_idx, write_idx_pair
+from tests.helpers import gaussians, plan_for, snapshot, write_idx, write_idx_pair
 
 QUICK = TrainConfig("digits", model="mlp", epochs=2)
 DIGITS = data.split(data.load("digits"))
@@ -26,7 +25,7 @@ def copied(quick_run, tmp_path):
     return shutil.copytree(quick_run.path, tmp_path / "moved")
 
 
-@pytest.mark.parametrize("method", ["gce", *slow("sigmoid", "defer", "cs", "ce")])
+@pytest.mark.parametrize("method", methods.names_for("classes"))
 def test_every_method_learns_the_digits_and_loads_back(method, tmp_path):
     workflows.train(TrainConfig("digits", method=method, model="mlp", epochs=15), tmp_path)
     run = workflows.load(tmp_path)
@@ -124,27 +123,25 @@ def test_a_newer_format_and_a_lost_checkpoint_are_refused(copied):
     with pytest.raises(InputError, match="Cannot read the checkpoint"):
         workflows.load(copied)
     config = copied / "config.json"
-    config.write_text(config.read_text().replace('"version": 1', '"version": 99'))
+    config.write_text(config.read_text().replace('"version": 2', '"version": 99'))
     with pytest.raises(InputError, match="Upgrade jaxreject"):
         workflows.load(copied)
 
 
 def test_defaults_follow_the_data():
-    images, points = (
-        resolve_training(TrainConfig("x", keep_epoch="best"), d)
-        for d in (DIGITS.train, gaussians(50_000)[0])
-    )
-    assert (images.model, points.model) == ("cnn", "mlp")
-    assert images.epochs > points.epochs
-    assert images.batch_size < points.batch_size
+    images, points = (plan_for(TrainConfig("x"), d) for d in (DIGITS.train, gaussians(50_000)[0]))
+    assert (images.network.model, points.network.model) == ("cnn", "mlp")
+    assert images.settings.epochs > points.settings.epochs
+    assert images.settings.batch_size < points.settings.batch_size
 
 
 def test_a_recipe_fills_in_only_what_is_left_out():
     def resolved(**given):
-        config = resolve_task(TrainConfig("digits", recipe="best", **given), data.load("digits"))
-        return config.method, config.augment, config.average_weights, config.model_options
+        plan = plan_for(TrainConfig("digits", recipe="best", **given), DIGITS.train)
+        options = {name: plan.network.model_options[name] for name in ("depth", "hidden")}
+        return plan.method.method, plan.network.augment, plan.settings.average_weights, options
 
-    assert resolved() == ("ce", ("averaged_flip",), 0.998, {"depth": 2})
+    assert resolved() == ("ce", ("averaged_flip",), 0.998, {"depth": 2, "hidden": 256})
     given = resolved(method="gce", augment=(), average_weights=0, model_options={"hidden": 8})
     assert given == ("gce", (), 0, {"depth": 2, "hidden": 8})
     with pytest.raises(InputError, match="trains the CNN"):

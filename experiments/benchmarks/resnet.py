@@ -12,7 +12,7 @@ from flax import nnx
 
 from experiments.benchmarks import _timing, peers
 from jaxreject import models
-from jaxreject.models._pretrained import Weights
+from jaxreject.models import Weights
 
 BATCH_SIZES = (1, 16, 128)
 

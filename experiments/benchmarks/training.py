@@ -24,10 +24,8 @@ from flax import nnx
 from scipy import sparse
 
 from experiments.benchmarks import _timing
-from jaxreject import data, methods, models, training, workflows
-from jaxreject.cli._allocator import keep_freed_memory
-from jaxreject.training import _batches, _devices, _step
-from jaxreject.workflows._defaults import resolve_training
+from jaxreject import data, methods, models, training
+from jaxreject.cli import keep_freed_memory
 
 COST, LEARNING_RATE = 0.1, 1e-3
 FIT, BARE, PEER, FLOOR = "`fit`", "bare step", "PyTorch", "floor"
@@ -44,9 +42,9 @@ class Work(NamedTuple):
     def steps(self) -> int:
         return training.steps_per_epoch(len(self.train), self.batch_size)
 
-    def batches(self) -> Iterator[_step.Batch]:
-        plan = _batches.epoch_plan(len(self.train), self.batch_size, seed=0, epoch=1)
-        return _batches.batches(self.train, plan)
+    def batches(self) -> Iterator[training.Batch]:
+        feed = training.Shuffled(self.train, batch_size=self.batch_size, seed=0)
+        return itertools.islice(feed.batches(0, training.Devices(jax.devices()[:1])), self.steps)
 
 
 def cnn_work(folder: pathlib.Path, steps: int) -> Work:
@@ -69,9 +67,10 @@ def mlp_work(path: pathlib.Path) -> Work:
         name, rng = "random data shaped like bibtex", np.random.default_rng(0)
         words = sparse.csr_array(rng.random((4880, 1836)) < 0.037, dtype=np.float32)
         train = data.Dataset(words, rng.random((4880, 159)) < 0.015)
-    defaults = resolve_training(workflows.TrainConfig(path), train)
+    examples = models.Examples(len(train), train.inputs.shape[1:], sparse=True, rare_positives=True)
+    defaults = models.BACKBONES["mlp"].suggest(examples)
     sizes = train.inputs.shape[1], train.num_classes
-    model = models.MLP(*sizes, **defaults.model_options, rngs=nnx.Rngs(0))
+    model = models.MLP(*sizes, **defaults.options, rngs=nnx.Rngs(0))
     return Work(f"MLP on {name}", model, methods.spa(), train, defaults.batch_size)
 
 
@@ -110,9 +109,9 @@ def floor_epoch(work: Work) -> Callable[[], Any]:
 
 def bare_epoch(work: Work, optimizer: optax.GradientTransformation) -> Callable[[], Any]:
     """The compiled step, on batches that are on the device already."""
-    device = _devices.Devices(jax.devices()[:1])
-    step = device.compile(_step.make_step(work.model, work.method, optimizer), donate=True)
-    state = device.replicate(_step.first_state(work.model, optimizer))
+    device = training.Devices(jax.devices()[:1])
+    step = device.compile(training.make_step(work.model, work.method, optimizer), donate=True)
+    state = device.replicate(training.first_state(work.model, optimizer))
     batches = [device.replicate(batch) for batch in work.batches()]
 
     def run() -> Any:

@@ -1,11 +1,14 @@
 """Rewrites what stands between `<!-- table NAME -->` and `<!-- end -->` in the docs."""
 
+import argparse
+import io
 import pathlib
 import re
 from collections.abc import Mapping
 
 from experiments.report import plots, tables
 from experiments.runner.results import Results
+from jaxreject import _storage
 
 DOCS = pathlib.Path(__file__).parents[2] / "docs"
 
@@ -17,14 +20,17 @@ def filled(page: str, by_name: Mapping[str, str]) -> str:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     results = Results()
     by_name = tables.all_tables(results)
     for path in DOCS.glob("*.md"):
         if (page := path.read_text("utf-8")) != (rewritten := filled(page, by_name)):
-            path.write_text(rewritten, "utf-8")
+            _storage.write_text(path, rewritten)
             print(f"Rewrote {path.name}.")
     for name, figure in plots.all_plots(results).items():
-        figure.savefig(DOCS / "figures" / f"{name}.png", metadata={"Software": None})
+        png = io.BytesIO()
+        figure.savefig(png, format="png", metadata={"Software": None})
+        _storage.write_files({DOCS / "figures" / f"{name}.png": png.getvalue()})
         print(f"Drew figures/{name}.png.")
 
 

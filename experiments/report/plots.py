@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from experiments.report import figures
 from experiments.report.figures import by_seed, distinct, matching
 from experiments.runner.results import Results
-from jaxreject.reports._plots import BLUE, GREY, ORANGE, RED, new_figure
+from jaxreject.reports import BLUE, GREY, ORANGE, RED, new_figure
 
 
 def _fashion_mnist(results: Results) -> Figure:

@@ -12,8 +12,7 @@ from experiments.benchmarks._timing import describe_machine
 from experiments.runner import estimate, grid, measure, sources, tiny
 from experiments.runner.results import RESULTS, Results
 from jaxreject import InputError
-from jaxreject.cli._allocator import keep_freed_memory
-from jaxreject.cli._failures import explaining_failures
+from jaxreject.cli import explaining_failures, keep_freed_memory
 
 _FILTERS = ("dataset", "recipe", "method", "options", "cost", "seed")
 _FOLDER = click.Path(file_okay=False, path_type=pathlib.Path)

@@ -6,8 +6,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
-from jaxreject.models._cnn import max_pool
-from jaxreject.models._convolution import Conv3x3, batch_first, batch_last
+from jaxreject.models import Conv3x3, batch_first, batch_last, max_pool
 
 
 class PlainCNN(nnx.Module):

@@ -1,6 +1,7 @@
 """The results files: one CSV for each kind of experiment, sorted, with one row for each key."""
 
 import csv
+import io
 import pathlib
 from collections.abc import Iterable
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import filelock
 
 from experiments.runner.grid import Cell
+from jaxreject import _storage
 
 RESULTS = pathlib.Path(__file__).parents[1] / "results"
 
@@ -42,11 +44,10 @@ class Results:
     def record(self, table: str, rows: list[Row]) -> None:
         """Adds or replaces rows. Runners may share the folder, and may be killed at any time."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        partial = self._folder / f"{table}.partial"
         with filelock.FileLock(self._folder / ".lock"):
             merged = {_key(row): row for row in (*self.rows(table), *rows)}
-            with partial.open("w", newline="", encoding="utf-8") as file:
-                writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
-                writer.writeheader()
-                writer.writerows(merged[key] for key in sorted(merged))
-            partial.replace(partial.with_suffix(".csv"))
+            text = io.StringIO()
+            writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(merged[key] for key in sorted(merged))
+            _storage.write_text(self._folder / f"{table}.csv", text.getvalue())

@@ -4,8 +4,9 @@ from typing import Any
 
 import click
 
+from jaxreject.cli._allocator import keep_freed_memory as keep_freed_memory
 from jaxreject.cli._calibrate import calibrate
-from jaxreject.cli._failures import explaining_failures
+from jaxreject.cli._failures import explaining_failures as explaining_failures
 from jaxreject.cli._predict import predict
 from jaxreject.cli._train import train
 from jaxreject.cli._verify import verify

@@ -23,7 +23,7 @@ def connect(given: dict[str, Any]) -> bool:
     cluster = [given.pop(name) for name in ("coordinator", "num_hosts", "host_id")]
     if not given.pop("distributed") and cluster == [None] * 3:
         return True
-    from jaxreject.training import _hosts
+    from jaxreject import training
 
-    _hosts.connect(*cluster)
-    return _hosts.is_leader()
+    training.connect(*cluster)
+    return training.is_leader()

@@ -85,13 +85,9 @@ def keywords(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def print_results(results: dict[str, Any], report: pathlib.Path) -> None:
-    import rich.console
+    from jaxreject import reports, workflows
 
-    from jaxreject.reports._tables import summary
-
-    console = rich.console.Console(markup=False, highlight=False, emoji=False)
-    for part in summary(results):
-        console.print(part, soft_wrap=isinstance(part, str))
+    reports.print_parts(workflows.summary(results))
     click.echo(f"Report: {report}")
 
 

@@ -8,33 +8,26 @@ import rich.console
 import rich.progress
 
 if TYPE_CHECKING:
-    from jaxreject.training import Epoch, Progress
+    from jaxreject.training import Reported
 
 _LOG_LINES = 10
 
 
-def _describe(epoch: "Epoch", multilabel: bool) -> str:
-    text, risk = f"epoch {epoch.number}: loss {epoch.train_loss:#.4g}", epoch.validation_risk
-    if risk is None:
-        return text
-    return f"{text}, validation " + (f"mAP {1 - risk:.2%}" if multilabel else f"risk {risk:.2%}")
-
-
 @contextlib.contextmanager
-def show_progress() -> Iterator[Callable[["Progress"], None]]:
+def show_progress() -> Iterator[Callable[["Reported"], None]]:
     """A callback for `on_progress` that draws on standard error."""
     console = rich.console.Console(stderr=True, highlight=False)
     bar = rich.progress.Progress(console=console)
     task = bar.add_task("epoch 1", total=None)
     shown, logged = None, 0
 
-    def update(progress: "Progress") -> None:
+    def update(progress: "Reported") -> None:
         nonlocal shown, logged
         bar.start()  # Not before the first step, so that a refusal is all that is printed.
         bar.update(task, completed=progress.step, total=progress.total_steps)
         if progress.epoch is not None and progress.epoch is not shown:
             shown = progress.epoch
-            description = _describe(shown, progress.multilabel)
+            description = progress.caption()
             bar.update(task, description=description)
             due = _LOG_LINES * progress.step // progress.total_steps
             if not console.is_terminal and logged < due < _LOG_LINES:

@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxreject import _checks
 from jaxreject._errors import InputError
+from jaxreject.models._backbone import LARGEST_SMALL_SIDE, Backbone, Options, Shape, is_image
 from jaxreject.models._convolution import Conv3x3, batch_first, batch_last
 
 # A feature map is halved only while both of its sides are at least this long.
@@ -101,3 +102,13 @@ class CNN(nnx.Module):
             x = block(x)
         x = nnx.relu(self.norm(self.dense(batch_first(x).reshape(len(images), -1))))
         return self.head(self.dropout(x))
+
+
+class CNNBackbone(Backbone):
+    module, needs_images = CNN, True
+
+    def is_default_for(self, shape: Shape) -> bool:
+        return is_image(shape) and max(shape[:2]) <= LARGEST_SMALL_SIDE
+
+    def build(self, shape: Shape, num_outputs: int, options: Options, rngs: nnx.Rngs) -> CNN:
+        return CNN(shape, num_outputs, **options, rngs=rngs)

@@ -1,10 +1,15 @@
 """A multi-layer perceptron."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 
 from flax import nnx
 from jax import Array
+
+from jaxreject.models._backbone import Backbone, Examples, Options, Shape, Suggestion, is_image
+
+_FIRST_LAYER_WEIGHTS = 16_000_000
 
 
 class MLP(nnx.Module):
@@ -37,3 +42,39 @@ class MLP(nnx.Module):
 
     def __call__(self, inputs: Array) -> Array:
         return self.head(self.hidden(inputs.reshape(len(inputs), -1)))
+
+
+def _affordable(width: int, examples: Examples) -> int:
+    """`width`, or less where the inputs are so many that the first layer would be huge."""
+    return min(width, max(_FIRST_LAYER_WEIGHTS // examples.width, 64))
+
+
+class MLPBackbone(Backbone):
+    module = MLP
+
+    def is_default_for(self, shape: Shape) -> bool:
+        return not is_image(shape)
+
+    def suggest(self, examples: Examples) -> Suggestion:
+        if not examples.rare_positives:
+            widths = (_affordable(256, examples), 256)
+            return super().suggest(examples)._replace(options={"widths": widths})
+        # Rare labels overfit quickly, and sooner still with batch normalisation on sparse inputs.
+        if not examples.sparse:
+            batch_size = 64 if examples.are_few else 128
+            rate, steps, width, dropout = 3e-3, 3000, 512, 0.5
+        elif examples.are_few:
+            rate, batch_size, steps, width, dropout = 1e-3, 64, 2000, 1024, 0.7
+        else:
+            rate, batch_size, steps, width, dropout = 2e-3, 256, 1000, 256, 0.5
+        options = {
+            "widths": (_affordable(width, examples),),
+            "batch_norm": not examples.sparse,
+            "dropout": dropout,
+            # Among few features, none can stand in for a dropped one.
+            "input_dropout": 0.3 if examples.width >= 50 else 0.0,
+        }
+        return Suggestion(rate, batch_size, steps, options)
+
+    def build(self, shape: Shape, num_outputs: int, options: Options, rngs: nnx.Rngs) -> MLP:
+        return MLP(math.prod(shape), num_outputs, **options, rngs=rngs)

@@ -2,20 +2,29 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 from scipy import optimize, special
 
-from jaxreject import _checks, _numerics
-from jaxreject.metrics import _inputs
+from jaxreject import _checks, _numerics, links, metrics, verify
+from jaxreject._errors import InputError
+from jaxreject.posthoc._rule import Rule
 
 Link = Callable[[Array], Array]
+
+_LINKS: dict[str, Callable[..., Any]] = {
+    "sigmoid": jax.nn.sigmoid,
+    "spa": links.spa_probability,
+    "asymmetric": links.asymmetric_probability,
+    "table": verify.ProbabilityTable,
+}
 
 
 def _as_pytree(link: Link) -> Link:
@@ -26,6 +35,26 @@ def _as_pytree(link: Link) -> Link:
     return jax.tree_util.Partial(link) if is_leaf and callable(link) else link
 
 
+def _link_to_json(link: Link) -> dict[str, Any]:
+    what: object = type(link)
+    fields = vars(link)
+    if isinstance(link, functools.partial):
+        what, fields = link.func, link.keywords
+    for kind, known in _LINKS.items():
+        if known is what:
+            return {"kind": kind} | {k: np.asarray(v).tolist() for k, v in fields.items()}
+    raise InputError(
+        f"A rule file stores no code, so it cannot hold {what!r}. Use this library's links, or "
+        "tabulate your loss's link with `verify.recover_probability`."
+    )
+
+
+def _link_from_json(record: Mapping[str, Any]) -> Link:
+    fields = dict(record)
+    make = _LINKS[fields.pop("kind")]
+    return make(**fields) if isinstance(make, type) else jax.tree_util.Partial(make, **fields)
+
+
 def _log_odds(link: Link, logits: Array) -> Array:
     if getattr(link, "func", link) is jax.nn.sigmoid:
         return logits
@@ -34,7 +63,7 @@ def _log_odds(link: Link, logits: Array) -> Array:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class ProbabilityRule:
+class ProbabilityRule(Rule):
     """Reads multi-label scores as probabilities, `sigmoid(scale * logit(link(v)) + bias)`.
 
     Attributes:
@@ -48,13 +77,37 @@ class ProbabilityRule:
     scale: float = 1.0
     bias: float = 0.0
 
+    gives_probabilities, takes_row_costs = True, False
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "probability", _as_pytree(self.probability))
 
-    def __call__(self, logits: ArrayLike) -> Array:
+    def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
         """A probability for each score."""
+        if cost is not None:
+            raise InputError(
+                "A multi-label model gives probabilities and has no cost. Leave it out."
+            )
         log_odds = _log_odds(self.probability, _checks.floats(logits))
         return _numerics.sigmoid(self.scale * log_odds + self.bias)
+
+    def confidence(self, logits: ArrayLike) -> Array:
+        """For each score, the probability of its likelier outcome."""
+        p = self(logits)
+        return jnp.maximum(p, 1 - p)
+
+    def readings(self, logits: ArrayLike) -> dict[str, Array]:
+        readers = {"sigmoid": ProbabilityRule(), "link": ProbabilityRule(self.probability)}
+        if (self.scale, self.bias) != (1, 0):
+            readers["held_out_fit"] = self
+        return {name: read(logits) for name, read in readers.items()}
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"probability": _link_to_json(self.probability)}
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        return super().from_json({**fields, "probability": _link_from_json(fields["probability"])})
 
 
 def _scale_and_bias(z: NDArray[np.float64], y: NDArray[Any]) -> tuple[float, float, float]:
@@ -97,13 +150,13 @@ def fit_probability_rule(
         probability: The link of the loss that the model was trained with.
         where: The same shape, false for unknown labels.
     """
-    known = _inputs.mask(where)
-    scores = _inputs.numbers("logits", logits, known)
-    _checks.shape("labels", np.asarray(labels), scores.shape, meaning="one for each logit")
-    y = _inputs.numbers("labels", labels, known).astype(np.float64)
+    known = metrics.checked_mask(where)
+    scores = metrics.checked_numbers("logits", logits, known)
+    _checks.shape("labels", _checks.as_numpy(labels), scores.shape, meaning="one for each logit")
+    y = metrics.checked_numbers("labels", labels, known).astype(np.float64)
     _checks.UNIT.check("labels", y)
     z = np.asarray(_log_odds(probability, _checks.floats(scores)), np.float64)
-    _inputs.numbers("logit(probability(logits))", z, known)
+    metrics.checked_numbers("logit(probability(logits))", z, known)
     used = np.isfinite(z) if known is None else np.isfinite(z) & known
     if used.any() and np.ptp(y[used]):
         scale, bias, saved = _scale_and_bias(z[used], y[used])

@@ -1,169 +1,123 @@
-"""Rules: all that turns a multi-class model's logits into decisions and confidences."""
+"""The table of rules, and their versioned JSON files: numbers and names, never code."""
 
-import abc
-import dataclasses
+import json
+import pathlib
+from typing import Any, NamedTuple, TypeVar
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jax import Array
-from jax.typing import ArrayLike
-
-from jaxreject import _checks, _numerics, decisions
+from jaxreject import _storage
 from jaxreject._errors import InputError
+from jaxreject.posthoc._augmented import AugmentedRule
+from jaxreject.posthoc._cost import CostRule
+from jaxreject.posthoc._cost_sensitive import CostSensitiveRule
+from jaxreject.posthoc._probabilities import ProbabilityRule
+from jaxreject.posthoc._risk import RiskRule
+from jaxreject.posthoc._rule import Reading, Rule
 
-# Finite, so that JSON can hold a threshold, and beyond any real log-odds.
-_CERTAIN = float(np.float32(1e30))
-ACCEPT_ALL = -_CERTAIN
-_SHIFTABLE = _checks.Interval(0, 1, "[)", "At 1, training leaves no trace of the probabilities.")
+RuleClass = TypeVar("RuleClass", bound=type[Rule])
 
-
-class Rule(abc.ABC):
-    """A small pytree that is called on logits, inside `jit` or outside it."""
-
-    @abc.abstractmethod
-    def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
-        """A class or `REJECT` for each row of logits.
-
-        `cost`, one number or one for each row, moves the rule to that cost. A rule that cannot be
-        moved refuses it.
-        """
-
-    @abc.abstractmethod
-    def confidence(self, logits: ArrayLike) -> Array:
-        """A score for ranking the rows, higher where the rule is readier to answer."""
-
-    def best_class(self, logits: ArrayLike) -> Array:
-        """The answer for each row if abstaining were not allowed."""
-        return jnp.argmax(_checks.class_scores("logits", logits), axis=-1)
+_FORMAT = "jaxreject-rule"
+_VERSION = 1
+_RULES: dict[str, type[Rule]] = {
+    "augmented": AugmentedRule,
+    "cost": CostRule,
+    "cost_sensitive": CostSensitiveRule,
+    "risk": RiskRule,
+    "probability": ProbabilityRule,
+}
 
 
-def _refuse_cost(cost: ArrayLike | None, reason: str) -> None:
-    if cost is not None:
-        raise InputError(
-            f"This rule cannot be moved to another cost: {reason}. Train or calibrate again at "
-            "that cost. Models of `ce`, and of `gce` or `defer` at one cost, can be moved."
-        )
+def _full_name(rule_class: type) -> str:
+    return f"{rule_class.__module__}.{rule_class.__qualname__}"
 
 
-def shift_reject_logit(
-    logits: ArrayLike, *, trained_cost: ArrayLike, cost: ArrayLike, gamma: ArrayLike = 0.7
-) -> Array:
-    """The K + 1 logits of a GCE or DEFER model, as if it had been trained at another cost.
+def register_rule(rule_class: RuleClass, name: str | None = None) -> RuleClass:
+    """Lets your own `Rule` be saved and loaded, alone or in a run. It serves as a decorator.
 
-    This adds `log((1 - cost) / (1 - trained_cost)) / (1 - gamma)` to the reject logit. By Theorem 5
-    of Cao et al. (2022) that is exact at the loss's optimum; on a real network, training again
-    usually does a little better.
+    A file holds the name and the rule's `to_json()`, so a program that loads one must register the
+    class first.
 
     Args:
-        logits: `[..., K + 1]`.
-        trained_cost: The cost of training, in [0, 1).
-        cost: The new cost, in [0, 1]: one number, or `[...]`.
-        gamma: GCE's power, in [0, 1). It is 0 for DEFER.
+        rule_class: A subclass of `Rule`.
+        name: Its name in files; by default that of the class.
     """
-    u = _checks.class_scores("logits", logits)
-    old = _checks.scalar("trained_cost", trained_cost, _SHIFTABLE, u.dtype)
-    new = _checks.in_range("cost", _checks.cost_shape(cost, u.shape[:-1]), _checks.COST, u.dtype)
-    power = 1 - _checks.scalar("gamma", gamma, _SHIFTABLE, u.dtype)
-    return u.at[..., -1].add((jnp.log1p(-new) - jnp.log1p(-old)) / power)
+    if not (isinstance(rule_class, type) and issubclass(rule_class, Rule)):
+        raise InputError(f"`register_rule` takes a subclass of `Rule`; got {rule_class!r:.60}.")
+    name = name or rule_class.__name__
+    # A notebook defines the same class anew each time that its cell is run.
+    if (holder := _full_name(_RULES.get(name, rule_class))) != _full_name(rule_class):
+        raise InputError(f"The rule name {name!r} belongs to {holder}. Give another `name`.")
+    _RULES[name] = rule_class
+    return rule_class
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class AugmentedRule(Rule):
-    """Reads K + 1 logits by `decisions.augmented_argmax`.
-
-    Given the `trained_cost` and `gamma` of a GCE or DEFER model, it takes another `cost=` at the
-    call, by `shift_reject_logit`.
-    """
-
-    trained_cost: float | None = None
-    gamma: float | None = None
-
-    def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
-        if self.trained_cost is None or self.gamma is None:
-            _refuse_cost(cost, "its training gives no formula for that")
-        elif cost is not None:
-            logits = shift_reject_logit(
-                logits, trained_cost=self.trained_cost, cost=cost, gamma=self.gamma
-            )
-        return decisions.augmented_argmax(logits)
-
-    def confidence(self, logits: ArrayLike) -> Array:
-        return decisions.augmented_confidence(logits)
-
-    def best_class(self, logits: ArrayLike) -> Array:
-        return jnp.argmax(_checks.class_scores("logits", logits)[..., :-1], axis=-1)
+def rule_text(rule: Reading, **notes: Any) -> str:
+    """A rule's file, with notes beside the rule, such as the names of the scores that it reads."""
+    known = {_full_name(rule_class): kind for kind, rule_class in _RULES.items()}
+    if not isinstance(rule, Rule) or _full_name(type(rule)) not in known:
+        raise InputError(
+            f"A rule file stores no code, so it cannot hold {rule!r:.80}. Make it a subclass of "
+            "`posthoc.Rule`, and pass that class to `posthoc.register_rule`."
+        )
+    kind, fields = known[_full_name(type(rule))], rule.to_json()
+    try:
+        if "kind" in fields:
+            raise ValueError("the file uses the field `kind` itself")
+        stored = json.loads(json.dumps(fields, allow_nan=False))
+        type(rule).from_json(stored)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{type(rule).__name__} does not go into a file and back ({error}). Give it fields "
+            "that are finite numbers, text or arrays, or its own `to_json` and `from_json`."
+        ) from None
+    record = {"format": _FORMAT, "version": _VERSION, "rule": {"kind": kind, **stored}}
+    return json.dumps(record | notes, indent=2, allow_nan=False) + "\n"
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class CostSensitiveRule(Rule):
-    """Reads K logits by `decisions.cost_sensitive`."""
+class RuleFile(NamedTuple):
+    """A rule's file as plain data, which one host can send to another."""
 
-    def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
-        _refuse_cost(cost, "a `cs` model has learnt its own")
-        return decisions.cost_sensitive(logits)
+    path: pathlib.Path
+    record: dict[str, Any]
 
-    def confidence(self, logits: ArrayLike) -> Array:
-        return decisions.cost_sensitive_confidence(logits)
+    @classmethod
+    def read(cls, path: _storage.Path) -> "RuleFile":
+        path = pathlib.Path(path)
+        try:
+            record = json.loads(path.read_bytes())
+            if record["format"] != _FORMAT:
+                raise ValueError("its format is another")
+            version = int(record["version"])
+        except OSError as error:
+            raise InputError(f"Cannot read the rule {path}: {error.strerror}.") from None
+        except (KeyError, TypeError, ValueError) as error:
+            raise _not_whole(path, error) from None
+        _storage.check_version(path, version, _VERSION)
+        return cls(path, record)
 
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class CostRule(Rule):
-    """Reads K logits by Chow's rule on `softmax(logits / temperature)`.
-
-    With a `cost` of None, each call must bring its own.
-    """
-
-    cost: float | None
-    temperature: float = 1.0
-
-    def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
-        cost = self.cost if cost is None else cost
-        if cost is None:
-            raise InputError(
-                "This rule was fitted with a cost for each example. Give the costs of these rows: "
-                "`rule(logits, cost=...)`."
-            )
-        p = self.probabilities(logits)
-        broken = jnp.isnan(p).any(axis=-1, keepdims=True)
-        return decisions.chow(jnp.where(broken, 0, p), cost=cost)
-
-    def probabilities(self, logits: ArrayLike) -> Array:
-        """The temperature-scaled class probabilities."""
-        u = _checks.class_scores("logits", logits)
-        return _numerics.softmax(
-            u / _checks.scalar("temperature", self.temperature, _checks.POSITIVE, u.dtype)
+    def rule(self) -> Rule:
+        try:
+            fields = dict(self.record["rule"])
+            if (kind := fields.pop("kind")) in _RULES:
+                return _RULES[kind].from_json(fields)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise _not_whole(self.path, error) from None
+        raise InputError(
+            f"{self.path} holds a rule of the kind {kind!r}, which is not known here. If it is "
+            "your own, pass its class to `posthoc.register_rule` first; else upgrade jaxreject."
         )
 
-    def confidence(self, logits: ArrayLike) -> Array:
-        return jnp.max(self.probabilities(logits), axis=-1)
+
+def _not_whole(path: pathlib.Path, error: Exception) -> InputError:
+    return InputError(
+        f"{path} is not a whole jaxreject rule ({error}). Restore it, or fit the rule again."
+    )
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class RiskRule(Rule):
-    """Reads K logits by a threshold on their confidence, which `fit_risk_rule` certified.
+def save_rule(rule: Rule, path: _storage.Path) -> None:
+    """Writes one of this library's rules, or a registered one, to a JSON file."""
+    _storage.write_text(pathlib.Path(path), rule_text(rule))
 
-    Attributes:
-        threshold: The lowest confidence that is answered. None rejects everything.
-        max_risk: The error rate among the answers that was certified.
-        delta: The chance that the certificate is wrong.
-    """
 
-    threshold: float | None
-    max_risk: float
-    delta: float
-
-    def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
-        _refuse_cost(cost, "it keeps to an error budget")
-        accept = self.confidence(logits) >= (jnp.inf if self.threshold is None else self.threshold)
-        return jnp.where(accept, self.best_class(logits), decisions.REJECT).astype(jnp.int32)
-
-    def confidence(self, logits: ArrayLike) -> Array:
-        """The log-odds of the top softmax probability, which rank on where that rounds to 1."""
-        u = _checks.class_scores("logits", logits)
-        others = jnp.where(_numerics.one_hot(jnp.argmax(u, axis=-1), u), -jnp.inf, u)
-        return jnp.minimum(jnp.max(u, axis=-1) - jax.nn.logsumexp(others, axis=-1), _CERTAIN)
+def load_rule(path: _storage.Path) -> Rule:
+    """Reads the rule that `save_rule`, `jaxreject calibrate` or a training run wrote."""
+    return RuleFile.read(path).rule()

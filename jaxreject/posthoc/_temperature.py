@@ -9,7 +9,6 @@ from scipy import optimize
 
 from jaxreject import _checks
 from jaxreject._errors import InputError
-from jaxreject.posthoc._rules import CostRule
 
 # The search covers this many e-folds of temperature on each side of the logits' typical gap.
 _REACH = 30.0
@@ -17,7 +16,10 @@ _REACH = 30.0
 
 def held_out(logits: ArrayLike, labels: ArrayLike) -> tuple[NDArray[np.float64], NDArray[Any]]:
     """Checked logits `[N, K]` in float64, and their labels `[N]`."""
-    scores, classes = np.asarray(logits, np.float64), np.asarray(labels)
+    scores, classes = (
+        _checks.as_numpy(logits).astype(np.float64, copy=False),
+        _checks.as_numpy(labels),
+    )
     if scores.ndim < 2 or scores.shape[-1] < 2 or scores.size == 0:
         raise InputError(
             f"`logits` needs one or more rows of two or more classes; got shape {scores.shape}."
@@ -83,23 +85,3 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> float:
         )
     doubt = 1 / (len(gaps) + 2)
     return min(1.0, scale / float(np.exp(_crossing(lambda s: doubt - mean_of(informative, s)))))
-
-
-def fit_cost_rule(logits: ArrayLike, labels: ArrayLike, *, cost: ArrayLike) -> CostRule:
-    """Chow's rule at a fitted temperature: the best decision as far as that calibrates the model.
-
-    Args:
-        logits: `[..., K]`, on rows that the model was not trained on. For probabilities, pass their
-            logarithm.
-        labels: `[...]`, integers in [0, K).
-        cost: The cost of abstaining. One number becomes the rule's own. With one for each row, the
-            rule has none, and each call brings its rows' costs: `rule(logits, cost=costs)`.
-
-    Examples:
-        >>> rule = fit_cost_rule([[9.0, 0.0]] * 4, [0, 0, 0, 1], cost=0.1)  # right 3 times in 4
-        >>> print(rule([9.0, 0.0]), rule([9.0, 0.0], cost=0.3))
-        -1 0
-    """
-    costs = _checks.cost_shape(cost, np.shape(labels))
-    _checks.COST.check("cost", costs)
-    return CostRule(None if costs.ndim else float(costs), fit_temperature(logits, labels))

@@ -1,11 +1,20 @@
 """Tables and plots. Nothing else in the library draws."""
 
+from jaxreject.reports._page import Page as Page
+from jaxreject.reports._page import is_page as is_page
+from jaxreject.reports._page import page as page
+from jaxreject.reports._plots import BLUE as BLUE
+from jaxreject.reports._plots import GREY as GREY
+from jaxreject.reports._plots import ORANGE as ORANGE
+from jaxreject.reports._plots import RED as RED
 from jaxreject.reports._plots import (
     learning_curve,
     rejections_per_class,
     reliability_diagrams,
     risk_against_coverage,
 )
+from jaxreject.reports._plots import new_figure as new_figure
+from jaxreject.reports._terminal import print_parts as print_parts
 from jaxreject.reports._verification import consistency_gaps, properness_curves
 
 __all__ = [

@@ -5,13 +5,25 @@ import html
 import io
 import pathlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from jaxreject.reports._tables import Table
+from jaxreject._tasks import Part, Plot, Section, Table
+from jaxreject.reports import _plots
 
+_DRAWINGS: dict[str, Callable[..., Figure]] = {
+    "learning_curve": _plots.learning_curve,
+    "rejections_per_class": _plots.rejections_per_class,
+    "reliability": _plots.reliability_diagrams,
+    "risk_coverage": _plots.risk_against_coverage,
+}
+_HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+"""
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 50rem;
        margin: 2rem auto; padding: 0 1rem; }
@@ -23,34 +35,30 @@ th:first-child, td:first-child { text-align: left; padding-left: 0; }
 """
 
 
-class Plot(NamedTuple):
-    """A figure, and the stem of its PNG file's name."""
+class Page(NamedTuple):
+    """The HTML, and each plot in it as a PNG file's name and content."""
 
-    name: str
-    figure: Figure
-
-
-class Section(NamedTuple):
-    heading: str
-    parts: Sequence[str | Table | Plot]
+    html: bytes
+    plots: dict[str, bytes]
 
 
 def _element(tag: str, text: str) -> str:
     return f"<{tag}>{html.escape(text)}</{tag}>"
 
 
-def _render(part: str | Table | Plot, plots_to: pathlib.Path | None) -> str:
+def _png(plot: Plot) -> bytes:
+    png = io.BytesIO()
+    with warnings.catch_warnings():
+        # A class name in a script that the font lacks shows as boxes; that must not stop a run.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        _DRAWINGS[plot.name](**plot.content).savefig(png, format="png")
+    return png.getvalue()
+
+
+def _render(part: Part, plots: dict[str, bytes]) -> str:
     if isinstance(part, Plot):
-        png = io.BytesIO()
-        with warnings.catch_warnings():
-            # A class name in a script that the font lacks shows as boxes; that must not stop a run.
-            warnings.filterwarnings(
-                "ignore", "Glyph .* missing|Matplotlib currently does not support"
-            )
-            part.figure.savefig(png, format="png")
-        if plots_to is not None:
-            (plots_to / f"{part.name}.png").write_bytes(png.getvalue())
-        encoded = base64.b64encode(png.getvalue()).decode()
+        png = plots[f"{part.name}.png"] = _png(part)
+        encoded = base64.b64encode(png).decode()
         return f'<img alt="{part.name.replace("_", " ")}" src="data:image/png;base64,{encoded}">'
     if isinstance(part, Table):
         rows = [[_element("th", name) for name in part.header]] if part.header else []
@@ -60,22 +68,18 @@ def _render(part: str | Table | Plot, plots_to: pathlib.Path | None) -> str:
     return _element("p", part)
 
 
-def write_page(
-    path: pathlib.Path,
-    title: str,
-    sections: Sequence[Section],
-    *,
-    plots_to: pathlib.Path | None = None,
-) -> None:
-    """Writes the page, and each plot to `plots_to` too if that is given. All text is escaped."""
-    lines = [
-        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        _element("title", title),
-        f"<style>{_STYLE}</style>",
-        _element("h1", title),
-    ]
+def page(title: str, sections: Sequence[Section]) -> Page:
+    """All text is escaped."""
+    plots: dict[str, bytes] = {}
+    lines = [_element("title", title), f"<style>{_STYLE}</style>", _element("h1", title)]
     for section in sections:
         lines.append(_element("h2", section.heading))
-        lines += [_render(part, plots_to) for part in section.parts]
-    path.write_text("\n".join([*lines, "</html>\n"]), "utf-8")
+        lines += [_render(part, plots) for part in section.parts]
+    return Page((_HEAD + "\n".join([*lines, "</html>\n"])).encode(errors="replace"), plots)
+
+
+def is_page(path: pathlib.Path, *, titled: str) -> bool:
+    """Whether the file is such a page, of any release, whose title starts with `titled`."""
+    start = f"{_HEAD}<title>{html.escape(titled)}"
+    with path.open(encoding="utf-8") as file:
+        return file.read(len(start)) == start

@@ -15,8 +15,8 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxreject import _storage
 from jaxreject._errors import InputError
-from jaxreject.runs import _disk
 
 with warnings.catch_warnings():
     # On the newest JAX, importing Orbax warns of a name that only Orbax can stop using.
@@ -78,7 +78,7 @@ def _as_os_error(path: pathlib.Path, error: Exception) -> OSError:
 
 def write_arrays(path: pathlib.Path, arrays: Arrays) -> None:
     """Makes `path` a folder with these arrays, none of them empty, or raises `OSError`."""
-    with _disk.replacing(path) as staged, _checkpointer() as checkpointer:
+    with _storage.writing_folder(path) as staged, _checkpointer() as checkpointer:
         try:
             checkpointer.save(staged.resolve(), arrays)
             _seal(staged)

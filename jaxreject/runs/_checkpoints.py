@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Callable
 from concurrent import futures
 
+from jaxreject import _storage
 from jaxreject._errors import InputError
-from jaxreject.runs import _disk
 from jaxreject.runs._arrays import Arrays, read_arrays, write_arrays
 
 _KEPT = 2  # The newest, and one to fall back to.
@@ -33,7 +33,7 @@ class Checkpoints:
                 return read_arrays(path)
             except InputError as error:
                 aside = path.with_suffix(".damaged")
-                _disk.remove(aside)
+                _storage.remove(aside)
                 path.rename(aside)
                 earlier = self._saved()
                 mend = f"step {earlier[0].name}" if earlier else "the start"
@@ -72,5 +72,6 @@ class Checkpoints:
             writing.result()
 
     def prune(self, kept: int) -> None:
-        for path in (*self._saved()[kept:], *self._path.glob(f"*{_disk.PARTIAL}")):
-            _disk.remove(path)
+        for path in (*self._path.glob(f"*{_storage.PARTIAL}"), *self._saved()[kept:]):
+            # Under another name, so that a kill leaves nothing that looks like a checkpoint.
+            _storage.remove(path.rename(path.with_suffix(_storage.PARTIAL)))

@@ -1,22 +1,22 @@
-"""The run folder: its files, its format version, and who may write to it."""
+"""A folder that one run of training owns: which run that is, and who may write to it."""
 
 import contextlib
 import errno
 import importlib.metadata
 import json
-import os
+import math
 import pathlib
 import platform
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import filelock
 
+from jaxreject import _storage
 from jaxreject._errors import InputError
-from jaxreject.runs import _disk
 
-_FORMAT = "jaxreject-run"
-_VERSION = 1
+Record = dict[str, Any]
+
 _LIBRARIES = (
     "jaxreject",
     "jax",
@@ -32,7 +32,6 @@ _LIBRARIES = (
 )
 _FREE_TO_CHANGE = ("data", "test", "read", "pretrained")
 _FAILED_WRITES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
-_ELSEWHERE = "Nothing was changed. Choose another --out, or remove that one yourself."
 
 
 def _library_versions() -> dict[str, str]:
@@ -43,13 +42,8 @@ def _library_versions() -> dict[str, str]:
     return versions
 
 
-def _as_json(record: dict[str, Any]) -> str:
+def as_json(record: dict[str, Any]) -> str:
     return json.dumps(record, indent=2, allow_nan=False) + "\n"
-
-
-def _write_json(path: pathlib.Path, record: dict[str, Any]) -> None:
-    with _disk.replacing(path) as staged:
-        staged.write_text(_as_json(record), "utf-8")
 
 
 def _flat(record: dict[str, Any]) -> dict[str, Any]:
@@ -60,14 +54,24 @@ def _flat(record: dict[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def differences(there: dict[str, Any], here: dict[str, Any]) -> str:
+def _same_probe(theirs: float | None, ours: float | None) -> bool:
+    """Code is not stored, so it is told apart by a result, which machines may round differently."""
+    if theirs is None or ours is None:
+        return theirs is ours
+    return math.isclose(theirs, ours, rel_tol=1e-4)
+
+
+def differences(there: Record, here: Record) -> str:
     """How the run that `here` describes differs from another, in words; empty if it does not."""
     found = []
     for part in here:
-        theirs, ours = (_flat(json.loads(_as_json(record[part]))) for record in (there, here))
+        theirs, ours = (_flat(json.loads(as_json(r.get(part) or {}))) for r in (there, here))
         for key in ours | theirs:
+            if part == "probes":
+                if not _same_probe(theirs.get(key), ours.get(key)):
+                    found.append(f"the {key} is not the same")
             # Paths and dialects may change; the fingerprint of what they gave may not.
-            if key.split(".")[0] not in _FREE_TO_CHANGE and theirs.get(key) != ours.get(key):
+            elif key.split(".")[0] not in _FREE_TO_CHANGE and theirs.get(key) != ours.get(key):
                 name = "the data's fingerprint" if key == "fingerprint" else key
                 found.append(
                     f"{name} is {theirs.get(key)!s:.60} there and {ours.get(key)!s:.60} here"
@@ -75,86 +79,72 @@ def differences(there: dict[str, Any], here: dict[str, Any]) -> str:
     return "; ".join(found)
 
 
-class RunFolder:
-    """One training run on disk. `metrics.json` is written last, and marks it as finished."""
+class Folder:
+    """The folder of `training.fit`: a `config.json` that identifies the run, and its checkpoints.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    Attributes:
+        kind: What `config.json` calls its format.
+        version: Of that format.
+        option: By which the user chooses the folder.
+    """
+
+    kind: ClassVar[str] = "fit"
+    version: ClassVar[int] = 1
+    option: ClassVar[str] = "`checkpoints`"
+
+    def __init__(self, path: _storage.Path) -> None:
         self.path = pathlib.Path(path).expanduser()
         self.checkpoints = self.path / "checkpoints"
-        self.features = self.path / "features"
-        self.model = self.path / "model"
-        self.rule = self.path / "rule.json"
-        self.encoder = self.path / "encoder.json"
         self._config = self.path / "config.json"
-        self._metrics = self.path / "metrics.json"
         self._lock = self.path / ".lock"
 
     @property
     def finished(self) -> bool:
-        return self._metrics.exists()
+        """Whether nothing is left to do there. `fit` always has its model to restore."""
+        return False
 
-    def _stored_record(self) -> dict[str, Any] | None:
+    def _refusal(self, fault: str) -> InputError:
+        return InputError(
+            f"{self.path} {fault}. Nothing was changed. Choose another {self.option}, or remove "
+            "that one yourself."
+        )
+
+    def _stored_record(self) -> Record | None:
         with contextlib.suppress(OSError, KeyError, TypeError, ValueError):
             record = json.loads(self._config.read_bytes())
-            if record["format"] == _FORMAT and isinstance(record["version"], int):
+            if record["format"] == f"jaxreject-{self.kind}" and isinstance(record["version"], int):
                 return record
         return None
 
-    def read_config(self) -> dict[str, Any]:
+    def read_config(self) -> Record:
         """`config.json`, if this is a run of a format that this release knows."""
         if (record := self._stored_record()) is None:
             raise InputError(
                 f"{self.path} is not a jaxreject run: it has no config.json of one. "
                 "Give a folder that `jaxreject train` wrote."
             )
-        if record["version"] > _VERSION:
-            raise InputError(
-                f"{self.path} has run format {record['version']}, and this release reads up to "
-                f"{_VERSION}. Upgrade jaxreject."
-            )
+        _storage.check_version(self.path, record["version"], self.version)
         return record
 
-    def read_metrics(self) -> dict[str, Any]:
-        try:
-            return json.loads(self._metrics.read_bytes())
-        except (OSError, ValueError):
-            raise InputError(
-                f"{self._metrics} is missing or damaged, so the run is not finished. "
-                "Remove that file if it is there, and repeat the `train` command to resume."
-            ) from None
-
-    def write_metrics(self, metrics: dict[str, Any]) -> None:
-        """Marks the run as finished, once all else is on the disk."""
-        _disk.flush(self.path)
-        _write_json(self._metrics, metrics)
-
-    def read_encoder(self) -> dict[str, Any]:
-        try:
-            return json.loads(self.encoder.read_bytes())
-        except (OSError, ValueError):
-            raise InputError(
-                f"{self.encoder} is missing or damaged. Restore it, or train again."
-            ) from None
-
     def _holds_only(self, *paths: pathlib.Path) -> bool:
-        scaffolding = (self._lock, self._config.with_name(self._config.name + _disk.PARTIAL))
-        return all(path in (*paths, *scaffolding) for path in self.path.iterdir())
+        torn = self.path.glob(f"*{self._config.name}*{_storage.PARTIAL}")
+        return set(self.path.iterdir()) <= {*paths, self._lock, *torn}
 
-    def existing_run(self) -> dict[str, Any] | None:
+    def existing_run(self) -> Record | None:
         """`config.json`, or None if the path is free. Refuses one that holds anything else."""
         if not self.path.exists():
             return None
         if not self.path.is_dir():
-            raise InputError(f"{self.path} is a file, and a run needs a folder. {_ELSEWHERE}")
+            raise self._refusal("is a file, and a run needs a folder")
         if self._holds_only():
             return None
         if self._stored_record() is None:
-            raise InputError(f"{self.path} holds files that are not a run. {_ELSEWHERE}")
+            raise self._refusal(f"holds files that are not a {self.kind}")
         return self.read_config()
 
-    def _check_same_run(self, identity: dict[str, dict[str, Any]]) -> None:
+    def _check_same_run(self, identity: Record) -> None:
         if found := differences(self.read_config(), identity):
-            raise InputError(f"{self.path} holds another run: {found}. {_ELSEWHERE}")
+            raise self._refusal(f"holds another run: {found}")
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
@@ -165,21 +155,22 @@ class RunFolder:
         except filelock.Timeout:
             raise InputError(
                 f"{self.path} is in use: another command is training there. "
-                "Wait for it or stop it, or choose another --out."
+                f"Wait for it or stop it, or choose another {self.option}."
             ) from None
         except OSError as error:
             raise InputError(
-                f"Cannot write to {self.path}: {error.strerror}. Choose another --out."
+                f"Cannot write to {self.path}: {error.strerror}. Choose another {self.option}."
             ) from None
         with held:
             yield
 
     @contextlib.contextmanager
-    def claim(self, identity: dict[str, dict[str, Any]]) -> Iterator[bool]:
+    def claim(self, identity: Record, **notes: Any) -> Iterator[bool]:
         """Takes the folder for the run that `identity` describes, and says if work remains.
 
         A folder with another run is refused, and one with a finished run is not touched. A run
         that fails before it has stored anything gives the folder back, for the mended command.
+        `notes` are stored with the identity, and never compared.
         """
         if self.existing_run() is not None:
             self._check_same_run(identity)
@@ -189,8 +180,9 @@ class RunFolder:
         with self._locked():
             try:
                 if not self._config.exists():
-                    header = {"format": _FORMAT, "version": _VERSION}
-                    _write_json(self._config, header | identity | {"versions": _library_versions()})
+                    header = {"format": f"jaxreject-{self.kind}", "version": self.version}
+                    record = header | notes | identity | {"versions": _library_versions()}
+                    _storage.write_text(self._config, as_json(record))
                 self._check_same_run(identity)  # Another command may have come and gone.
                 yield not self.finished
             except BaseException as error:

@@ -1,4 +1,4 @@
-"""The order in which training sees its data, and this host's share of it."""
+"""A `Dataset` in batches: their order, and their arrays."""
 
 import math
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from jaxreject.data import Dataset, Stream
+from jaxreject.data import Dataset, Stream, checked_inputs
 from jaxreject.training._step import Batch
 
 _DENSIFIED_VALUES = 2**21
@@ -28,9 +28,11 @@ def epoch_plan(num_examples: int, batch_size: int, *, seed: int, epoch: int) -> 
     return np.resize(order, (steps_per_epoch(num_examples, batch_size), batch_size))
 
 
-def loss_arguments(data: Dataset, rows: Any = slice(None)) -> dict[str, Any]:
-    arguments = {"cost": data.costs, "where": data.known}
-    return {name: array[rows] for name, array in arguments.items() if array is not None}
+def targets(data: Dataset, rows: Any = slice(None)) -> tuple[NDArray[Any], dict[str, Any]]:
+    """What a loss is given beside the logits: the labels, and its keywords."""
+    labels = data.labels if data.soft_labels is None else data.soft_labels
+    keywords = {"cost": data.costs, "where": data.known}
+    return labels[rows], {name: a[rows] for name, a in keywords.items() if a is not None}
 
 
 def _densified(inputs: Any, plan: NDArray[Any]) -> Iterator[NDArray[Any]]:
@@ -50,4 +52,9 @@ def input_batches(inputs: Any, plan: NDArray[Any]) -> Iterator[NDArray[Any]]:
 
 def batches(data: Dataset, plan: NDArray[Any]) -> Iterator[Batch]:
     for rows, inputs in zip(plan, input_batches(data.inputs, plan), strict=True):
-        yield Batch(inputs, data.labels[rows], loss_arguments(data, rows))
+        yield Batch(inputs, *targets(data, rows))
+
+
+def first_input(inputs: Any) -> NDArray[Any]:
+    """A batch of one example."""
+    return next(input_batches(checked_inputs(inputs), np.zeros((1, 1), int)))

@@ -1,25 +1,85 @@
-"""Training with no folder."""
+"""Training any model with any method, from Python."""
 
-from collections.abc import Callable, Sequence
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import optax
 from flax import nnx
 
+from jaxreject import _checks, _storage, _tasks, models, runs
+from jaxreject._errors import InputError
 from jaxreject.data import Dataset
 from jaxreject.methods import Method
+from jaxreject.training import _hosts, _probes
+from jaxreject.training._batches import first_input
+from jaxreject.training._checkpointing import claim, run_with_checkpoints
 from jaxreject.training._devices import Devices
+from jaxreject.training._feeds import Feed, Given, Shuffled
 from jaxreject.training._history import Progress
 from jaxreject.training._inference import FitResult
-from jaxreject.training._loop import Loop
+from jaxreject.training._loaders import Loader, dataset_of
+from jaxreject.training._loop import Loop, Problem
 from jaxreject.training._settings import Settings
+from jaxreject.training._validation import output_shape
+
+Examples = Dataset | Iterable[Any]
+
+
+def _class_names(
+    model: nnx.Module, method: Method, train: Dataset | Loader, held: Examples | None
+) -> tuple[str, ...]:
+    """Batches do not say how many classes there are, so the model's width does."""
+    if isinstance(train, Dataset):
+        return train.class_names
+    width = getattr(output_shape(model, train.inputs), "shape", (0,))[-1]
+    names = tuple(map(str, range(width - method.reject_outputs)))
+    return (
+        held.class_names if isinstance(held, Dataset) and held.num_classes >= len(names) else names
+    )
+
+
+def _feed(
+    train: Dataset | Loader,
+    names: Sequence[str],
+    method: Method,
+    settings: Settings,
+    steps_per_epoch: int | None,
+    devices: Devices,
+) -> Feed:
+    multilabel = method.is_multilabel
+    if isinstance(train, Loader):
+        if not train.has_single_examples:
+            return Given(train, names, multilabel=multilabel, epoch_steps=steps_per_epoch)
+        train = dataset_of(train.gathered(), names, multilabel=multilabel)
+    if steps_per_epoch is not None:
+        raise InputError("`steps_per_epoch` is for your own batches. Here, leave it out.")
+    settings.check_shared_by(devices)
+    return Shuffled(train, batch_size=settings.batch_size, seed=settings.seed)
+
+
+def _identity(
+    model: nnx.Module, problem: Problem, optimizer: optax.GradientTransformation, **settings: Any
+) -> runs.Record:
+    held = problem.validation
+    shapes = {name: array.shape for name, array in runs.named_arrays(model).items()}
+    return {
+        "config": settings | {"cost": problem.method.cost},
+        "source": problem.feed.identity() | {"validation": held and held.fingerprint()},
+        "variables": shapes,
+        "probes": {
+            "loss": _probes.loss_probe(problem.method, problem.feed.sample),
+            "optimiser": _probes.optimizer_probe(optimizer, model),
+        },
+    }
 
 
 def fit(
-    model: nnx.Module,
+    model: models.Model,
     method: Method,
-    train: Dataset,
-    validation: Dataset | None = None,
+    train: Examples,
+    validation: Examples | None = None,
     *,
     optimizer: optax.GradientTransformation | None = None,
     epochs: int = 10,
@@ -30,21 +90,29 @@ def fit(
     average_weights: float = 0.0,
     devices: Sequence[Any] | None = None,
     on_progress: Callable[[Progress], None] | None = None,
+    checkpoints: _storage.Path | None = None,
+    checkpoint_every: float = 60.0,
+    steps_per_epoch: int | None = None,
+    freeze_statistics: bool = False,
 ) -> FitResult:
-    """Trains `model` in place, on all devices, and leaves it in evaluation mode.
+    """Trains `model` on all devices. An NNX module is changed in place, and left in eval mode.
 
     After `jax.distributed.initialize`, make the same call on every host.
 
     Args:
-        model: Any NNX module from a batch of inputs to `method.num_outputs(K)` logits. Its
-            `nnx.BatchNorm` layers share their statistics across devices while it trains.
+        model: Any NNX or Linen module from a batch of inputs to `method.num_outputs(K)` logits. Its
+            `BatchNorm` layers share their statistics across devices while it trains. A Linen
+            module's `__call__` may take `train`: see `models.LinenModel`.
         method: The loss, and how the outputs are read.
-        train: The examples to learn from.
+        train: A `Dataset`, a Grain dataset, or any iterable of batches that can be iterated again.
+            A batch is `(inputs, labels)`, a `Dataset`, or a dictionary with the keys of one.
         validation: The examples on which the rule is fitted and the best epoch chosen, or None.
+            Batches are gathered in memory.
         optimizer: Any optax optimiser; Adam at 1e-3 by default.
         epochs: Exactly this many passes over `train`.
-        batch_size: The global batch, which the devices share.
-        seed: Sets the order of the examples. Dropout draws from the model's own streams.
+        batch_size: The global batch, which the devices share. Your own batches keep their size.
+        seed: Sets the order of the examples, and a Linen module's first weights and dropout. An
+            NNX module draws from its own streams.
         keep_epoch: The epoch with the lowest validation risk (the later of equals), or the last.
             For multi-label data, a later epoch with a lower validation loss wins too. Without
             validation data it is always the last.
@@ -54,6 +122,12 @@ def fit(
             0.999. The average is what is validated and kept.
         devices: The devices to use; by default all, on every host.
         on_progress: Called after each step.
+        checkpoints: A folder to save to. The same call then goes on from where it was stopped, or
+            gives the finished result. A folder with anything else in it is refused.
+        checkpoint_every: The seconds between checkpoints.
+        steps_per_epoch: For your own batches: how many make an epoch. By default one pass does, so
+            an endless source needs it.
+        freeze_statistics: Keep the running statistics of every `BatchNorm`, and normalise by them.
 
     Returns:
         The classifier and its history. Its `model` is the one passed in, followed by batch
@@ -61,6 +135,7 @@ def fit(
 
     Raises:
         FloatingPointError: If training diverges. `model` then keeps its first weights.
+        KeyboardInterrupt: With `checkpoints`, on Ctrl-C or SIGTERM, once the run is saved.
     """
     settings = Settings(
         epochs=epochs,
@@ -70,16 +145,38 @@ def fit(
         precision=precision,
         average_weights=average_weights,
     )
-    loop = Loop(
-        model,
-        method,
-        train,
-        validation,
-        optimizer=optax.adam(1e-3) if optimizer is None else optimizer,
+    _checks.NON_NEGATIVE.check("checkpoint_every", checkpoint_every)
+    optimizer, chosen = optax.adam(1e-3) if optimizer is None else optimizer, Devices(devices)
+    source = train if isinstance(train, Dataset) else Loader(train)
+    network = models.as_nnx(model, first_input(source.inputs), seed)
+    names = _class_names(network, method, source, validation)
+    feed = _feed(source, names, method, settings, steps_per_epoch, chosen)
+    if not isinstance(validation, Dataset | None):
+        gathered = Loader(validation).gathered()
+        validation = dataset_of(gathered, names, multilabel=feed.sample.multilabel)
+    task = _tasks.of_data(feed.sample)
+    problem = Problem(task, task.goal(None, feed.sample, method), method, feed, validation)
+    report = (lambda _: None) if on_progress is None else on_progress
+    start = functools.partial(
+        Loop,
+        network,
+        problem,
+        optimizer=optimizer,
         settings=settings,
-        devices=Devices(devices),
+        devices=chosen,
+        freeze_statistics=freeze_statistics,
     )
-    for progress in loop.steps():
-        if on_progress is not None:
-            on_progress(progress)
-    return loop.result(validation and loop.kept_logits(validation))
+    if checkpoints is None:
+        loop = start()
+        for progress in loop.steps():
+            report(progress)
+    else:
+        task.check(method, feed.sample)  # Before the probe calls the loss.
+        folder, kept = runs.Folder(checkpoints), dataclasses.asdict(settings)
+        identity = _identity(network, problem, optimizer, **kept, frozen=freeze_statistics)
+        with claim(folder, identity):
+            saved = runs.Checkpoints(folder.checkpoints, every=checkpoint_every)
+            loop = start(snapshot=_hosts.on_leader(saved.newest))
+            run_with_checkpoints(loop, saved, report)
+            _hosts.on_leader(lambda: saved.prune(kept=1))
+    return loop.result(None if validation is None else loop.kept_outputs(validation))

@@ -7,13 +7,15 @@ import jax
 import numpy as np
 
 from jaxreject import runs
-from jaxreject.training._step import TrainState
+from jaxreject._tasks import Task
+from jaxreject.training._step import TrainState, Variables
 
 
 class Epoch(NamedTuple):
     """One epoch's figures. Those on validation data are None where there is none.
 
-    The risk is the 0-1-c risk or, for multi-label data, one minus the mAP over labels.
+    The risk is the 0-1-c risk; with no cost, the error rate; and for multi-label data, one minus
+    the mAP over labels.
     """
 
     number: int
@@ -31,6 +33,25 @@ class Progress(NamedTuple):
     multilabel: bool
 
 
+class Reported(Progress):
+    """What the loop yields: a `Progress` that can put its epoch into words."""
+
+    task: Task
+
+    @classmethod
+    def of(cls, task: Task, step: int, total_steps: int, epoch: Epoch | None) -> "Reported":
+        progress = cls(step, total_steps, epoch, task.multilabel)
+        progress.task = task
+        return progress
+
+    def caption(self) -> str:
+        if self.epoch is None:
+            return "epoch 1"
+        text = f"epoch {self.epoch.number}: loss {self.epoch.train_loss:#.4g}"
+        risk = self.epoch.validation_risk
+        return text if risk is None else f"{text}, validation {self.task.risk_in_words(risk)}"
+
+
 def check_finite(values: Any, step: int) -> None:
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(values)):
         raise FloatingPointError(
@@ -39,11 +60,12 @@ def check_finite(values: Any, step: int) -> None:
         )
 
 
-def _is_better(later: Any, earlier: Any, multilabel: bool) -> bool:
-    if later.validation_risk is None or later.validation_risk <= earlier.validation_risk:
+def _is_better(later: Epoch, earlier: Epoch, task: Task) -> bool:
+    if later.validation_risk is None or later.validation_risk <= (earlier.validation_risk or 0):
         return True
-    # mAP is noisy and blind to calibration, so by luck it can favour a half-trained epoch.
-    return multilabel and later.validation_loss < earlier.validation_loss
+    return task.forgives_risk(
+        loss_fell=(later.validation_loss or 0) < (earlier.validation_loss or 0)
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,16 +74,16 @@ class History:
 
     epochs: tuple[Epoch, ...] = ()
     kept_epoch: int = 0
-    kept_variables: Any = None
+    kept_variables: Variables | None = None
     loss_sum: float = 0.0  # Over the steps of the epoch in progress.
     seconds: float = 0.0
 
     def with_epoch(
-        self, epoch: Epoch, variables: Any, *, keep_epoch: str, multilabel: bool
+        self, epoch: Epoch, variables: Variables, *, keep_epoch: str, task: Task
     ) -> "History":
         history = dataclasses.replace(self, epochs=(*self.epochs, epoch), loss_sum=0.0)
         if keep_epoch == "best" and self.epochs:
-            is_kept = _is_better(epoch, self.epochs[self.kept_epoch - 1], multilabel)
+            is_kept = _is_better(epoch, self.epochs[self.kept_epoch - 1], task)
             if not is_kept:
                 return history
         return dataclasses.replace(history, kept_epoch=epoch.number, kept_variables=variables)

@@ -3,40 +3,49 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
 from jaxreject import posthoc
 from jaxreject._errors import InputError
-from jaxreject.data import Dataset
-from jaxreject.data._dataset import checked_inputs
+from jaxreject.data import Dataset, checked_inputs
 from jaxreject.training._batches import input_batches, steps_per_epoch
 from jaxreject.training._devices import CALLS_IN_FLIGHT, Devices
 from jaxreject.training._history import Epoch
-from jaxreject.training._step import split_model
+from jaxreject.training._step import Variables, split_model, streams_for
+
+
+def evaluation_function(model: nnx.Module) -> Callable[[Variables, Array], Array]:
+    """`model` in evaluation mode, as each device runs it."""
+    model = nnx.clone(model)
+    model.eval()
+    graph, _, streams, _ = split_model(model)
+    streams = jax.device_get(streams)
+
+    def apply(variables: Variables, inputs: Array) -> Array:
+        # What still draws at evaluation draws the same each time, so predictions can be repeated.
+        random = streams_for(streams, jnp.int32(0))
+        with posthoc.full_products():
+            return nnx.merge(graph, random, *variables, copy=True)(inputs)
+
+    return apply
 
 
 class Forward:
     """A model in evaluation mode, compiled once for one batch size."""
 
     def __init__(self, model: nnx.Module, devices: Devices, batch_size: int) -> None:
-        model = nnx.clone(model)
-        model.eval()
-        graph, _, streams, _ = split_model(model)
-        streams = jax.device_get(streams)
-
-        def apply(variables: Any, inputs: jax.Array) -> jax.Array:
-            return nnx.merge(graph, streams, *variables, copy=True)(inputs)
-
-        self._apply = devices.compile(apply)
+        self._apply = devices.compile(evaluation_function(model))
         self._devices, self._batch_size = devices, devices.round_up(batch_size)
 
-    def __call__(self, variables: Any, inputs: Any) -> NDArray[Any]:
+    def __call__(self, variables: Variables, inputs: Any) -> NDArray[Any]:
         """One row of logits for each input, from replicated parameters and statistics."""
         devices, size = self._devices, inputs.shape[0]
         shape = (steps_per_epoch(size, self._batch_size), self._batch_size)
@@ -50,14 +59,13 @@ class Forward:
         return devices.collect(np.stack(jax.device_get(outputs)))[:size]
 
 
-def apply_rule(rule: Any, logits: Any, *, row_costs: Any = None, cost: Any = None) -> NDArray[Any]:
-    """A rule's output. A `cost` moves it; the data's own `row_costs` are read only by Chow's rule,
-    since other models have learnt theirs."""
-    if cost is None and isinstance(rule, posthoc.CostRule):
-        cost = row_costs
-    if cost is not None and isinstance(rule, posthoc.ProbabilityRule):
-        raise InputError("A multi-label model gives probabilities and has no cost. Leave it out.")
-    return np.asarray(rule(logits) if cost is None else rule(logits, cost=cost))
+def predictor(
+    model: nnx.Module, devices: Devices, batch_size: int
+) -> Callable[[Any], NDArray[Any]]:
+    """From inputs to `model`'s outputs, with its variables as they are now."""
+    _, params, _, statistics = split_model(model)
+    variables = devices.replicate((params, statistics))
+    return functools.partial(Forward(model, devices, batch_size), variables)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,7 +73,8 @@ class Classifier:
     """A trained model with the rule that reads it.
 
     Attributes:
-        model: From inputs to logits. Its variables are read once, at the first prediction.
+        model: From inputs to logits. Its variables are read once, at the first prediction. A Linen
+            module is in a `models.LinenModel`, whose `variables` its `apply` takes.
         rule: From logits to decisions or, for multi-label data, to probabilities.
         class_names: The name of each class index.
         input_shape: The shape of one example.
@@ -73,17 +82,14 @@ class Classifier:
     """
 
     model: nnx.Module = dataclasses.field(repr=False)
-    rule: Any
+    rule: posthoc.Reading
     class_names: tuple[str, ...]
     input_shape: tuple[int, ...]
     devices: Sequence[Any] | None = dataclasses.field(default=None, kw_only=True, repr=False)
 
     @functools.cached_property
-    def _forward(self) -> Any:
-        devices = Devices(self.devices or jax.local_devices())
-        _, params, _, statistics = split_model(self.model)
-        forward = Forward(self.model, devices, batch_size=128)
-        return functools.partial(forward, devices.replicate((params, statistics)))
+    def _forward(self) -> Callable[[Any], NDArray[Any]]:
+        return predictor(self.model, Devices(self.devices or jax.local_devices()), batch_size=128)
 
     def _inputs_and_costs(self, data: Any) -> tuple[Any, Any]:
         return (data.inputs, data.costs) if isinstance(data, Dataset) else (data, None)
@@ -105,7 +111,7 @@ class Classifier:
         `cost` moves a `ce`, `gce` or `defer` model to another cost of abstaining.
         """
         inputs, row_costs = self._inputs_and_costs(data)
-        return apply_rule(self.rule, self._logits(inputs), row_costs=row_costs, cost=cost)
+        return posthoc.apply_rule(self.rule, self._logits(inputs), row_costs=row_costs, cost=cost)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -2,66 +2,81 @@
 
 import collections
 import dataclasses
+import itertools
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import optax
 from flax import nnx
 
-from jaxreject import models, runs
+from jaxreject import models, posthoc, runs
+from jaxreject._tasks import Outputs, Task
 from jaxreject.data import Dataset
 from jaxreject.methods import Method
 from jaxreject.training import _batches, _devices, _history, _validation
 from jaxreject.training._devices import Devices, first_replica, first_replica_later
-from jaxreject.training._history import Epoch, History, Progress, check_finite
+from jaxreject.training._feeds import Feed
+from jaxreject.training._history import Epoch, History, Reported, check_finite
 from jaxreject.training._inference import FitResult, Forward
+from jaxreject.training._mode import TrainingMode
 from jaxreject.training._settings import Settings
 from jaxreject.training._step import Batch, TrainState, first_state, make_step
+
+
+class Problem(NamedTuple):
+    """What is to be learnt, and what judges it."""
+
+    task: Task
+    goal: posthoc.Goal
+    method: Method
+    feed: Feed
+    validation: Dataset | None
 
 
 class Loop:
     """One training run, a step at a time. Between any two steps it can be saved.
 
-    The order of the data and the random streams depend on the step's number alone, so a snapshot
-    needs no more than the `TrainState` and the `History`.
+    The random streams depend on the step's number alone, so a snapshot needs no more than the
+    `TrainState`, the `History` and the feed's position.
     """
 
     def __init__(
         self,
         model: nnx.Module,
-        method: Method,
-        train: Dataset,
-        validation: Dataset | None,
+        problem: Problem,
         *,
         optimizer: optax.GradientTransformation,
         settings: Settings,
         devices: Devices,
         snapshot: runs.Arrays | None = None,
+        freeze_statistics: bool = False,
     ) -> None:
-        settings.check_shared_by(devices)
-        _validation.check_data(model, method, train, validation)
+        task, _, method, feed, validation = problem
+        _validation.check_data(model, method, task, feed.sample, validation)
         if method.normalize_outputs:
-            model = models.NormalizedOutputs(model, method.num_outputs(train.num_classes))
-        self._model, self._method, self._train, self._validation = model, method, train, validation
-        self._settings, self.devices = settings, devices
-        self._epoch_steps = _batches.steps_per_epoch(len(train), settings.batch_size)
-        self.total_steps = settings.epochs * self._epoch_steps
+            model = models.NormalizedOutputs(model, method.num_outputs(feed.sample.num_classes))
+        self._model, self._problem, self._settings, self.devices = model, problem, settings, devices
+        self.total_steps = settings.epochs * feed.epoch_steps
 
-        step = make_step(model, method, optimizer, settings.precision, settings.average_weights)
+        mode = TrainingMode(settings.precision, freeze_statistics)
+        step = make_step(model, method, optimizer, mode, settings.average_weights)
 
         def train_step(state: TrainState, batch: Batch, vote: Any) -> tuple[TrainState, Any]:
             state, loss = step(state, batch)
             return state, (loss, None if vote is None else _devices.largest(vote))
 
         self._train_step = devices.compile(train_step, donate=True)
-        self._forward = Forward(model, devices, settings.batch_size)
+        self._forward = Forward(model, devices, feed.batch_size)
+        self._loss = jax.jit(method.loss)
 
         state, self._history = first_state(model, optimizer, settings.average_weights), History()
         if snapshot is not None:
-            state, self._history = _history.from_arrays(snapshot, like=state)
+            own = {name: array for name, array in snapshot.items() if not name.startswith("feed.")}
+            state, self._history = _history.from_arrays(own, like=state)
+            feed.restore(snapshot)
         self.step, self._state = int(state.step), devices.replicate(state)
         self._started = time.monotonic() - self._history.seconds
         self._in_flight: collections.deque[Any] = collections.deque()
@@ -97,68 +112,67 @@ class Loop:
 
     def _finish_epoch(self) -> None:
         self.wait()
-        epoch = Epoch(self.step // self._epoch_steps, self._history.loss_sum / self._epoch_steps)
+        task, goal, method, feed, validation = self._problem
+        epoch = Epoch(self.step // feed.epoch_steps, self._history.loss_sum / feed.epoch_steps)
         variables = first_replica(self._state.variables)
         check_finite(variables, self.step)
-        if self._validation is not None:
-            logits = self._forward(self._state.variables, self._validation.inputs)
+        if validation is not None:
+            logits = self._forward(self._state.variables, validation.inputs)
             check_finite(logits, self.step)
-            loss, risk = _validation.loss_and_risk(self._method, logits, self._validation)
+            labels, keywords = _batches.targets(validation)
+            with posthoc.full_products():
+                loss = float(np.mean(np.asarray(self._loss(logits, labels, **keywords))))
+                risk = task.risk(goal, method, Outputs(logits, validation))
             epoch = epoch._replace(validation_loss=loss, validation_risk=risk)
-        self._history = self._history.with_epoch(
-            epoch,
-            variables,
-            keep_epoch=self._settings.keep_epoch,
-            multilabel=self._train.multilabel,
-        )
+        keep_epoch = self._settings.keep_epoch
+        self._history = self._history.with_epoch(epoch, variables, keep_epoch=keep_epoch, task=task)
 
-    def steps(self) -> Iterator[Progress]:
+    def steps(self) -> Iterator[Reported]:
         """Takes the remaining steps, and yields after each."""
-        size, seed = self._settings.batch_size, self._settings.seed
-        while self.step < self.total_steps:
-            finished, position = divmod(self.step, self._epoch_steps)
-            plan = _batches.epoch_plan(len(self._train), size, seed=seed, epoch=finished + 1)
-            for batch in _batches.batches(self._train, self.devices.local_rows(plan[position:])):
-                shards = self.devices.shard(batch)
-                self._state, result = self._train_step(self._state, shards, self._votes())
-                self._in_flight.append(result)
-                self.step += 1
-                self._settle(leaving=_devices.CALLS_IN_FLIGHT)
-                if self.step % self._epoch_steps == 0:
-                    self._finish_epoch()
-                last = self._history.epochs[-1] if self._history.epochs else None
-                yield Progress(self.step, self.total_steps, last, self._train.multilabel)
+        feed, remaining = self._problem.feed, self.total_steps - self.step
+        for batch in itertools.islice(feed.batches(self.step, self.devices), remaining):
+            shards = self.devices.shard(batch)
+            self._state, result = self._train_step(self._state, shards, self._votes())
+            self._in_flight.append(result)
+            self.step += 1
+            self._settle(leaving=_devices.CALLS_IN_FLIGHT)
+            if self.step % feed.epoch_steps == 0:
+                self._finish_epoch()
+            last = self._history.epochs[-1] if self._history.epochs else None
+            yield Reported.of(self._problem.task, self.step, self.total_steps, last)
 
     def snapshot(self) -> Callable[[], runs.Arrays]:
         """This moment, to be read on another thread while training goes on."""
         state, in_flight = first_replica_later(self._state), list(self._in_flight)
-        history, seconds = self._history, self.seconds
+        history, seconds, position = self._history, self.seconds, self._problem.feed.position()
 
         def arrays() -> runs.Arrays:
             total = history.loss_sum
             for loss, _ in first_replica(in_flight):  # Not `sum`, which rounds in its own way.
                 total += float(loss)
             settled = dataclasses.replace(history, loss_sum=total, seconds=seconds)
-            return _history.to_arrays(state(), settled)
+            return _history.to_arrays(state(), settled) | position
 
         return arrays
 
-    def kept_logits(self, data: Dataset) -> Any:
-        """The outputs of the kept epoch's model. Each host computes its share, and gets all."""
-        return self._forward(self.devices.replicate(self._history.kept_variables), data.inputs)
+    def kept_outputs(self, data: Dataset) -> Outputs:
+        """Those of the kept epoch's model. Each host computes its share, and gets all."""
+        variables: Any = self.devices.replicate(self._history.kept_variables)
+        return Outputs(self._forward(variables, data.inputs), data)
 
-    def result(self, validation_logits: Any) -> FitResult:
+    def result(self, held_out: Outputs | None) -> FitResult:
         """Gives the model the kept epoch's variables, and fits its rule."""
-        rule = _validation.fitted_rule(self._method, validation_logits, self._validation)
-        if self._train.costs is not None:
-            rule = _validation.without_its_cost(rule)
+        train = self._problem.feed.sample
+        rule = self._problem.task.fitted_rule(self._problem.method, held_out)
+        if train.costs is not None:
+            rule = posthoc.without_cost(rule)
         nnx.update(self._model, *jax.device_put(self._history.kept_variables))
         self._model.eval()
         return FitResult(
             self._model,
             rule,
-            self._train.class_names,
-            self._train.inputs.shape[1:],
+            train.class_names,
+            train.inputs.shape[1:],
             self._history.epochs,
             self._history.kept_epoch,
             devices=self.devices.local,

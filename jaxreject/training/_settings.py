@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import numpy as np
+
 from jaxreject import _checks
 from jaxreject._errors import InputError, check_choice
 from jaxreject.training._devices import Devices
@@ -27,6 +29,8 @@ class Settings:
         check_choice("`keep_epoch`", self.keep_epoch, ("best", "last"))
         check_choice("precision", self.precision, ("float32", "bfloat16"))
         _DECAY.check("average_weights", self.average_weights)
+        # A sweep's NumPy scalars would not go into JSON.
+        vars(self).update({k: v.item() for k, v in vars(self).items() if isinstance(v, np.generic)})
 
     def check_shared_by(self, devices: Devices) -> None:
         if self.batch_size % len(devices):

@@ -12,6 +12,13 @@ from jax import Array
 
 from jaxreject.methods import Method
 from jaxreject.training import _devices
+from jaxreject.training._mode import TrainingMode
+
+_PLAIN = TrainingMode()
+
+
+Variables = tuple[nnx.State, nnx.State]
+"""A model's parameters and statistics."""
 
 
 class Batch(NamedTuple):
@@ -30,7 +37,7 @@ class TrainState(NamedTuple):
     average: Any = None  # Of the parameters and the statistics, if one is kept.
 
     @property
-    def variables(self) -> tuple[Any, Any]:
+    def variables(self) -> Variables:
         """The parameters and statistics to predict with."""
         return (self.params, self.statistics) if self.average is None else self.average
 
@@ -59,11 +66,7 @@ def _averaged(average: Any, newest: Any, decay: float, step: Array) -> Any:
     return jax.tree.map(move, average, newest)
 
 
-def _has_default_dtype(_: Any, module: nnx.Module) -> bool:
-    return getattr(module, "dtype", "absent") is None
-
-
-def _streams_for(streams: Any, step: Array) -> Any:
+def streams_for(streams: Any, step: Array) -> Any:
     """Random streams that differ at each step and on each device."""
 
     def fold(key: Array) -> Array:
@@ -97,27 +100,21 @@ def make_step(
     model: nnx.Module,
     method: Method,
     optimizer: optax.GradientTransformation,
-    precision: str = "float32",
+    mode: TrainingMode = _PLAIN,
     average_weights: float = 0.0,
 ) -> Callable[[TrainState, Batch], tuple[TrainState, Array]]:
     """`step(state, batch)`, which gives the next state and the whole batch's mean loss."""
-    model = nnx.clone(model)
-    model.train()
-    # Batch statistics span the devices, so that the result does not depend on their number.
-    model.set_attributes(
-        nnx.OfType(nnx.BatchNorm), axis_name=_devices.AXIS, raise_if_not_found=False
-    )
-    if precision == "bfloat16":
-        model.set_attributes(_has_default_dtype, dtype=jnp.bfloat16, raise_if_not_found=False)
+    model = mode.applied_to(model)
     graph, _, streams, _ = split_model(model)
     streams = jax.device_get(streams)
     update = optax.with_extra_args_support(optimizer).update
 
     def step(state: TrainState, batch: Batch) -> tuple[TrainState, Array]:
         def local_loss(params: Any) -> tuple[Array, Any]:
-            random = _streams_for(streams, state.step)
+            random = streams_for(streams, state.step)
             model = nnx.merge(graph, params, random, state.statistics, copy=True)
-            logits = model(batch.inputs)
+            with mode.for_linen_layers():
+                logits = model(batch.inputs)
             logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
             values = method.loss(logits, batch.labels, **batch.loss_arguments)
             return jnp.mean(values), split_model(model)[-1]

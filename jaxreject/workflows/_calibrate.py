@@ -6,14 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreject import _checks, data, posthoc
+from jaxreject import _checks, _storage, _tasks, data, posthoc, reports
 from jaxreject._errors import InputError
-from jaxreject.data._scores import load_scores
-from jaxreject.posthoc import _storage
-from jaxreject.posthoc._temperature import held_out
-from jaxreject.reports import _page, _sections
-from jaxreject.workflows import _evaluation, _scores
-from jaxreject.workflows._config import Path, check_goal
+from jaxreject._storage import Path
+from jaxreject.workflows import _results, _scores
+
+_TITLE = "A reject option for "
 
 
 class Calibration(NamedTuple):
@@ -26,15 +24,12 @@ class Calibration(NamedTuple):
 
 def _check_out(rule: pathlib.Path, report: pathlib.Path) -> None:
     """Only an earlier result of `calibrate`, with its report, is replaced."""
-    try:
-        replaceable = "scores" in _storage.read(rule)[1]
-    except InputError:
-        replaceable = False
-    for path in (rule, report):
-        if path.exists() and not replaceable:
-            raise InputError(
-                f"{path} exists, and `calibrate` did not write it. Choose another --out."
-            )
+    _storage.check_replaceable(
+        rule, writer="calibrate", wrote=lambda path: "scores" in posthoc.RuleFile.read(path).record
+    )
+    _storage.check_replaceable(
+        report, writer="calibrate", wrote=lambda path: reports.is_page(path, titled=_TITLE)
+    )
 
 
 def calibrate(
@@ -65,8 +60,10 @@ def calibrate(
         seed: Chooses those rows.
     """
     read = read or data.ReadOptions()
-    check_goal(cost, max_risk, delta, read)
-    if cost is None and max_risk is None and read.cost_column is None:
+    goal = posthoc.asked_goal(
+        cost=cost, max_risk=max_risk, delta=delta, cost_column=read.cost_column
+    )
+    if goal is None:
         raise InputError("Say when to abstain: give --cost, --max-risk or --cost-column.")
     _checks.Interval(0, 1, "()").check("test_share", test_share)
     _checks.count("seed", seed, least=0)
@@ -74,13 +71,11 @@ def calibrate(
     report = rule_path.with_name(f"{rule_path.name.removesuffix('.json')}.html")
     _check_out(rule_path, report)
 
-    file: Any = load_scores(source, scores=scores, options=read)
+    file = data.load_scores(source, scores=scores, options=read)
     if read.cost_column is not None and file.costs is None:
         raise InputError(f"{source} has no column {read.cost_column!r}. Check --cost-column.")
     form = _scores.form_of(file, probabilities=probabilities)
-    is_top = form.kind == "top"
-    labels = (file.labels != file.predicted).astype(int) if is_top else file.labels
-    logits, labels = held_out(_scores.logits_of(file, form), labels)
+    logits, labels = posthoc.held_out(_scores.logits_of(file, form), _scores.labels_of(file))
     # Not stratified: a certificate needs independent draws.
     test, fit = np.split(
         np.random.default_rng(seed).permutation(len(labels)), [round(test_share * len(labels))]
@@ -90,36 +85,29 @@ def calibrate(
             f"{len(labels)} rows are too few to fit on some and test on others. Bring more."
         )
 
-    goal = _evaluation.Goal(cost)
-    notes: list[str] = []
-    rule: posthoc.Rule
-    if max_risk is not None:
-        goal = _evaluation.Goal(None, max_risk, delta)
-        rule, notes = _evaluation.certified_rule(logits[fit], labels[fit], goal)
-    else:
-        rule = posthoc.fit_cost_rule(
-            logits[fit], labels[fit], cost=file.costs[fit] if cost is None else cost
-        )
-    results, sections = _evaluation.rejection(
+    names = tuple(map(str, range(logits.shape[1]))) if form.kind == "top" else form.class_names
+    rows = data.Dataset(np.arange(len(labels)), labels, names, file.costs)
+    fitted_on, task = rows.take(fit), _tasks.of_data(rows)
+    rule, notes = goal.fit(logits[fit], fitted_on.labels, fitted_on.costs)
+    results, sections = _results.evaluate(
+        task,
         rule,
-        logits[test],
-        labels[test],
-        goal=goal,
-        row_costs=None if file.costs is None else file.costs[test],
-        class_names=None if is_top else form.class_names,
+        goal,
+        _tasks.Outputs(logits[test], rows.take(test)),
+        name="with the rule",
+        notes=list(notes),
+        examples={"fit": fit.size, "test": test.size},
     )
-    results.update(name="with the rule", notes=notes, examples={"fit": fit.size, "test": test.size})
-
-    rule_path.parent.mkdir(parents=True, exist_ok=True)
-    _storage.write(
-        rule,
-        rule_path,
-        scores={**form._asdict(), "columns": scores, "read": vars(read)},
-        metrics=results,
+    if form.kind == "top":  # Its columns are ranks, and no classes.
+        sections = [section for section in sections if not section.by_class]
+    page = _results.report(
+        _TITLE + pathlib.PurePath(source).name,
+        _tasks.Evaluation(results, sections),
+        goal,
+        [],
+        {"Rule": {"scores": form.kind, **rule.to_json()}, "Examples": results["examples"]},
     )
-    tables = {"Rule": {"scores": form.kind, **vars(rule)}, "Examples": results["examples"]}
-    title = f"A reject option for {pathlib.PurePath(source).name}"
-    _page.write_page(
-        report, title, [_sections.result(results), *sections, _sections.set_up([], tables)]
-    )
+    noted = {**form._asdict(), "columns": scores, "read": vars(read)}
+    text = posthoc.rule_text(rule, scores=noted, metrics=results)
+    _storage.write_files({rule_path: text.encode(), report: page.html})
     return Calibration(rule, results, report)

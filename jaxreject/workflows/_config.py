@@ -1,39 +1,23 @@
 """What a training run is asked to do."""
 
 import dataclasses
+import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from jaxreject import _checks, methods
+from jaxreject import _checks, methods, models, posthoc
 from jaxreject._errors import InputError, check_choice
+from jaxreject._storage import Path
 from jaxreject.data import ReadOptions
-from jaxreject.models._augment import ordered_augmentations
-from jaxreject.models._resnet import ARCHITECTURES
-from jaxreject.posthoc._certificate import OPEN_UNIT
-from jaxreject.workflows._networks import NETWORKS
 from jaxreject.workflows._recipes import RECIPES
-
-Path = str | os.PathLike[str]
-
-
-def check_goal(cost: float | None, max_risk: float | None, delta: float, read: ReadOptions) -> None:
-    """Refuses goals that are out of range, or more than one goal."""
-    goals = {"--cost": cost, "--max-risk": max_risk, "--cost-column": read.cost_column}
-    if len(given := [flag for flag, value in goals.items() if value is not None]) > 1:
-        raise InputError(f"{' and '.join(given)} each say when to abstain. Give one of them.")
-    if cost is not None:
-        _checks.COST.check("cost", cost)
-    if max_risk is not None:
-        OPEN_UNIT.check("max_risk", max_risk)
-    OPEN_UNIT.check("delta", delta)
 
 
 @dataclasses.dataclass(frozen=True)
 class TrainConfig:
-    """The settings of `train`. Those left as None are chosen from the data's task, shape and size.
+    """What `train` is asked for. Settings left as None are chosen from the data.
 
     Attributes:
         data: A file, `"digits"`, a TFDS name, or a folder of IDX files.
@@ -103,15 +87,16 @@ class TrainConfig:
     def __post_init__(self) -> None:
         # A sweep's NumPy scalars would not go into JSON.
         vars(self).update({k: v.item() for k, v in vars(self).items() if isinstance(v, np.generic)})
-        check_goal(self.cost, self.max_risk, self.delta, self.read)
-        if self.max_risk is not None:
+        if (goal := goal_of(self)) is not None and goal.needs_fresh_rows:
             self._check_certifiable()
+        if not isinstance(self.method, str | None):
+            raise InputError("`method` is a name here. Pass your own as `train(..., method=)`.")
         if self.method is not None:
             self.build_method()
         if self.model is not None:
-            check_choice("model", self.model, NETWORKS)
+            check_choice("model", self.model, models.BACKBONES)
         if self.augment is not None:
-            vars(self).update(augment=ordered_augmentations(self.augment))
+            vars(self).update(augment=models.ordered_augmentations(self.augment))
         self._check_pretrained()
         check_choice("optimizer", self.optimizer, ("adamw", "adam"))
         check_choice("schedule", self.schedule, ("cosine", "constant"))
@@ -122,10 +107,8 @@ class TrainConfig:
         _checks.NON_NEGATIVE.check("weight_decay", self.weight_decay)
 
     def _check_pretrained(self) -> None:
-        if self.pretrained is not None and self.model not in (None, *ARCHITECTURES):
-            raise InputError(
-                f"--pretrained weights are a ResNet's. Leave out --model {self.model}."
-            )
+        if self.pretrained is not None and self.model is not None:
+            models.pretrained_backbone(self.model)
         if self.head_only and self.pretrained is None:
             raise InputError(
                 "--head-only needs pretrained features. Add --pretrained timm/resnet18.a1_in1k."
@@ -148,10 +131,33 @@ class TrainConfig:
 
     def build_method(self) -> methods.Method:
         """The method that `method`, `cost` and `method_options` name."""
-        name, keywords = str(self.method), dict(self.method_options)
-        if self.cost is not None:
-            keywords["cost"] = self.cost
-        elif "cost" in methods.keywords_of(name):
-            # For an error budget nothing abstains in training. The examples' own costs replace any.
-            keywords["cost"] = 0.1 if self.max_risk is None else 1.0
-        return methods.named(name, **keywords)
+        # A caller gets a method that decides by itself, so for an error budget it never abstains.
+        cost = self.cost if self.cost is not None else 0.1 if self.max_risk is None else 1.0
+        takes_cost = self.cost is not None or "cost" in methods.keywords_of(str(self.method))
+        keywords = {**self.method_options, **({"cost": cost} if takes_cost else {})}
+        return methods.named(str(self.method), **keywords)
+
+
+def goal_of(config: TrainConfig) -> posthoc.Goal | None:
+    """The goal that `config` states, if any."""
+    return posthoc.asked_goal(
+        cost=config.cost,
+        max_risk=config.max_risk,
+        delta=config.delta,
+        cost_column=config.read.cost_column,
+    )
+
+
+def config_to_json(config: TrainConfig) -> dict[str, Any]:
+    """Plain data, whatever kinds of path, mapping and number it was given."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        return dict(value) if isinstance(value, Mapping) else np.asarray(value).tolist()
+
+    return json.loads(json.dumps(vars(config) | {"read": vars(config.read)}, default=plain))
+
+
+def config_from_json(record: Mapping[str, Any]) -> TrainConfig:
+    return TrainConfig(**{**record, "read": ReadOptions(**record["read"])})

@@ -1,6 +1,6 @@
 """Training a pretrained network's head alone, on features that are computed once."""
 
-import os
+import dataclasses
 import pathlib
 from collections.abc import Callable
 from typing import Any
@@ -9,50 +9,41 @@ import jax
 import numpy as np
 from flax import nnx
 
-from jaxreject import data, models
-from jaxreject.data._stream import LARGE_BYTES
-from jaxreject.training._devices import Devices
-from jaxreject.training._inference import Forward
-from jaxreject.training._step import split_model
+from jaxreject import _storage, data, models, training
 
 _IMAGES_A_DEVICE = 16
 _ROWS_AT_ONCE = 1024
 _MESSAGES = 10
 
 
-class _Backbone(nnx.Module):
-    def __init__(self, model: Any) -> None:
-        self.model = model
+class _Frozen(nnx.Module):
+    def __init__(self, model: nnx.Module, backbone: models.Pretrained) -> None:
+        self.model, self.backbone = model, backbone
 
     def __call__(self, images: jax.Array) -> jax.Array:
-        return self.model.network.features(self.model.prepare(images))
+        return self.backbone.features(self.model, images)
 
 
 def _complete(
     path: pathlib.Path, images: Any, width: int, compute: Any, on_row: Callable[[int], None]
 ) -> None:
-    """Appends the rows that `path` lacks. It gets its name only once it has them all."""
-    partial, piece_bytes = path.with_suffix(".partial"), _ROWS_AT_ONCE * width * 4
-    with partial.open("ab") as file:
-        # Each piece reaches the disk before the next begins, so only the last may be torn.
-        pieces = max(partial.stat().st_size - 1, 0) // piece_bytes
-        file.truncate(pieces * piece_bytes)
+    """Appends the rows that `path` lacks."""
+    with _storage.writing_pieces(path, _ROWS_AT_ONCE * width * 4) as (pieces, add):
         for start in range(pieces * _ROWS_AT_ONCE, len(images), _ROWS_AT_ONCE):
             on_row(start)
-            file.write(compute(images[start : start + _ROWS_AT_ONCE]).astype("<f4").tobytes())
-            file.flush()
-            os.fsync(file.fileno())
-    partial.replace(path)
+            add(compute(images[start : start + _ROWS_AT_ONCE]).astype("<f4").tobytes())
 
 
 def as_features(
-    model: Any, splits: data.Splits, folder: pathlib.Path, on_message: Callable[[str], None]
+    model: nnx.Module,
+    backbone: models.Pretrained,
+    splits: data.Splits,
+    folder: pathlib.Path,
+    on_message: Callable[[str], None],
 ) -> data.Splits:
     """`splits` with `model`'s features for inputs. Those already in `folder` are reused."""
-    backbone, devices = _Backbone(model), Devices()
-    forward = Forward(backbone, devices, _IMAGES_A_DEVICE * len(devices))
-    _, params, _, statistics = split_model(backbone)
-    variables, width = devices.replicate((params, statistics)), model.network.head.in_features
+    devices, width = training.Devices(), backbone.head(model).in_features
+    compute = training.predictor(_Frozen(model, backbone), devices, _IMAGES_A_DEVICE * len(devices))
 
     def convert(name: str, part: data.Dataset) -> data.Dataset:
         path, size = folder / f"{name}.float32", len(part)
@@ -62,10 +53,10 @@ def as_features(
                 on_message(f"features of the {name} images: {row:,} of {size:,} done")
 
         if not path.exists() or path.stat().st_size != size * width * 4:
-            _complete(path, part.inputs, width, lambda x: forward(variables, x), on_row)
+            _complete(path, part.inputs, width, compute, on_row)
         rows = np.memmap(path, "<f4", "r", shape=(size, width))
-        inputs = data.Stream(rows) if rows.nbytes > LARGE_BYTES else np.array(rows)
-        return data.Dataset(inputs, part.labels, part.class_names, part.costs, part.known)
+        inputs = data.Stream(rows) if rows.nbytes > data.LARGE_BYTES else np.array(rows)
+        return dataclasses.replace(part, inputs=inputs, feature_names=None)
 
     folder.mkdir(exist_ok=True)
     return data.Splits._make(

@@ -6,15 +6,15 @@ import pathlib
 from typing import Any, NamedTuple
 
 import numpy as np
-from flax import nnx
 
-from jaxreject import models, runs
+from jaxreject import models, posthoc, runs
 from jaxreject._errors import InputError
-from jaxreject.data import Encoder, ReadOptions, load_inputs
-from jaxreject.posthoc import _storage
+from jaxreject._storage import Path
+from jaxreject.data import Encoder, load_inputs
 from jaxreject.training import Classifier
-from jaxreject.workflows._config import Path, TrainConfig
-from jaxreject.workflows._networks import assemble
+from jaxreject.workflows._config import TrainConfig, config_from_json
+from jaxreject.workflows._networks import assemble, own_network
+from jaxreject.workflows._plan import Plan
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class Stored(NamedTuple):
     record: dict[str, Any]
     metrics: dict[str, Any]
     encoder: dict[str, Any]
-    rule: dict[str, Any]
+    rule: posthoc.RuleFile
     variables: runs.Arrays
 
 
@@ -62,37 +62,38 @@ def read(folder: runs.RunFolder) -> Stored:
         raise InputError(
             f"{error} Restore it, or remove metrics.json and repeat the `train` command."
         ) from error
-    return Stored(folder.path, record, results, encoder, _storage.read(folder.rule)[1], variables)
+    rule = posthoc.RuleFile.read(folder.rule)
+    return Stored(folder.path, record, results, encoder, rule, variables)
 
 
-def rebuild(stored: Stored, model: nnx.Module | None) -> Run:
-    settings, source = stored.record["config"], stored.record["source"]
-    config = TrainConfig(**settings | {"read": ReadOptions(**settings["read"])})
-    if model is None and config.model is None:
+def rebuild(stored: Stored, own: models.Model | None) -> Run:
+    plan, source = Plan.from_json(stored.record), stored.record["source"]
+    if own is None and plan.network.model is None:
         raise InputError(
             f"{stored.path} was trained on your own {source['module']}, and a run stores no code. "
             "Pass that module back, in Python: `workflows.load(run, model=...)`."
         )
-    encoder, method = Encoder.from_json(stored.encoder), config.build_method()
-    class_names = tuple(source["class_names"])
-    num_outputs = method.num_outputs(len(class_names))
-    model = assemble(config, model, encoder, num_outputs, np.zeros((1, *encoder.shape)))
-    if method.normalize_outputs:
+    config, rule = config_from_json(stored.record["config"]), stored.rule.rule()
+    encoder, class_names = Encoder.from_json(stored.encoder), tuple(source["class_names"])
+    num_outputs = len(class_names) + plan.outputs.reject_outputs
+    network = None if own is None else own_network(own, encoder, plan.network.seed)
+    model = assemble(plan.network, network, encoder, num_outputs, np.zeros((1, *encoder.shape)))
+    if plan.outputs.normalize_outputs:
         model = models.NormalizedOutputs(model, num_outputs)
     runs.restore(model, stored.variables)
     model.eval()
-    rule = _storage.rule_in(stored.rule)
     return Run(
         model, rule, class_names, encoder.shape, stored.path, config, stored.metrics, encoder
     )
 
 
-def load(run: Path, *, model: nnx.Module | None = None) -> Run:
+def load(run: Path, *, model: models.Model | None = None) -> Run:
     """Opens a finished run, ready to `predict`.
 
     Args:
         run: The run folder.
         model: A run stores no code. If it was trained on your own module, pass one of the same
-            structure; a copy of it gets the weights.
+            structure; a copy of it gets the weights. Your own method is not needed, and your own
+            rule must be registered.
     """
     return rebuild(read(runs.RunFolder(run)), model)

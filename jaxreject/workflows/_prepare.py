@@ -1,4 +1,4 @@
-"""From a config to all that training needs: the data, the full settings and the devices."""
+"""From a request to all that training needs: the data, the plan and the devices."""
 
 import dataclasses
 import hashlib
@@ -8,75 +8,118 @@ from typing import Any, NamedTuple
 import jax
 from flax import nnx
 
-from jaxreject import data, runs
+from jaxreject import data, methods, models, posthoc, runs, training
 from jaxreject._errors import InputError
-from jaxreject.models._pretrained import Weights
-from jaxreject.training._devices import Devices
-from jaxreject.training._settings import Settings
 from jaxreject.workflows import _defaults
-from jaxreject.workflows._config import TrainConfig
+from jaxreject.workflows._config import TrainConfig, config_to_json
+from jaxreject.workflows._networks import own_network
+from jaxreject.workflows._plan import Plan
+
+
+class Own(NamedTuple):
+    """What the user brings as code, which a run cannot store."""
+
+    model: models.Model | None = None
+    method: methods.Method | None = None
 
 
 class Job(NamedTuple):
-    config: Any  # A `TrainConfig` with every default filled in.
-    settings: Settings
+    plan: Plan
+    method: methods.Method
+    own_network: nnx.Module | None
+    weights: models.Weights | None
     source: data.Source
-    splits: Any  # Encoded.
+    splits: data.Splits  # Encoded.
     encoder: data.Encoder
-    weights: Weights | None
-    identity: dict[str, dict[str, Any]]
+    request: runs.Record
+    identity: runs.Record
+
+
+def check_own(request: TrainConfig, own: Own) -> None:
+    if own.model is not None and (
+        request.model or request.model_options or request.pretrained or request.recipe
+    ):
+        raise InputError(
+            "Your own `model` takes the place of the config's `model`, `model_options`, "
+            "`pretrained` and `recipe`. Leave out one or the others."
+        )
+    if own.method is None:
+        return
+    if not isinstance(own.method, methods.Method):
+        raise InputError("`method` must be a `methods.Method`. A name goes in the `TrainConfig`.")
+    if request.method or request.method_options:
+        raise InputError(
+            "Your own `method` takes the place of the config's `method` and `method_options`. "
+            "Leave out one or the others."
+        )
+    if request.max_risk is None:
+        posthoc.rule_text(own.method.rule)  # One that cannot be saved is refused before training.
 
 
 def _identify(
-    source: data.Source, module: nnx.Module | None, pretrained: Weights | None
+    source: data.Source, own: Own, network: nnx.Module | None, weights: models.Weights | None
 ) -> dict[str, Any]:
-    """What the run was made from, beyond its config: enough to tell it from any other."""
+    """What the run was made from, beyond its plan: enough to tell it from any other."""
     identity = {
         "fingerprint": "-".join(part.fingerprint() for part in source if part is not None),
         "class_names": source.train.class_names,
         "module": None,
-        "pretrained_weights": pretrained and pretrained.fingerprint(),
+        "pretrained_weights": weights and weights.fingerprint(),
     }
-    if module is not None:
-        weights = b"".join(array.tobytes() for array in runs.named_arrays(module).values())
-        identity["module"] = type(module).__qualname__
-        identity["first_weights"] = hashlib.sha256(weights).hexdigest()[:16]
+    if network is not None:
+        first = b"".join(array.tobytes() for array in runs.named_arrays(network).values())
+        identity["module"] = type(own.model).__qualname__
+        identity["first_weights"] = hashlib.sha256(first).hexdigest()[:16]
     return identity
 
 
-def prepare(config: TrainConfig, model: nnx.Module | None, earlier: dict[str, Any] | None) -> Job:
+def _stored_plan(earlier: runs.Record | None, request: runs.Record) -> Plan | None:
+    """The plan that this very request was given before. It outlives a change of the defaults."""
+    if earlier is None or earlier["request"] is None:
+        return None
+    return None if runs.differences(earlier, {"request": request}) else Plan.from_json(earlier)
+
+
+def prepare(request: TrainConfig, own: Own, earlier: runs.Record | None) -> Job:
     """`earlier` is the record of the run that the folder already holds, if any."""
-    if earlier is not None and config.batch_size is None:
-        # The default is rounded to the number of devices, which may have changed since.
-        config = dataclasses.replace(config, batch_size=earlier["config"]["batch_size"])
-    if config.head_only and jax.process_count() > 1:
+    if request.head_only and jax.process_count() > 1:
         raise InputError(
             "--head-only keeps its features on one host. Run it on one, undistributed."
         )
-    weights = None if config.pretrained is None else Weights(config.pretrained)
-    if weights is not None and config.model is None:
-        config = dataclasses.replace(config, model=weights.architecture())
-    source = data.load(config.data, test=config.test, options=config.read)
-    resolved: Any = _defaults.resolve_task(config, source)
-    raw = data.split(
-        source,
-        validation_share=resolved.validation_share,
-        test_share=config.test_share,
-        seed=config.seed,
-    )
+    brought = {f"own_{name}": value is not None for name, value in own._asdict().items()}
+    asked = config_to_json(request) | brought
+    stored = _stored_plan(earlier, asked)
+    if earlier is not None and request.batch_size is None:
+        # The default is rounded to the number of devices, which may have changed since.
+        request = dataclasses.replace(request, batch_size=earlier["config"]["batch_size"])
+    weights = None if request.pretrained is None else models.Weights(request.pretrained)
+    if weights is not None and request.model is None:
+        request = dataclasses.replace(request, model=models.backbone_of(weights))
+
+    source = data.load(request.data, test=request.test, options=request.read)
+    if stored is None:
+        request = _defaults.with_recipe(request, source.train)
+    framing = stored or _defaults.frame(request, source, own.method)
+    raw = data.split(source, **vars(framing.split))
     encoder = data.fit_encoder(raw.train)
-    splits: Any = data.Splits._make(part and encoder(part) for part in raw)
-    resolved = _defaults.resolve_training(resolved, splits.train, own_model=model is not None)
-    settings = Settings(**{f.name: getattr(resolved, f.name) for f in dataclasses.fields(Settings)})
+    splits = data.Splits._make(part and encoder(part) for part in raw)
+    own_model = own.model is not None
+    plan = stored or _defaults.complete(request, framing, splits.train, own_model=own_model)
     if earlier is None:
-        settings.check_shared_by(Devices())
-    identity = {"config": dataclasses.asdict(resolved), "source": _identify(source, model, weights)}
-    return Job(resolved, settings, source, splits, encoder, weights, identity)
+        plan.settings.check_shared_by(training.Devices())
+
+    network = None if own.model is None else own_network(own.model, encoder, request.seed)
+    identity = plan.to_json(request) | {
+        "source": _identify(source, own, network, weights),
+        "probes": {"loss": own.method and training.loss_probe(own.method, splits.train)},
+    }
+    method = own.method or plan.method.build(plan.goal)
+    return Job(plan, method, network, weights, source, splits, encoder, asked, identity)
 
 
-def devices_for(batch_size: int) -> Devices:
+def devices_for(batch_size: int) -> training.Devices:
     """All devices, or fewer if they cannot share the batch of a run that began on others."""
-    available = Devices()
+    available = training.Devices()
     devices = available.sharing(batch_size)
     if batch_size % len(devices):
         raise InputError(

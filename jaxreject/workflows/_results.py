@@ -1,77 +1,50 @@
-"""A trained model's test figures and report."""
+"""What a report holds, whoever made the rule."""
 
-import pathlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxreject import posthoc, runs, training
-from jaxreject.reports import _page, _sections
-from jaxreject.workflows import _evaluation
-from jaxreject.workflows._config import TrainConfig
-
-
-def _no_gain(method: str | None) -> str:
-    other_method = "" if method == "ce" else "--method ce, "
-    return (
-        "This model does no better than abstaining on everything. "
-        f"Try {other_method}more data or --epochs, or a higher --cost."
-    )
+from jaxreject import _tasks, posthoc, reports
+from jaxreject._tasks import Evaluation, Outputs, Part, Section, Table
 
 
 def evaluate(
-    config: TrainConfig,
-    fitted: training.FitResult,
-    splits: Any,
-    validation_logits: Any,
-    logits: Any,
-) -> tuple[Any, _evaluation.Evaluation]:
-    """The final rule, and its figures on the test data, whose `logits` are used here alone."""
-    test, validation, rule = splits.test, splits.validation, fitted.rule
-    notes: list[str] = []
-    method, scaled_threshold = config.build_method(), None
-    if method.is_multilabel:
-        evaluation, risk_name = _evaluation.multilabel(rule, logits, test), "1 - mAP@y"
-    else:
-        goal, risk_name = _evaluation.Goal(config.cost), "0-1-c risk"
-        if config.max_risk is not None:
-            goal, risk_name = _evaluation.Goal(None, config.max_risk, config.delta), "error"
-            rule, notes = _evaluation.certified_rule(validation_logits, validation.labels, goal)
-        elif method.has_probabilities and method.reject_outputs and validation is not None:
-            # A surrogate's softmax is a power of the posterior, so it is never offered unscaled.
-            temperature = posthoc.fit_temperature(validation_logits[:, :-1], validation.labels)
-            scaled_threshold = posthoc.CostRule(None, temperature)
-        evaluation = _evaluation.rejection(
-            rule,
-            logits,
-            test.labels,
-            goal=goal,
-            row_costs=test.costs,
-            class_names=test.class_names,
-            scaled_threshold=scaled_threshold,
-        )
-        test_figures = evaluation.results["test"]
-        no_gain = config.cost is not None and test_figures["zero_one_c"] > config.cost
-        if no_gain or (test_figures["accepted_error"] is None and config.max_risk is None):
-            notes.append(_no_gain(config.method))
-    evaluation.results.update(
-        name=f"this model ({config.method})",
-        notes=notes,
-        examples={name: len(part or ()) for name, part in splits._asdict().items()},
-        kept_epoch=fitted.kept_epoch,
-        history=[epoch._asdict() for epoch in fitted.history],
-    )
-    evaluation.sections.append(_sections.learning(fitted, risk_name))
-    return rule, evaluation
+    task: _tasks.Task, rule: posthoc.Rule, goal: posthoc.Goal, test: Outputs, **facts: Any
+) -> Evaluation:
+    """`facts` join the figures: the rule's `name`, its `notes` and the numbers of `examples`."""
+    with posthoc.full_products():
+        evaluation = task.evaluate(rule, goal, test)
+    evaluation.results.update(task=task.name, **facts)
+    return evaluation
 
 
-def write_report(
-    folder: runs.RunFolder, evaluation: _evaluation.Evaluation, understood: str
-) -> None:
-    (results, sections), record = evaluation, folder.read_config()
-    config = record["config"]
-    tables = {"Settings": config, "Examples": results["examples"], "Versions": record["versions"]}
-    _page.write_page(
-        folder.path / "report.html",
-        f"{config['method']} on {pathlib.PurePath(config['data']).name}",
-        [_sections.result(results), *sections, _sections.set_up(understood.splitlines(), tables)],
-        plots_to=folder.path,
+def summary(results: Mapping[str, Any]) -> list[Part]:
+    """The headline tables and remarks, from the content of a `metrics.json`."""
+    return [*_tasks.TASKS[results["task"]].summary(results), *results["notes"]]
+
+
+def _flat(values: Mapping[str, Any]) -> list[list[str]]:
+    rows = []
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            rows += _flat(value)
+        elif value is not None and value not in ((), []):
+            rows.append([name, f"{value:.6g}" if isinstance(value, float) else f"{value!s:.80}"])
+    return rows
+
+
+def report(
+    title: str,
+    evaluation: Evaluation,
+    goal: posthoc.Goal,
+    understood: Sequence[str],
+    settings: Mapping[str, Mapping[str, Any]],
+) -> reports.Page:
+    """The result, the task's sections, what was understood of the data, and the settings."""
+    headline = [*summary(evaluation.results), *filter(None, [goal.explanation])]
+    set_up: list[Part] = [
+        *understood,
+        *(Table(name, [], _flat(rows)) for name, rows in settings.items()),
+    ]
+    return reports.page(
+        title, [Section("Result", headline), *evaluation.sections, Section("Set-up", set_up)]
     )

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from jaxreject import _checks
 from jaxreject._errors import InputError
-from jaxreject.data._scores import Scores, TopScores
+from jaxreject.data import Scores, TopScores
 
 
 class Form(NamedTuple):
@@ -73,3 +73,10 @@ def logits_of(file: Scores | TopScores, form: Form) -> NDArray[Any]:
             "logits, or calibrate with --probabilities."
         )
     return scores
+
+
+def labels_of(file: Scores | TopScores) -> Any:
+    """The true column of those logits, for each row."""
+    if isinstance(file, TopScores):
+        return np.asarray(file.labels != file.predicted).astype(int)
+    return file.labels

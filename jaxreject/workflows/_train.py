@@ -1,78 +1,72 @@
 """From a data source to a run folder with a trained model and its report."""
 
-import contextlib
-import json
-import shutil
 from collections.abc import Callable
 from typing import Any
 
 from flax import nnx
 
-from jaxreject import _checks, data, posthoc, runs, training
-from jaxreject._errors import InputError
-from jaxreject.training import _hosts
-from jaxreject.training._checkpointing import run_with_checkpoints
-from jaxreject.training._loop import Loop
-from jaxreject.workflows import _head_only, _load, _results
-from jaxreject.workflows._config import Path, TrainConfig
+from jaxreject import _checks, data, methods, models, runs, training
+from jaxreject._storage import Path
+from jaxreject.workflows import _finish, _head_only, _load
+from jaxreject.workflows._config import TrainConfig
 from jaxreject.workflows._networks import assemble
 from jaxreject.workflows._optimizer import build_optimizer
-from jaxreject.workflows._prepare import Job, devices_for, prepare
+from jaxreject.workflows._prepare import Job, Own, check_own, devices_for, prepare
 
 
-def _check_hosts_agree(job: Job) -> None:
-    first, *others = _hosts.gather(job.identity)
-    for host, identity in enumerate(others, 1):
-        if found := runs.differences(first, identity):
-            raise InputError(
-                f"Host 0 (there) and host {host} (here) were given different runs: {found}. "
-                "Give every host the same command and the same data."
-            )
+def _network(job: Job) -> nnx.Module:
+    plan, train = job.plan.network, job.splits.train
+    outputs = job.method.num_outputs(train.num_classes)
+    return assemble(plan, job.own_network, job.encoder, outputs, train.inputs, job.weights)
 
 
-def _network(job: Job, own: nnx.Module | None) -> Any:
-    train = job.splits.train
-    outputs = job.config.build_method().num_outputs(train.num_classes)
-    return assemble(job.config, own, job.encoder, outputs, train.inputs, job.weights)
-
-
-def _start(job: Job, network: Any, snapshot: runs.Arrays | None) -> Loop:
-    config, (train, validation, _) = job.config, job.splits
-    steps = config.epochs * training.steps_per_epoch(len(train), config.batch_size)
-    return Loop(
-        network.network.head if config.head_only else network,
-        config.build_method(),
-        train,
-        validation,
-        optimizer=build_optimizer(config, steps),
-        settings=job.settings,
-        devices=devices_for(config.batch_size),
+def _start(job: Job, trained: nnx.Module, snapshot: runs.Arrays | None) -> training.Loop:
+    plan, (train, validation, _) = job.plan, job.splits
+    feed = training.Shuffled(train, batch_size=plan.settings.batch_size, seed=plan.settings.seed)
+    steps = plan.settings.epochs * feed.epoch_steps
+    return training.Loop(
+        trained,
+        training.Problem(plan.task, plan.goal, job.method, feed, validation),
+        optimizer=build_optimizer(plan.optimizer, plan.network, steps),
+        settings=plan.settings,
+        devices=devices_for(plan.settings.batch_size),
         snapshot=snapshot,
     )
 
 
-def _finish(
-    job: Job, network: nnx.Module, loop: Loop, folder: runs.RunFolder, understood: str
+def _carry_out(
+    job: Job,
+    folder: runs.RunFolder,
+    checkpoint_every: float,
+    on_message: Callable[[str], None],
+    on_progress: Callable[[training.Reported], None],
 ) -> None:
-    seconds, splits = round(loop.seconds, 1), job.splits
-    held, tested = (part and loop.kept_logits(part) for part in (splits.validation, splits.test))
+    understood = str(data.describe(job.source))
+    on_message(understood)
+    trained = network = training.together(lambda: _network(job))
+    if job.plan.network.head_only and (backbone := job.plan.network.pretraining):
+        splits = _head_only.as_features(network, backbone, job.splits, folder.features, on_message)
+        job, trained = job._replace(splits=splits), backbone.head(network)
+    checkpoints = runs.Checkpoints(folder.checkpoints, every=checkpoint_every)
+    loop = _start(job, trained, training.on_leader(checkpoints.newest))
+    if loop.step:
+        on_message(f"resumed from step {loop.step}")
+    training.run_with_checkpoints(loop, checkpoints, on_progress)
+    seconds, (_, validation, test) = loop.seconds, job.splits
+    held_out = None if validation is None else loop.kept_outputs(validation)
+    outputs = held_out, loop.kept_outputs(test)
 
     def write() -> None:
-        fitted = loop.result(held)
-        rule, evaluation = _results.evaluate(job.config, fitted, splits, held, tested)
-        whole = (
-            _head_only.with_backbone(network, fitted.model)
-            if job.config.head_only
-            else fitted.model
+        fitted = loop.result(held_out)
+        whole = fitted.model
+        if trained is not network:
+            whole = _head_only.with_backbone(network, whole)
+        _finish.write_run(
+            folder, job, whole, fitted, outputs, understood=understood, seconds=seconds
         )
-        runs.write_arrays(folder.model, runs.named_arrays(whole))
-        folder.encoder.write_text(json.dumps(job.encoder.to_json()), "utf-8")
-        posthoc.save_rule(rule, folder.rule)
-        _results.write_report(folder, evaluation, understood)
-        folder.write_metrics(evaluation.results | {"training_seconds": seconds})
-        shutil.rmtree(folder.features, ignore_errors=True)
+        checkpoints.prune(kept=1)
 
-    _hosts.on_leader(write)
+    training.on_leader(write)
 
 
 def _ignore(_: Any) -> None:
@@ -83,10 +77,11 @@ def train(
     config: TrainConfig,
     out: Path,
     *,
-    model: nnx.Module | None = None,
+    model: models.Model | None = None,
+    method: methods.Method | None = None,
     checkpoint_every: float = 60.0,
     on_message: Callable[[str], None] = _ignore,
-    on_progress: Callable[[training.Progress], None] = _ignore,
+    on_progress: Callable[[training.Reported], None] = _ignore,
 ) -> _load.Run:
     """Trains a model, and writes it and its report to `out`.
 
@@ -97,8 +92,10 @@ def train(
     Args:
         config: The data, the method and the settings.
         out: The run folder.
-        model: Your own network in place of `config.model`. A copy of it is trained, on encoded
-            and scaled inputs.
+        model: Your own NNX or Linen module in place of `config.model`. A copy of it is trained, on
+            encoded and scaled inputs.
+        method: Your own method in place of `config.method`. If its rule is your own too, register
+            that with `posthoc.register_rule`.
         checkpoint_every: The seconds between checkpoints.
         on_message: Told what was understood of the data, and from which step the run resumes.
         on_progress: As in `training.fit`.
@@ -106,31 +103,13 @@ def train(
     Raises:
         KeyboardInterrupt: On Ctrl-C or SIGTERM, once the run is saved.
     """
-    if model is not None and (
-        config.model or config.model_options or config.pretrained or config.recipe
-    ):
-        raise InputError(
-            "Your own `model` takes the place of the config's `model`, `model_options`, "
-            "`pretrained` and `recipe`. Leave out one or the others."
-        )
+    own = Own(model, method)
+    check_own(config, own)
     _checks.NON_NEGATIVE.check("checkpoint_every", checkpoint_every)
     folder = runs.RunFolder(out)
-    earlier = _hosts.on_leader(folder.existing_run)
-    job = _hosts.together(lambda: prepare(config, model, earlier))
-    _check_hosts_agree(job)
-    with contextlib.ExitStack() as claimed:
-        if _hosts.on_leader(lambda: claimed.enter_context(folder.claim(job.identity))):
-            understood = str(data.describe(job.source))
-            on_message(understood)
-            network = _hosts.together(lambda: _network(job, model))
-            if config.head_only:
-                features = _head_only.as_features(network, job.splits, folder.features, on_message)
-                job = job._replace(splits=features)
-            checkpoints = runs.Checkpoints(folder.checkpoints, every=checkpoint_every)
-            loop = _start(job, network, _hosts.on_leader(checkpoints.newest))
-            if loop.step:
-                on_message(f"resumed from step {loop.step}")
-            run_with_checkpoints(loop, checkpoints, on_progress)
-            _finish(job, network, loop, folder, understood)
-            _hosts.on_leader(lambda: checkpoints.prune(kept=1))
-    return _load.rebuild(_hosts.on_leader(lambda: _load.read(folder)), model)
+    earlier = training.on_leader(folder.existing_run)
+    job = training.together(lambda: prepare(config, own, earlier))
+    with training.claim(folder, job.identity, request=job.request) as work_remains:
+        if work_remains:
+            _carry_out(job, folder, checkpoint_every, on_message, on_progress)
+    return _load.rebuild(training.on_leader(lambda: _load.read(folder)), model)

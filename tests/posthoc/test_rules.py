@@ -80,3 +80,15 @@ def test_shifting_an_optimal_models_reject_logit_gives_chows_rule_at_the_new_cos
 def test_other_rules_refuse_another_cost(rule):
     with pytest.raises(InputError, match="cannot be moved"):
         rule(LOGITS, cost=0.2)
+
+
+def test_nullable_pandas_types_give_the_float_result():
+    pandas = pytest.importorskip("pandas")
+    logits, labels = pandas.DataFrame(LOGITS, dtype="Float64"), np.arange(200) % 4
+    rule = posthoc.fit_cost_rule(logits, pandas.Series(labels, dtype="Int64"), cost=0.7)
+    assert rule == posthoc.fit_cost_rule(LOGITS, labels, cost=0.7)
+    for rule in (*RULES, posthoc.ProbabilityRule()):
+        np.testing.assert_array_equal(rule(logits), rule(LOGITS))
+    tags = pandas.DataFrame(LOGITS > 0, dtype="boolean")
+    fitted = posthoc.fit_probability_rule(logits, tags)
+    assert fitted.scale == pytest.approx(posthoc.fit_probability_rule(LOGITS, LOGITS > 0).scale)

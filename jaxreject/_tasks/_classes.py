@@ -1,0 +1,148 @@
+"""One class for each example. The model names it, or abstains."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from jaxreject import metrics, posthoc
+from jaxreject._tasks import _calibration
+from jaxreject._tasks._report import Part, Plot, Section, Table, percent
+from jaxreject._tasks._task import Columns, Evaluation, Outputs, Task
+from jaxreject.data import Dataset
+from jaxreject.decisions import REJECT
+from jaxreject.methods import Method
+from jaxreject.posthoc import Goal, Rule
+
+_DEFAULT_COST = 0.1
+_BASELINES = {
+    "never_abstain": "never abstaining",
+    "thresholding": "thresholding its softmax",
+    "scaled_thresholding": "thresholding, temperature-scaled",
+}
+_FIGURES = {
+    "zero_one_c": "0-1-c risk",
+    "rejection_rate": "rejected",
+    "accepted_error": "accepted error",
+}
+_COLUMNS = ["decision", "rejected", "confidence"]
+
+
+def _abstentions(
+    figures: Mapping[str, Any], curve: metrics.RiskCoverage, decisions: NDArray[Any], data: Dataset
+) -> list[Section]:
+    """Where the rule stands on the risk-coverage curve, and whom it rejects."""
+    point = {"coverage": 1 - figures["rejection_rate"], "error": figures["accepted_error"]}
+    how = "How the test error grows as less confident examples are answered too."
+    outcomes = {"decisions": decisions, "labels": data.labels, "class_names": data.class_names}
+    return [
+        Section("Risk against coverage", [how, Plot("risk_coverage", {"curve": curve, **point})]),
+        Section("Rejections per class", [Plot("rejections_per_class", outcomes)], by_class=True),
+    ]
+
+
+class Classes(Task):
+    name, each_example_has, default_method = "classes", "one class", "ce"
+
+    def holds(self, data: Dataset) -> bool:
+        return not data.multilabel
+
+    def is_read_by(self, rule: Rule) -> bool:
+        return not rule.gives_probabilities
+
+    def check(self, method: Method, data: Dataset) -> None:
+        if not self.is_read_by(posthoc.as_rule(method.rule)):
+            raise self.refuse_method()
+
+    def goal(self, asked: Goal | None, train: Dataset, method: Method | None) -> Goal:
+        if asked is not None:
+            return asked
+        if method is None:
+            return posthoc.Cost(_DEFAULT_COST)
+        cost = posthoc.as_rule(method.rule).own_cost if method.cost is None else method.cost
+        return Goal() if cost is None and train.costs is None else posthoc.Cost(cost)
+
+    def risk(self, goal: Goal, method: Method, held_out: Outputs) -> float:
+        rule, (logits, data) = posthoc.as_rule(self.fitted_rule(method, held_out)), held_out
+        return goal.risk(rule, logits, data.labels, data.costs)
+
+    def risk_name(self, goal: Goal) -> str:
+        return goal.risk_name
+
+    def evaluate(self, rule: Rule, goal: Goal, test: Outputs) -> Evaluation:
+        """The rule beside never abstaining, and beside thresholding where it reads a softmax."""
+        logits, data = test
+        decisions = posthoc.apply_rule(rule, logits, row_costs=data.costs)
+        best, readings = np.asarray(rule.best_class(logits)), rule.readings(logits)
+        baselines = {"never_abstain": best}
+        if "softmax" in readings and (cost := goal.costs(data.costs)) is not None:
+            baselines["thresholding"] = np.asarray(posthoc.CostRule(None)(logits, cost=cost))
+        confidence, errors = np.asarray(rule.confidence(logits)), best != data.labels
+        results: dict[str, Any] = {
+            "test": goal.figures(decisions, data.labels, data.costs),
+            "interval": goal.interval(decisions, data.labels, data.costs),
+            "baselines": {
+                n: goal.figures(d, data.labels, data.costs) for n, d in baselines.items()
+            },
+            "aurc": metrics.aurc(confidence, errors),
+            **posthoc.goal_to_json(goal),
+        }
+        curve = metrics.risk_coverage(confidence, errors)
+        sections = _abstentions(results["test"], curve, decisions, data)
+        if readings:
+            results["calibration"], diagrams = _calibration.measure(readings, ~errors)
+            table = _calibration.table(results["calibration"])
+            sections.append(Section("Calibration", [table, *diagrams]))
+        return Evaluation(results, sections)
+
+    def baselines(
+        self, method: Method, goal: Goal, held_out: Outputs, test: Outputs
+    ) -> dict[str, Any]:
+        cost, classes = goal.costs(test.data.costs), slice(test.data.num_classes)
+        if cost is None or not (method.has_probabilities and method.reject_outputs):
+            return {}
+        # A surrogate's softmax is a power of the posterior, so it is never offered unscaled.
+        temperature = posthoc.fit_temperature(held_out.logits[:, classes], held_out.data.labels)
+        decisions = posthoc.CostRule(None, temperature)(test.logits[:, classes], cost=cost)
+        figures = goal.figures(np.asarray(decisions), test.data.labels, test.data.costs)
+        return {"scaled_thresholding": figures}
+
+    def summary(self, results: Mapping[str, Any]) -> list[Part]:
+        test, goal = results["test"], posthoc.goal_from_json(results)
+        keys = [key for key in _FIGURES if key != "zero_one_c" or test[key] is not None]
+        rows = {results["name"]: test} | {_BASELINES[k]: v for k, v in results["baselines"].items()}
+        parts: list[Part] = [
+            Table(
+                f"On {results['examples']['test']:,} test examples {goal.wording}, in percent",
+                ["", *(_FIGURES[key] for key in keys)],
+                [
+                    [name, *(percent(figures[key]) for key in keys)]
+                    for name, figures in rows.items()
+                ],
+            )
+        ]
+        if results["interval"] is not None:
+            low, high = map(percent, results["interval"])
+            parts.append(
+                f"It answers {1 - test['rejection_rate']:.1%} of them. A 95% bootstrap interval "
+                f"for its {_FIGURES[goal.headline]} is {low} to {high}."
+            )
+        return parts
+
+    def columns(
+        self,
+        rule: Rule,
+        logits: NDArray[Any],
+        names: Sequence[str],
+        *,
+        row_costs: ArrayLike | None,
+        cost: ArrayLike | None,
+    ) -> Columns:
+        decisions = posthoc.apply_rule(rule, logits, row_costs=row_costs, cost=cost)
+        named = [None if index == REJECT else names[index] for index in decisions.tolist()]
+        values = named, decisions == REJECT, np.asarray(rule.confidence(logits))
+        return dict(zip(_COLUMNS, values, strict=True))
+
+    def wrote(self, header: list[str], rows: Iterable[list[str]], names: Sequence[str]) -> bool:
+        return header[-3:] == _COLUMNS and all(row[-2] in ("true", "false") for row in rows)

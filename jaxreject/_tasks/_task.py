@@ -1,0 +1,125 @@
+"""What every kind of problem says of itself."""
+
+import abc
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from numpy.typing import ArrayLike, NDArray
+
+from jaxreject import methods, posthoc
+from jaxreject._errors import InputError
+from jaxreject._tasks._report import Part, Section
+from jaxreject.data import Dataset
+from jaxreject.methods import Method
+from jaxreject.posthoc import Goal, Reading, Rule
+
+Columns = dict[str, Any]
+
+
+class Outputs(NamedTuple):
+    """A model's logits on labelled examples."""
+
+    logits: NDArray[Any]
+    data: Dataset
+
+
+class Evaluation(NamedTuple):
+    """The content of a `metrics.json`, and the sections that follow a report's headline."""
+
+    results: dict[str, Any]
+    sections: list[Section]
+
+
+class Task(abc.ABC):
+    """What a label is, what judges a rule and picks an epoch, and what a report and a file show.
+
+    Attributes:
+        name: Its name in stored files, and in the table of methods.
+        each_example_has: Its labels, in words.
+        default_method: The name of the method that trains it unless another is asked for.
+        multilabel: What `training.Progress` tells a user's callback.
+        rare_positives: Whether most outputs are seldom true, so that a network overfits early.
+    """
+
+    name: ClassVar[str]
+    each_example_has: ClassVar[str]
+    default_method: ClassVar[str]
+    multilabel: ClassVar[bool] = False
+    rare_positives: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def holds(self, data: Dataset) -> bool:
+        """Whether `data` has labels of this kind."""
+
+    @abc.abstractmethod
+    def is_read_by(self, rule: Rule) -> bool:
+        """Whether `rule` gives what this task's models give."""
+
+    @abc.abstractmethod
+    def check(self, method: Method, data: Dataset) -> None:
+        """Refuses a method that cannot learn from this data."""
+
+    def refuse_method(self, advice: str = "") -> InputError:
+        return InputError(
+            f"This data has {self.each_example_has} for each example, and the method is not for "
+            f"that. Choose from: {', '.join(methods.names_for(self.name))}. {advice}".strip()
+        )
+
+    @abc.abstractmethod
+    def goal(self, asked: Goal | None, train: Dataset, method: Method | None) -> Goal:
+        """The goal that was asked for, or else that of the data or of the user's own `method`."""
+
+    def fitted_rule(self, method: Method, held_out: Outputs | None) -> Reading:
+        """The method's rule, fitted if there are rows for that."""
+        if held_out is None or method.fit_rule is None:
+            return method.rule
+        logits, data = held_out
+        mask = {} if data.known is None else {"where": data.known}
+        with posthoc.full_products():
+            return method.fit_rule(logits, data.labels, **mask)
+
+    @abc.abstractmethod
+    def risk(self, goal: Goal, method: Method, held_out: Outputs) -> float | None:
+        """The figure by which the best epoch is chosen, if it is defined."""
+
+    @abc.abstractmethod
+    def risk_name(self, goal: Goal) -> str:
+        """For a plot's axis."""
+
+    def risk_in_words(self, risk: float) -> str:
+        """For a line of progress."""
+        return f"risk {risk:.2%}"
+
+    def forgives_risk(self, *, loss_fell: bool) -> bool:
+        """Whether a later epoch is kept although its risk is higher."""
+        return False
+
+    @abc.abstractmethod
+    def evaluate(self, rule: Rule, goal: Goal, test: Outputs) -> Evaluation:
+        """A rule's figures, and the sections that show them."""
+
+    def baselines(
+        self, method: Method, goal: Goal, held_out: Outputs, test: Outputs
+    ) -> dict[str, Any]:
+        """The figures of other ways to read a model that was trained here, by name."""
+        return {}
+
+    @abc.abstractmethod
+    def summary(self, results: Mapping[str, Any]) -> list[Part]:
+        """The headline tables and remarks, from the content of a `metrics.json`."""
+
+    @abc.abstractmethod
+    def columns(
+        self,
+        rule: Rule,
+        logits: NDArray[Any],
+        names: Sequence[str],
+        *,
+        row_costs: ArrayLike | None,
+        cost: ArrayLike | None,
+    ) -> Columns:
+        """The columns of a prediction."""
+
+    @abc.abstractmethod
+    def wrote(self, header: list[str], rows: Iterable[list[str]], names: Sequence[str]) -> bool:
+        """Whether a table ends in such columns. `names` are the classes of the model at hand."""

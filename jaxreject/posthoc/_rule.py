@@ -1,0 +1,156 @@
+"""What every rule is: all that turns a model's logits into its output."""
+
+import abc
+import contextlib
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from numpy.typing import NDArray
+
+from jaxreject import _checks
+from jaxreject._errors import InputError
+
+
+def _has_cost_keyword(function: Callable[..., Any]) -> bool:
+    try:
+        return "cost" in inspect.signature(function).parameters
+    except ValueError:  # A built-in function has no signature.
+        return False
+
+
+def _plain(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic | jax.Array):
+        return value
+    return {"array": value.tolist(), "dtype": value.dtype.name} if value.ndim else value.item()
+
+
+def _restored(value: Any) -> Any:
+    is_array = isinstance(value, dict) and value.keys() == {"array", "dtype"}
+    return np.array(value["array"], value["dtype"]) if is_array else value
+
+
+class Rule(abc.ABC):
+    """A small pytree that is called on logits, inside `jit` or outside it.
+
+    For your own, define `__call__` and `confidence`; all else has a default. `register_rule` lets
+    it be saved.
+
+    Attributes:
+        gives_probabilities: Whether a call gives a probability for each label, and not a decision.
+    """
+
+    gives_probabilities: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
+        """A class or `REJECT` for each row of logits.
+
+        `cost`, one number or one for each row, moves the rule to that cost. A rule that cannot be
+        moved refuses it.
+        """
+
+    @abc.abstractmethod
+    def confidence(self, logits: ArrayLike) -> Array:
+        """A score for ranking the rows, higher where the rule is readier to answer."""
+
+    def best_class(self, logits: ArrayLike) -> Array:
+        """The answer for each row if abstaining were not allowed."""
+        return jnp.argmax(_checks.class_scores("logits", logits), axis=-1)
+
+    @property
+    def own_cost(self) -> float | None:
+        """The cost of abstaining that the rule was made for, if it knows one."""
+        return None
+
+    @property
+    def takes_row_costs(self) -> bool:
+        """Whether the data's own costs are passed as `cost=`: by default, if the call has that.
+
+        Set it to False where the model has learnt its costs.
+        """
+        return _has_cost_keyword(self.__call__)
+
+    def without_cost(self) -> "Rule":
+        """The rule for a model that met a cost for each example, and so has no single one."""
+        return self
+
+    def readings(self, logits: ArrayLike) -> dict[str, Array]:
+        """Probabilities whose calibration a report shows, by name, with the rule's own last.
+
+        Each is the probability that the best class is right or, for multi-label data, each label's.
+        """
+        return {}
+
+    def to_json(self) -> dict[str, Any]:
+        """The constructor's keywords, as plain data. By default they are the attributes."""
+        names = list(vars(self))
+        if dataclasses.is_dataclass(self):
+            names = [field.name for field in dataclasses.fields(self) if field.init]
+        return {name: _plain(getattr(self, name)) for name in names}
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        """The rule that gave `to_json`."""
+        return cls(**{name: _restored(value) for name, value in fields.items()})
+
+
+Reading = Rule | Callable[..., Any]
+"""A rule, or a bare function of the logits in its place."""
+
+
+@dataclasses.dataclass(frozen=True)
+class _Function(Rule):
+    function: Callable[..., Any]
+
+    def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
+        return self.function(logits) if cost is None else self.function(logits, cost=cost)
+
+    def confidence(self, logits: ArrayLike) -> Array:
+        return jnp.max(_checks.floats(logits), axis=-1)
+
+    @property
+    def takes_row_costs(self) -> bool:
+        return _has_cost_keyword(self.function)
+
+
+def as_rule(reading: Reading) -> Rule:
+    return reading if isinstance(reading, Rule) else _Function(reading)
+
+
+def without_cost(reading: Reading) -> Reading:
+    return reading.without_cost() if isinstance(reading, Rule) else reading
+
+
+def full_products() -> contextlib.AbstractContextManager[Any]:
+    """A context in which accelerators do not round the factors of float32 products."""
+    return jax.default_matmul_precision("highest")
+
+
+def apply_rule(
+    reading: Reading,
+    logits: ArrayLike,
+    *,
+    row_costs: Any = None,
+    cost: Any = None,
+) -> NDArray[Any]:
+    """A rule's output. A `cost` moves it, and else the data's `row_costs` do if it takes them."""
+    rule = as_rule(reading)
+    if cost is None and row_costs is not None and rule.takes_row_costs:
+        cost = row_costs
+    with full_products():
+        return np.asarray(rule(logits) if cost is None else rule(logits, cost=cost))
+
+
+def refuse_cost(cost: ArrayLike | None, reason: str) -> None:
+    if cost is not None:
+        raise InputError(
+            f"This rule cannot be moved to another cost: {reason}. Train or calibrate again at "
+            "that cost. Models of `ce`, and of `gce` or `defer` at one cost, can be moved."
+        )

@@ -1,0 +1,92 @@
+"""From a trained model to the files of a finished run."""
+
+import json
+import pathlib
+
+from flax import nnx
+
+from jaxreject import _storage, posthoc, runs, training
+from jaxreject._tasks import Evaluation, Outputs, Plot, Section
+from jaxreject.workflows import _results
+from jaxreject.workflows._plan import Plan
+from jaxreject.workflows._prepare import Job
+
+
+def _no_gain(plan: Plan) -> str:
+    default = plan.task.default_method
+    other_method = "" if plan.method.method == default else f"--method {default}, "
+    return (
+        "This model does no better than abstaining on everything. "
+        f"Try {other_method}more data or --epochs, or a higher --cost."
+    )
+
+
+def _learning(fitted: training.FitResult, plan: Plan) -> Section:
+    kept = f"The model is that of epoch {fitted.kept_epoch} of {len(fitted.history)}."
+    curve = {
+        "history": fitted.history,
+        "kept_epoch": fitted.kept_epoch,
+        "risk_name": plan.task.risk_name(plan.goal),
+    }
+    return Section("Learning curve", [kept, Plot("learning_curve", curve)])
+
+
+def _judge(
+    job: Job, fitted: training.FitResult, held_out: Outputs | None, test: Outputs
+) -> tuple[posthoc.Rule, Evaluation]:
+    """The final rule, and its figures on the test data, whose logits are used here alone."""
+    task, goal = job.plan.task, job.plan.goal
+    rule, notes = posthoc.Fitted(posthoc.as_rule(fitted.rule))
+    if goal.needs_fresh_rows and held_out is not None:
+        rule, notes = goal.fit(held_out.logits, held_out.data.labels, held_out.data.costs)
+    evaluation = _results.evaluate(
+        task,
+        rule,
+        goal,
+        test,
+        name=f"this model ({job.plan.method.method or 'your method'})",
+        notes=list(notes),
+        examples={name: len(part or ()) for name, part in job.splits._asdict().items()},
+        kept_epoch=fitted.kept_epoch,
+        history=[epoch._asdict() for epoch in fitted.history],
+    )
+    if held_out is not None and (others := task.baselines(job.method, goal, held_out, test)):
+        evaluation.results["baselines"] |= others
+    if goal.gains_nothing(evaluation.results["test"]):
+        evaluation.results["notes"].append(_no_gain(job.plan))
+    evaluation.sections.append(_learning(fitted, job.plan))
+    return rule, evaluation
+
+
+def write_run(
+    folder: runs.RunFolder,
+    job: Job,
+    model: nnx.Module,
+    fitted: training.FitResult,
+    outputs: tuple[Outputs | None, Outputs],
+    *,
+    understood: str,
+    seconds: float,
+) -> None:
+    """`outputs` are the model's on the validation and the test data."""
+    rule, evaluation = _judge(job, fitted, *outputs)
+    results, record = evaluation.results, folder.read_config()
+    config = record["config"]
+    page = _results.report(
+        f"{config['method'] or 'Your method'} on {pathlib.PurePath(config['data']).name}",
+        evaluation,
+        job.plan.goal,
+        understood.splitlines(),
+        {"Settings": config, "Examples": results["examples"], "Versions": record["versions"]},
+    )
+    runs.write_arrays(folder.model, runs.named_arrays(model))
+    _storage.write_files(
+        {
+            folder.encoder: json.dumps(job.encoder.to_json()).encode(),
+            folder.rule: posthoc.rule_text(rule).encode(),
+            folder.report: page.html,
+            **{folder.path / name: png for name, png in page.plots.items()},
+        }
+    )
+    folder.write_metrics(results | {"training_seconds": round(seconds, 1)})
+    _storage.remove(folder.features)

@@ -1,0 +1,110 @@
+"""A request with every default resolved. Each step of a run gets the part that it needs."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from jaxreject import _tasks, methods, models, posthoc, runs, training
+from jaxreject.workflows._config import TrainConfig, config_to_json
+
+Part = TypeVar("Part")
+
+
+@dataclasses.dataclass(frozen=True)
+class SplitPlan:
+    validation_share: float
+    test_share: float
+    seed: int
+
+
+@dataclasses.dataclass(frozen=True)
+class MethodPlan:
+    """A method by its name, which is None for the user's own."""
+
+    method: str | None
+    method_options: Mapping[str, float]
+
+    def build(self, goal: posthoc.Goal) -> methods.Method:
+        name = str(self.method)
+        cost = {"cost": goal.training_cost} if "cost" in methods.keywords_of(name) else {}
+        return methods.named(name, **{**self.method_options, **cost})
+
+
+@dataclasses.dataclass(frozen=True)
+class OutputPlan:
+    """What a method asks of the model. With this, a run loads without its method."""
+
+    reject_outputs: int
+    normalize_outputs: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class NetworkPlan:
+    """A backbone by its name, which is None for the user's own module."""
+
+    model: str | None
+    model_options: Mapping[str, Any]
+    pretrained: str | None
+    head_only: bool
+    augment: tuple[str, ...]
+    seed: int
+
+    @property
+    def pretraining(self) -> models.Pretrained | None:
+        return None if self.pretrained is None else models.pretrained_backbone(str(self.model))
+
+
+@dataclasses.dataclass(frozen=True)
+class OptimizerPlan:
+    optimizer: str
+    schedule: str
+    learning_rate: float
+    weight_decay: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Framing:
+    """What is decided from the data as it was read, before it is split."""
+
+    task: _tasks.Task
+    goal: posthoc.Goal
+    method: MethodPlan
+    outputs: OutputPlan
+    split: SplitPlan
+
+
+def _part(kind: type[Part], fields: Mapping[str, Any]) -> Part:
+    return kind(**{name: fields[name] for name in inspect.signature(kind).parameters})
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan(Framing):
+    """The fields of the parts go by the names that they have in a `TrainConfig`."""
+
+    network: NetworkPlan
+    optimizer: OptimizerPlan
+    settings: training.Settings
+
+    def to_json(self, request: TrainConfig) -> runs.Record:
+        """`config`, the request as it was filled in, and `problem`, what no request says."""
+        parts = (self.goal, self.method, self.split, self.network, self.optimizer, self.settings)
+        filled = {name: value for part in parts for name, value in vars(part).items()}
+        return {
+            "config": config_to_json(dataclasses.replace(request, **filled)),
+            "problem": {"task": self.task.name, "goal": self.goal.name, **vars(self.outputs)},
+        }
+
+    @classmethod
+    def from_json(cls, record: runs.Record) -> "Plan":
+        fields = record["config"] | record["problem"]
+        return cls(
+            _tasks.TASKS[fields["task"]],
+            posthoc.goal_from_json(fields),
+            _part(MethodPlan, fields),
+            _part(OutputPlan, fields),
+            _part(SplitPlan, fields),
+            _part(NetworkPlan, fields | {"augment": tuple(fields["augment"])}),
+            _part(OptimizerPlan, fields),
+            _part(training.Settings, fields),
+        )
