@@ -20,7 +20,7 @@ from experiments.benchmarks import _timing, peers
 from jaxreject import losses
 
 ROWS, CLASSES = 4096, 1000
-FLOOR = "floor: one exp pass"
+FLOOR, TIMM = "floor: one exp pass", "timm asymmetric"
 # Ours, its peer, the least ratio of speeds that is acceptable, and the goal.
 TARGETS = [
     ("spa", "optax BCE", 1.5, 3.0),
@@ -44,7 +44,7 @@ def value_and_gradient(loss: Callable[..., Any]) -> Callable[..., Any]:
 
 def torch_calls(logits: Any, labels: Any) -> dict[str, Callable[[], Any]]:
     device = _timing.torch_device()
-    if device is None or not importlib.util.find_spec("timm"):
+    if device is None:
         return {}
     import torch
 
@@ -58,10 +58,10 @@ def torch_calls(logits: Any, labels: Any) -> dict[str, Callable[[], Any]]:
         if device == "cuda":
             torch.cuda.synchronize()
 
-    return {
-        "PyTorch BCE": functools.partial(run, torch.nn.BCEWithLogitsLoss(reduction="sum")),
-        "timm asymmetric": functools.partial(run, peers.timm_asymmetric_loss(gamma_pos=0)),
-    }
+    found = {"PyTorch BCE": torch.nn.BCEWithLogitsLoss(reduction="sum")}
+    if importlib.util.find_spec("timm"):
+        found[TIMM] = peers.timm_asymmetric_loss(gamma_pos=0)
+    return {name: functools.partial(run, loss) for name, loss in found.items()}
 
 
 def main() -> None:
@@ -107,11 +107,12 @@ def main() -> None:
     def ratio(name: str, peer: str) -> str:
         return f"{seconds[peer] / seconds[name]:.2f}x" if peer in seconds else "not run"
 
-    print(_timing.describe_machine(["jax", "optax", *(["torch", "timm"] if in_torch else [])]))
+    packages = ["jax", "optax", *["torch"] * bool(in_torch), *["timm"] * (TIMM in in_torch)]
+    print(_timing.describe_machine(packages))
     _timing.print_table(
         ["work", "ms", "times the floor", "temporary MB"],
         (
-            [n, f"{1e3 * t:.1f}", f"{t / seconds[FLOOR]:.1f}", megabytes(n)]
+            [n, f"{1e3 * t:.3g}", f"{t / seconds[FLOOR]:.1f}", megabytes(n)]
             for n, t in seconds.items()
         ),
     )
