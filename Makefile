@@ -8,7 +8,7 @@ install = ($(BIN)/python -m pip install --quiet uv \
 	&& $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '$(1)') \
 	|| $(BIN)/python -m pip install --editable '$(1)'
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs bundle
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxreject train digits --cost 0.1 --out $(RUN)
@@ -24,6 +24,9 @@ lint: $(VENV)/.installed-dev
 
 docs: $(VENV)/.installed-dev
 	$(BIN)/mkdocs build --strict
+
+bundle: $(VENV)/.installed
+	$(BIN)/python -m experiments.bundle.pack
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxreject needs Python 3.11 or newer: try make PYTHON=python3.12")'
