@@ -19,6 +19,7 @@ plugins:
             separate_signature: true
 nav:
   - index.md
+  - install.md
   - Losses:
       - losses.md
       - rejection.md

@@ -19,7 +19,9 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version: |
+            3.13
+            3.11
       - run: .ci/run
 
   full:
@@ -32,5 +34,6 @@ jobs:
         with:
           python-version: |
             3.13
+            3.12
             3.11
       - run: .ci/full
