@@ -45,7 +45,7 @@ class BaseReader(abc.ABC):
     def _inputs(self, place: Place, wanted: Wanted) -> Inputs:
         """The examples without their labels, still to be encoded."""
 
-    def _fields(
+    def _contents(
         self, place: Place, options: ReadOptions, expected: Sequence[str], labelled: bool
     ) -> "Grid | Arrays":
         """The named columns or arrays, among which scores are looked for."""
@@ -129,7 +129,7 @@ class Reader(BaseReader):
         refuse_keep(place, wanted)
         return self._unlabelled(place, wanted.options)
 
-    def _fields(
+    def _contents(
         self, place: Place, options: ReadOptions, expected: Sequence[str], labelled: bool
     ) -> Arrays:
         """The inputs are the scores."""

@@ -51,7 +51,7 @@ class TableReader(_Own):
 
         return inputs_of(File(place.path, self.read), wanted)
 
-    def _fields(
+    def _contents(
         self, place: Place, options: ReadOptions, expected: Sequence[str], labelled: bool
     ) -> "Grid":
         return self.read(place.path, options, expected)
@@ -75,11 +75,11 @@ class ArrayReader(_Own):
     def _inputs(self, place: Place, wanted: Wanted) -> Inputs:
         return self.read_inputs(place.path, wanted)
 
-    def _fields(
+    def _contents(
         self, place: Place, options: ReadOptions, expected: Sequence[str], labelled: bool
     ) -> "Grid | Arrays":
         if self.read_arrays is None:
-            return super()._fields(place, options, expected, labelled)
+            return super()._contents(place, options, expected, labelled)
         return self.read_arrays(place.path)
 
 

@@ -190,9 +190,9 @@ def open_file(
     path: pathlib.Path, options: ReadOptions, expected: Sequence[str], *, labelled: bool
 ) -> File:
     reader, place = _readers.find(path)
-    fields = reader._fields(place, options, expected, labelled)
+    contents = reader._contents(place, options, expected, labelled)
     return (
-        _Arrays(fields, options)
-        if isinstance(fields, _readers.Arrays)
-        else _Columns(fields, options)
+        _Arrays(contents, options)
+        if isinstance(contents, _readers.Arrays)
+        else _Columns(contents, options)
     )
