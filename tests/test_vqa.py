@@ -8,7 +8,7 @@ from experiments.vqa import prepare, score
 from experiments.vqa.accuracy import accuracy, normalised
 from jaxreject import InputError
 from jaxreject.data import _stream
-from jaxreject.data._write import write_table
+from jaxreject.workflows._csv import write_table
 from tests.helpers import command, write_csv
 from tests.vqa_release import write_release
 

@@ -7,7 +7,6 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from jaxreject import InputError, data
 from jaxreject.data._encoding import _features
-from jaxreject.data._write import write_table
 from tests.data.files import dense, read, write
 
 TRAIN = "id,x,kind,c,y\nr1,1,p,0.1,a\nr2,3,q,0.1,b\nr3,,p,0.1,a\nr4,2,q,0.1,b\n"
@@ -125,19 +124,3 @@ def test_images_pass_through(tmp_path, encoder):
         data.load_inputs(write(tmp_path, TRAIN), images)
     with pytest.raises(InputError, match="Upgrade"):
         data.Encoder.from_json(encoder.to_json() | {"version": 2})
-
-
-def test_written_text_never_becomes_a_formula(tmp_path):
-    texts = ["=1+1", "@a", " -b", "-0.5", "+1+1", 'a,"b"']
-    columns = {"=id": texts, "p": np.float32([-0.1] * 6), "no": np.arange(6) > 0, "n": [None] * 6}
-    write_table(tmp_path / "out" / "a.csv", columns)
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["a.csv"]
-    assert (tmp_path / "out" / "a.csv").read_text().splitlines() == [
-        "'=id,p,no,n",
-        "'=1+1,-0.1,false,",
-        *(f"{text},-0.1,true," for text in ["'@a", "' -b", "-0.5", "'+1+1", '"a,""b"""']),
-    ]
-    with pytest.raises(InputError, match="Cannot write"):
-        write_table(tmp_path, columns)
-    with pytest.raises(InputError, match="one length"):
-        write_table(tmp_path / "b.csv", {"a": [1], "b": []})
