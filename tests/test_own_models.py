@@ -134,5 +134,5 @@ def test_mistakes_are_named():
         fit(LinenNet)
     with pytest.raises(InputError, match="`soft_labels`"):
         fit(LinenNet(), train=data.Dataset(TRAIN.inputs, np.eye(3)[TRAIN.labels]))
-    with pytest.raises(InputError, match="no cost. Give it one"):
+    with pytest.raises(InputError, match="has no cost"):
         fit(LinenNet(), methods.gce(cost=None))

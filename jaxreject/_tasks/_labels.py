@@ -60,7 +60,11 @@ def _worst_labels_table(rows: Sequence[dict[str, Any]]) -> Table:
 
 def _are_computed_probabilities(cells: NDArray[np.str_]) -> bool:
     """Spelled as float32 numbers in [0, 1] are, and with more digits than people's labels have."""
-    values = cells.astype(np.float32)
+    try:
+        with np.errstate(over="ignore"):
+            values = cells.astype(np.float32)
+    except ValueError:
+        return False
     if not np.array_equal(values.astype(str), cells) or not ((values >= 0) & (values <= 1)).all():
         return False
     between = cells[(values > 0) & (values < 1)]

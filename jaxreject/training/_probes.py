@@ -17,7 +17,7 @@ _ROWS, _UPDATES = 16, 3
 
 
 def _as_number(value: Any) -> float:
-    return float(np.nan_to_num(np.mean(value, dtype=np.float64)))
+    return float(np.nan_to_num(np.asarray(value, np.float64).mean()))
 
 
 def loss_probe(method: Method, data: Dataset) -> float:
