@@ -31,8 +31,9 @@ def test_it_predicts_what_it_did(version, name, case):
             assert list(found[column][: len(expected)]) == expected
 
 
-def test_an_unfinished_run_resumes(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(STORED / "version_1", tmp_path / "copy"))
+@pytest.mark.parametrize("version", sorted(STORED.iterdir()), ids=lambda path: path.name)
+def test_an_unfinished_run_resumes(version, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(version, tmp_path / "copy"))
     read, messages = data.ReadOptions(label="kind"), []
     config = workflows.TrainConfig(
         "table.csv", read=read, method="gce", model_options={"widths": [4]}, epochs=4
@@ -40,3 +41,10 @@ def test_an_unfinished_run_resumes(tmp_path, monkeypatch):
     run = workflows.train(config, "unfinished", on_message=messages.append)
     assert messages[-1] == "resumed from step 3"
     assert len(run.metrics["history"]) == 4
+
+
+@pytest.mark.parametrize("run", sorted(STORED.glob("*/*_run")), ids=lambda path: path.name)
+def test_a_finished_run_keeps_its_figures_and_can_print_them(run):
+    stored, loaded = json.loads((run / "metrics.json").read_text()), workflows.load(run).metrics
+    assert stored.items() <= loaded.items()
+    assert f"{stored['examples']['test']} test examples" in workflows.summary(loaded)[0].caption
