@@ -1,9 +1,7 @@
 import gc
 import os
 import pathlib
-import shutil
 import socket
-import tempfile
 
 import jax
 import pytest
@@ -20,11 +18,12 @@ os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILATION))
 gc.set_threshold(50_000)  # Tracing makes many objects, and JAX's caches keep them.
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_configure(config):
-    """Most of the time goes to compiling, so workers and subprocesses share what they compile."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        folder = tempfile.mkdtemp()
-        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    """Most of the time goes to compiling, so workers, subprocesses and later runs share what is
+    compiled. `pytest --cache-clear` starts afresh."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and hasattr(config, "cache"):
+        folder = str(config.cache.mkdir(f"jax-{jax.__version__}"))
         settings = {"compilation_cache_dir": folder, "persistent_cache_min_compile_time_secs": 0}
         for name, value in settings.items():
             jax.config.update(f"jax_{name}", value)

@@ -15,7 +15,9 @@ HEAVY = {"flax", "orbax", "tensorflow_datasets", "sklearn", "matplotlib", "optax
 
 def python(*arguments, **options):
     command = [sys.executable, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=True, **options)
+    return subprocess.run(
+        command, capture_output=True, text=True, check=True, timeout=240, **options
+    )
 
 
 def imported_by(*arguments):

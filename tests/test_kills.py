@@ -20,7 +20,7 @@ def start(arguments, out):
 
 def wait_for(condition, process):
     while not condition():
-        assert process.poll() is None, process.communicate()[0]
+        assert process.poll() is None, process.communicate(timeout=300)[0]
         time.sleep(0.001)
 
 
@@ -36,7 +36,7 @@ def kill_and_resume(arguments, folder, signals):
             else:
                 wait_for(lambda: any(out.glob("checkpoints/*.partial/*")), process)
             process.send_signal(number)
-            printed = process.communicate()[0]
+            printed = process.communicate(timeout=300)[0]
         assert not earlier or f"resumed from step {earlier[0]}\n" in printed
         if number == signal.SIGKILL:
             assert process.returncode == -number
@@ -45,7 +45,7 @@ def kill_and_resume(arguments, folder, signals):
             assert f"saved at step {saved_steps(out)[-1]}." in printed
     for run in (out, folder / "undisturbed"):
         with start(arguments, run) as process:
-            printed = process.communicate()[0]
+            printed = process.communicate(timeout=300)[0]
         assert process.returncode == 0, printed
     assert_same_run(out, folder / "undisturbed")
 
