@@ -21,13 +21,14 @@ def exact_score(p, start, keywords):
 
 
 def test_the_default_links_known_values():
-    scores = links.spa_score([0, 0.01, 0.1, 0.5, 0.9, 0.99, 1])
+    scores = jax.jit(links.spa_score)(np.array([0, 0.01, 0.1, 0.5, 0.9, 0.99, 1]))
     np.testing.assert_allclose(
         scores, [-np.inf, -0.5142, 0.2007, 0.9521, 2.6467, 5.0999, np.inf], 0, 6e-5
     )
     assert links.spa_probability([-np.inf, np.inf]).tolist() == [0, 1]
-    assert links.asymmetric_probability([-np.inf, np.inf], margin=0).tolist() == [0, 1]
-    assert links.asymmetric_probability(-3.0, gamma_neg=0) == 0
+    asymmetric = jax.jit(links.asymmetric_probability)
+    assert asymmetric(np.array([-np.inf, np.inf]), margin=0).tolist() == [0, 1]
+    assert asymmetric(-3.0, gamma_neg=0) == 0
 
 
 @pytest.mark.parametrize("keywords", SPA)

@@ -131,11 +131,9 @@ def test_float64_stays_and_derivatives_match_differences(case):
 
         @jax.jit
         def derivatives(x):
-            def total(x):
-                return case(x, *labels).sum()
-
-            along = jax.jvp(total, (x,), (jnp.arange(5.0),))
-            return *along, jax.grad(total)(x), jax.hessian(total)(x) @ jnp.arange(5.0)
+            both = jax.value_and_grad(lambda x: case(x, *labels).sum())
+            (value, gradient), (slope, curvature) = jax.jvp(both, (x,), (jnp.arange(5.0),))
+            return value, slope, gradient, curvature
 
         value, slope, gradient, curvature = derivatives(x)
         ahead, behind = (derivatives(x + step * np.arange(5)) for step in (1e-6, -1e-6))
@@ -212,7 +210,11 @@ def test_a_shape_that_would_broadcast_is_refused(case):
         case(case.first, where=np.ones((2, *case.where_shape[1:]), bool))
 
 
-@each(LOSSES)
+# One for each way in which they are read.
+READERS = "rejection_surrogate", "cost_sensitive, soft", "spa", "label_pair_regularizer"
+
+
+@each({name: LOSSES[name] for name in READERS})
 def test_where_and_cost_broadcast_over_axes_of_length_1(case):
     short = {"where": np.reshape([True, False], (1, 2, 1)[: len(case.where_shape)])}
     if "cost" in case.keywords:

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -55,7 +56,8 @@ def test_a_value_on_an_edge_is_in_the_lower_bin(dtype):
     assert (
         metrics.calibration_errors(edges, np.ones(11), num_bins=10).bins.counts.tolist() == expected
     )
-    state = metrics.CalibrationState.from_batch(edges, np.ones(11), num_bins=10)
+    build = jax.jit(metrics.CalibrationState.from_batch, static_argnames="num_bins")
+    state = build(edges, np.ones(11), num_bins=10)
     assert state.compute().bins.counts.tolist() == expected
 
 

@@ -19,7 +19,7 @@ def test_any_batch_size_gives_the_hosts_result(per_label):
     build = jax.jit(functools.partial(CalibrationState.from_batch, per_label=per_label))
     state = CalibrationState.empty(num_labels=3 if per_label else None)
     for rows in np.random.default_rng(1).permutation(96).reshape(12, 8):
-        state = state.merge(build(P[rows], Y[rows]))
+        state = jax.jit(CalibrationState.merge)(state, build(P[rows], Y[rows]))
     jax.tree.map(np.testing.assert_array_equal, state, build(P, Y))
     expected = metrics.calibration_errors(P, Y, per_label=per_label)
     np.testing.assert_allclose(state.compute()[:3], expected[:3], 0, 1e-8)
@@ -73,7 +73,7 @@ def test_a_long_stream_in_one_bin(batches):
     p = np.random.default_rng(0).uniform(0.95, 1, 2**22).astype(np.float32)
     y, build = np.arange(2**22) % 10 > 0, jax.jit(CalibrationState.from_batch)
     states = map(build, np.split(p, batches), np.split(y, batches))
-    ece = functools.reduce(CalibrationState.merge, states).compute().ece
+    ece = functools.reduce(jax.jit(CalibrationState.merge), states).compute().ece
     assert ece == pytest.approx(p.mean(dtype=float) - y.mean(), abs=1e-9)
 
 

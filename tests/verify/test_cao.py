@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import threadpoolctl
 from scipy import optimize, special
 
 from jaxreject import decisions, losses, verify
@@ -47,7 +48,10 @@ def minimiser(loss, posterior, width):
 
     objective, start = jax.jit(jax.value_and_grad(risk)), np.zeros(len(posterior) * width)
     bounds = [(-12, 12)] * len(start)
-    fit = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-13)
+    with threadpoolctl.threadpool_limits(1):  # On a busy machine, BLAS's threads mostly spin.
+        fit = optimize.minimize(
+            objective, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-13
+        )
     return fit.x.reshape(-1, width)
 
 

@@ -18,16 +18,17 @@ SCORES = np.linspace(-12, 12, 24_001)
 TABLE_B2 = np.array(list(itertools.product([2, 3, 4], [-1, 1], [2, 3, 4, 5, 6])), float)
 
 
-def risks(loss, p):
-    """The risk of each of `SCORES`, one row for each posterior."""
-    positive, negative = (loss(SCORES, np.full(len(SCORES), label)) for label in (1.0, 0.0))
+def risks(loss, p, scores=SCORES):
+    """The risk of each score, one row for each posterior."""
+    positive, negative = (loss(scores, jnp.full(len(scores), label)) for label in (1.0, 0.0))
     return jnp.outer(p, positive) + jnp.outer(1 - p, negative)
 
 
 def minimisers(loss, p=POSTERIORS):
     """By brute force on the values, so it owes nothing to autodiff or to `verify`."""
     with float64():
-        return SCORES[np.asarray(jax.jit(lambda: risks(loss, p).argmin(axis=1))())]
+        # As constants, the scores would be worked through by XLA's slow interpreter.
+        return SCORES[np.asarray(jax.jit(risks, static_argnums=0)(loss, p, SCORES)).argmin(axis=1)]
 
 
 def is_minimised_by_the_truth(loss):
@@ -62,7 +63,7 @@ def test_lemma_a2_strict_means_a_positive_weight(flat):
 
     result = verify.properness(loss)
     with float64():
-        table = np.asarray(risks(loss, POSTERIORS))
+        table = np.asarray(jax.jit(risks, static_argnums=0)(loss, POSTERIORS, SCORES))
     unique = ((table <= table.min(axis=1, keepdims=True) + 1e-13).sum(axis=1) <= 2).all()
     assert result.proper
     assert np.isfinite(result.best_scores).all()
