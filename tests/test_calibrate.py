@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from jaxreject import posthoc, workflows
+from jaxreject import data, posthoc, workflows
 from tests.helpers import command, gaussians, read_csv, write_csv
 
 HELD_OUT, POSTERIOR = gaussians(3000)
@@ -36,6 +36,14 @@ def test_a_rule_is_fitted_and_applied_to_columns_in_another_order(tmp_path):
     assert written["decision"] == [
         ["cat", "dog", "'=fox", ""][d] for d in rule(LOGITS, cost=0.3).tolist()
     ]
+
+
+def test_predict_obeys_a_stated_encoding(tmp_path):
+    posthoc.save_rule(posthoc.CostRule(0.1), "rule.json")
+    (tmp_path / "new.csv").write_bytes("id,p0,p1\nÃ©,1,5\n".encode("cp1252"))
+    read = data.ReadOptions(encoding="cp1252")
+    with pytest.warns(UnicodeWarning, match="valid UTF-8 too"):
+        assert workflows.predict("rule.json", "new.csv", keep=["id"], read=read)["id"] == ["Ã©"]
 
 
 def test_each_row_may_have_its_own_cost(tmp_path):

@@ -22,7 +22,7 @@ _READ = {
     "class_names": ("FILE", "One name a line, for classes that are numbered from 0."),
     "delimiter": ("CHAR", "Between cells; also `tab` or `space`."),
     "decimal": ("CHAR", "The decimal mark, where numbers can be read both ways."),
-    "encoding": ("NAME", "Of a file that is neither Unicode nor Windows-1252."),
+    "encoding": ("NAME", "The file's encoding. [default: Unicode, or else Windows-1252]"),
     "header_line": ("N", "The line that has the column names."),
     "sheet": ("NAME", "The xlsx sheet."),
     "labels_xml": ("FILE", "Mulan's list of labels, if it is not beside the ARFF file."),

@@ -35,7 +35,14 @@ def _by_run(
     run: Run, source: Path, cost: float | None, keep: Sequence[str], read: data.ReadOptions | None
 ) -> tuple[Columns, Columns]:
     options, skip = _overridden(run.config.read, read), bool(read and read.skip_unreadable)
-    file = data.load_inputs(source, run.encoder, options=options, keep=keep, skip_unreadable=skip)
+    file = data.load_inputs(
+        source,
+        run.encoder,
+        options=options,
+        keep=keep,
+        skip_unreadable=skip,
+        encoding=read.encoding if read else None,
+    )
     logits, task, rule = run._logits(file.inputs), _tasks.TASKS[run.metrics["task"]], run.rule
     columns = task.columns(
         posthoc.as_rule(rule), logits, run.class_names, row_costs=file.costs, cost=cost
@@ -62,7 +69,14 @@ def _by_rule(
     noted = stored.record.get("scores", {})
     options = _overridden(data.ReadOptions(**noted.get("read", {})), read)
     columns = scores or noted.get("columns", ())
-    file = data.load_scores(source, scores=columns, keep=keep, need_labels=False, options=options)
+    file = data.load_scores(
+        source,
+        scores=columns,
+        keep=keep,
+        need_labels=False,
+        options=options,
+        encoding=read.encoding if read else None,
+    )
     # A rule that was saved from Python has no note of its scores, and reads logits.
     form = _scores.Form(
         noted.get("kind", "logits"), tuple(noted.get("class_names", file.class_names))
