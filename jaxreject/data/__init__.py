@@ -1,5 +1,7 @@
 """Readers, one for each format, that all give the same `Dataset` record."""
 
+from jaxreject.data._cost_table import CostTable as CostTable
+from jaxreject.data._cost_table import load_cost_table as load_cost_table
 from jaxreject.data._dataset import Dataset, Inputs, Source
 from jaxreject.data._dataset import checked_inputs as checked_inputs
 from jaxreject.data._describe import Description, describe

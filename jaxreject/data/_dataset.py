@@ -21,7 +21,7 @@ Numbers: TypeAlias = Matrix | Stream  # What a network takes.
 _SOFT_LABEL = _checks.Interval(0, 1, advice="Give one 0/1 column for each label.")
 # The fields with a row for each example, beside the inputs. Stored fingerprints depend on their
 # order, so a new one goes last.
-_PER_EXAMPLE = ("labels", "costs", "known", "soft_labels")
+_PER_EXAMPLE = ("labels", "costs", "known", "soft_labels", "experts")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
@@ -41,6 +41,9 @@ class Dataset:
         notes: What the reader assumed or left out, for `describe`.
         soft_labels: `[N, K]` or None. Non-negative class weights to train on in place of `labels`,
             such as smoothed labels or votes. Splits and figures still go by `labels`.
+        experts: `[N, J]` or None. The class that each of J experts answered, or -1 for no answer.
+            The model may then defer to them. `[N]` serves for one.
+        expert_names: J names. By default "expert 0", "expert 1" and so on.
     """
 
     inputs: Numbers | Table
@@ -51,6 +54,8 @@ class Dataset:
     feature_names: tuple[str, ...] | None = dataclasses.field(repr=False)
     notes: tuple[str, ...] = dataclasses.field(repr=False)
     soft_labels: NDArray[Any] | None = dataclasses.field(repr=False)
+    experts: NDArray[Any] | None = dataclasses.field(repr=False)
+    expert_names: tuple[str, ...] = dataclasses.field(repr=False)
 
     def __init__(
         self,
@@ -63,6 +68,8 @@ class Dataset:
         feature_names: Sequence[str] | None = None,
         notes: Sequence[str] = (),
         soft_labels: ArrayLike | None = None,
+        experts: ArrayLike | None = None,
+        expert_names: Sequence[str] | None = None,
     ) -> None:
         inputs = inputs if isinstance(inputs, Table) else checked_inputs(inputs)
         labels, size = _checks.as_numpy(labels), inputs.shape[0]
@@ -81,6 +88,8 @@ class Dataset:
             costs = _checks.as_numpy(costs)
             _checks.shape("costs", costs, (size,), meaning="one for each input")
             _checks.COST.check("costs", costs)
+        if experts is not None:
+            experts, expert_names = _checked_experts(experts, expert_names, labels, len(names))
         if feature_names is not None and (len(feature_names),) != inputs.shape[1:]:
             raise InputError(f"`feature_names` must name each column of inputs {inputs.shape}.")
         vars(self).update(
@@ -92,6 +101,8 @@ class Dataset:
             feature_names=None if feature_names is None else tuple(feature_names),
             notes=tuple(notes),
             soft_labels=soft_labels,
+            experts=experts,
+            expert_names=() if experts is None else tuple(map(str, expert_names or ())),
         )
 
     def __len__(self) -> int:
@@ -148,6 +159,7 @@ def with_classes(data: Dataset, names: Sequence[str]) -> Dataset:
         class_names=tuple(names),
         known=widened(data.known, True),
         soft_labels=widened(data.soft_labels, False),
+        experts=None if data.experts is None else np.append(codes, -1)[data.experts],
     )
 
 
@@ -189,6 +201,26 @@ def _checked_soft_labels(
     _checks.shape("soft_labels", weights, (size, width), meaning=meaning)
     _checks.NON_NEGATIVE.check("soft_labels", weights)
     return weights if weights.dtype == np.float64 else weights.astype(np.float32, copy=False)
+
+
+def _checked_experts(
+    experts: ArrayLike, names: Sequence[str] | None, labels: NDArray[Any], num_classes: int
+) -> tuple[NDArray[Any], Sequence[str]]:
+    if labels.ndim == 2:
+        raise InputError("Experts answer with one class, and this data has several labels a row.")
+    answers = _checks.as_numpy(experts)
+    answers = answers[:, None] if answers.ndim == 1 else answers
+    names = names or [f"expert {j}" for j in range(max(answers.shape[-1:], default=1) or 1)]
+    meaning = "a row for each input and a column for each expert"
+    _checks.shape("experts", answers, (len(labels), len(names)), meaning=meaning)
+    _checks.integers("experts", answers)
+    if (wrong := (answers.astype(int) < -1) | (answers >= num_classes)).any():
+        row, column = np.argwhere(wrong)[0]
+        raise InputError(
+            f"`experts[{row}, {column}]` is {answers[row, column]}, which is no class from 0 to "
+            f"{num_classes - 1}. Mend it, or write -1 for no answer."
+        )
+    return answers.astype(np.int32), names
 
 
 def _checked_label_sets(

@@ -68,6 +68,11 @@ def _summary(train: Dataset, test: Dataset | None) -> Iterator[str]:
         yield f"Unknown labels, left out of loss and metrics: {np.count_nonzero(~train.known):,}."
     if train.costs is not None:
         yield f"Costs: from {train.costs.min():g} to {train.costs.max():g}."
+    for name, answers in zip(
+        train.expert_names, () if train.experts is None else train.experts.T, strict=True
+    ):
+        right, silent = np.mean(answers == train.labels), np.mean(answers < 0)
+        yield f"Expert {name!r}: right on {right:.1%} of the rows, and no answer on {silent:.1%}."
 
 
 def _class_warnings(train: Dataset, test: Dataset | None) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import fnmatch
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from jaxreject._errors import InputError, suggestion
 
@@ -41,6 +41,20 @@ def is_yes_no(values: Iterable[str]) -> bool:
     lower = {value.lower() for value in values}
     mixed_letters = lower & {"t", "f"} and lower & {"y", "n"}
     return all(truth(value) is not None for value in lower) and not mixed_letters
+
+
+def class_index(classes: Sequence[str]) -> Callable[[str], int | None]:
+    """Finds the class that a cell spells: exactly, or else as the one that it is like."""
+    yes_no = is_yes_no(classes)
+
+    def likeness(text: str) -> object:
+        return truth(text.strip()) if yes_no else folded(plain(text.strip()))
+
+    exact = {name: index for index, name in enumerate(classes)}
+    alike: dict[object, int | None] = {}
+    for index, name in enumerate(classes):
+        alike[likeness(name)] = None if likeness(name) in alike else index
+    return lambda text: exact.get(text, alike.get(likeness(text)))
 
 
 def natural_order(values: Iterable[str]) -> list[str]:

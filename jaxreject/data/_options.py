@@ -10,7 +10,7 @@ from jaxreject._errors import InputError, check_choice
 from jaxreject.data import _files, _limits
 
 _SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-_LISTS = ("label", "ignore", "columns", "numeric", "categorical", "text")
+_LISTS = ("label", "ignore", "columns", "numeric", "categorical", "text", "expert")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +44,7 @@ class ReadOptions:
         image_size: The side of the square that each picture is stretched to. By default the
             pictures' own, if they share a size of at most 224 pixels, and else 224.
         skip_unreadable: Leave out missing, damaged and oversized pictures, with a warning.
+        expert: Columns with the classes that experts answered, empty where one did not.
 
     Examples:
         >>> ReadOptions(label="species", delimiter="tab").label
@@ -68,6 +69,7 @@ class ReadOptions:
     image_column: str | None = None
     image_size: int | None = None
     skip_unreadable: bool = False
+    expert: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         # Tuples, so that options read back from JSON equal those that were written.

@@ -40,6 +40,16 @@ class Arrays:
         found = self.names.select(names, "--keep")
         return {name: as_text(self.column(name, size)).tolist() for name in found}
 
+    def answers(self, names: Sequence[str], size: int) -> dict[str, list[str]]:
+        """Each expert's answers as text. An array `[N, J]` holds J experts."""
+        columns: dict[str, NDArray[Any]] = {}
+        for name in self.names.select(names, "--expert"):
+            if (array := self[name]).ndim == 2 and len(array) == size and array.shape[1] > 1:
+                columns |= {f"{name}[{j}]": column for j, column in enumerate(array.T)}
+            else:
+                columns[name] = self.column(name, size)
+        return {name: as_text(column).tolist() for name, column in columns.items()}
+
     def costs(self, name: str | None, size: int) -> NDArray[Any] | None:
         if name is None or (found := self.names.get(name)) is None:
             return None

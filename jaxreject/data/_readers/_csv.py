@@ -57,6 +57,7 @@ class _Fit(NamedTuple):
     convincing: bool
     evenness: float
     splits: bool
+    earliness: int = 0  # A wrong delimiter may fit the rows only by taking the header for a title.
 
 
 def _fit(head: bytes, delimiter: str, sample: list[Row], layout: _tables.Layout) -> _Fit:
@@ -69,7 +70,7 @@ def _fit(head: bytes, delimiter: str, sample: list[Row], layout: _tables.Layout)
         not layout.has_header and delimiter in ",;" and head.count(mark + b" ") == head.count(mark)
     )
     splits = width > 1 and not prose
-    return _Fit(layout.matches, splits and evenness > 0.6, evenness, splits)
+    return _Fit(layout.matches, splits and evenness > 0.6, evenness, splits, -layout.start * splits)
 
 
 def _delimiter(

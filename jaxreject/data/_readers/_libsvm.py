@@ -113,7 +113,8 @@ def _window(file: File, first: int, width: int) -> Any:
 
 
 def read(paths: Sequence[pathlib.Path], options: ReadOptions) -> Source:
-    for name in ("label", "ignore", "cost_column", "columns", "numeric", "categorical", "text"):
+    kinds = ("numeric", "categorical", "text")
+    for name in ("label", "ignore", "cost_column", "expert", "columns", *kinds):
         if getattr(options, name):
             raise InputError(
                 f"{paths[0]} is a LIBSVM file, whose columns have no names and whose labels come "

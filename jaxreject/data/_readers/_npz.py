@@ -15,6 +15,7 @@ from jaxreject._errors import InputError
 from jaxreject.data import _files, _limits, _stream
 from jaxreject.data._dataset import Dataset, Inputs, Numbers, Source, checked_inputs
 from jaxreject.data._encoding import Wanted
+from jaxreject.data._experts import read_answers
 from jaxreject.data._names import LABEL_NAMES, listing, natural_order
 from jaxreject.data._options import ReadOptions
 from jaxreject.data._readers import _npy_rows
@@ -63,7 +64,11 @@ class Archive(Arrays):
         if set(_SPARSE_PARTS) <= set(self.names.all):
             return checked_inputs(self._sparse())
         labels = self.names.select(self._asked(options) or LABEL_NAMES)
-        taken = {*labels, *self.names.select([*options.ignore, *besides]), options.cost_column}
+        taken = {
+            *labels,
+            *self.names.select([*options.ignore, *options.expert, *besides]),
+            options.cost_column,
+        }
         rest = [name for name in self.names.all if name not in {*taken, "class_names", "known"}]
         found = [name for name in self.names.among(_INPUT_NAMES) if name in rest] or rest
         if len(found) != 1:
@@ -161,14 +166,20 @@ def read(paths: Sequence[pathlib.Path], options: ReadOptions) -> Source:
     if (test := Archive(paths[-1], "test")).has_split or len(paths) > 1:
         archives.append(test)
     labels, names = _classes(archives[0], [archive.labels(options) for archive in archives])
+    numbered = archives[0].optional("class_names") is not None
     parts = []
     for archive, values in zip(archives, labels, strict=True):
         inputs = archive.inputs(options)
         if options.cost_column:
             archive.names.one(options.cost_column, "--cost-column")
         costs = archive.costs(options.cost_column, inputs.shape[0])
+        answers = archive.answers(options.expert, inputs.shape[0])
         try:
-            parts.append(Dataset(inputs, values, names, costs, archive.optional("known")))
+            experts = read_answers(
+                answers, list(map(str, names or ())), "example {}".format, numbered=numbered
+            )
+            known = archive.optional("known")
+            parts.append(Dataset(inputs, values, names, costs, known, **experts._asdict()))
         except InputError as error:
             raise InputError(f"{archive.path}: {error}") from None
     return Source(*parts)

@@ -51,6 +51,10 @@ class File(abc.ABC):
     def extras(self, keep: Sequence[str], size: int) -> Extras:
         """The costs and the kept columns."""
 
+    def answers(self, names: Sequence[str], size: int) -> dict[str, list[str]]:
+        """Each expert's answers as text."""
+        return {name: self._texts(name) for name in self.names.select(names, "--expert")}
+
     def classes(self, name: str) -> list[str]:
         texts = self._texts(name)
         if "" in texts:
@@ -130,6 +134,9 @@ class _Arrays(File):
                 f"{self.path}: `class_names` has shape {stored.shape}. Give {width} names."
             )
         return tuple(_readers.as_text(stored).tolist())
+
+    def answers(self, names: Sequence[str], size: int) -> dict[str, list[str]]:
+        return self._arrays.answers(names, size)
 
     def extras(self, keep: Sequence[str], size: int) -> Extras:
         return self._arrays.costs(self._options.cost_column, size), self._arrays.texts(keep, size)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxreject._errors import InputError
+from jaxreject.data._experts import Experts, read_answers
 from jaxreject.data._names import LABEL_NAMES, listing, natural_order, plain
 from jaxreject.data._options import DEFAULTS, ReadOptions, as_names, for_later_file
 from jaxreject.data._scores import _files
@@ -39,6 +40,7 @@ class Scores(NamedTuple):
         class_names: `names` without a prefix that they share, such as `logit_`.
         costs: `[N]`, if the file has the cost column.
         kept: The text of each column that was asked for.
+        experts: Their answers, if `options` name any and the labels were asked for.
     """
 
     scores: NDArray[Any]
@@ -47,6 +49,7 @@ class Scores(NamedTuple):
     class_names: tuple[str, ...]
     costs: NDArray[Any] | None
     kept: dict[str, list[str]]
+    experts: Experts = Experts()
 
 
 class TopScores(NamedTuple):
@@ -171,8 +174,15 @@ def load_scores(
         raise InputError(
             f"Name the true classes with --label. {file.path} has {listing(names.all)}."
         )
-    taken = {*true, *names.select([*keep, *options.ignore, options.cost_column or ""])}
-    predicted = [n for n in names.among(_PREDICTED) if n not in true and file.holds_classes(n)]
+    taken = {
+        *true,
+        *names.select([*keep, *options.ignore, *options.expert, options.cost_column or ""]),
+    }
+    predicted = [
+        n
+        for n in names.among(_PREDICTED)
+        if n not in {*true, *names.select(options.expert)} and file.holds_classes(n)
+    ]
     chosen = chosen or file.evident(
         [n for n in names.all if n not in {*taken, *predicted}], _CONFIDENCE
     )
@@ -192,4 +202,9 @@ def load_scores(
     score_names = file.score_names(chosen, values.shape[1])
     labels = _labels(file, true, score_names) if need_labels else None
     extras = file.extras(keep, len(values))
-    return Scores(values, labels, score_names, _class_names(score_names), *extras)
+    classes, answers = (
+        _class_names(score_names),
+        file.answers(options.expert if need_labels else (), len(values)),
+    )
+    experts = read_answers(answers, classes, file.place, numbered=True)
+    return Scores(values, labels, score_names, classes, *extras, experts)

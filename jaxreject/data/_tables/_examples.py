@@ -59,7 +59,10 @@ def _matrix(grid: Grid, features: Sequence[str], options: ReadOptions) -> _matri
 
 def _input_columns(grid: Grid, labels: Sequence[str], options: ReadOptions) -> list[str]:
     cost = [grid.names.one(options.cost_column, "--cost-column")] if options.cost_column else []
-    others = {*labels, *cost, *grid.names.select(options.ignore, "--ignore")}
+    experts = grid.names.select(options.expert, "--expert")
+    if both := set(experts) & set(labels):
+        raise InputError(f"{listing(both)} is the label, and so no expert. Check --expert.")
+    others = {*labels, *cost, *experts, *grid.names.select(options.ignore, "--ignore")}
     if unused := [name for name in grid.labels if name not in others]:
         grid.notes.append(f"The file's other labels are left out: {listing(unused)}.")
     others.update(grid.labels)

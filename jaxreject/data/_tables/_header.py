@@ -81,7 +81,8 @@ def _given_names(sample: list[Row], options: ReadOptions, expected: Sequence[str
     """`--columns`. A later file may lack those that are not `expected`, the label first."""
     names, width = Names(options.columns, ""), _usual_width(sample)
     label, ignore = names.select(options.label or LABEL_NAMES), names.select(options.ignore)
-    cost, needed = names.among([options.cost_column or ""]), set(names.among(expected))
+    cost = names.among([options.cost_column or ""]) + names.select(options.expert)
+    needed = set(names.among(expected))
     absences = [label, label + cost, label + ignore, label + cost + ignore, names.all]
     choices = [
         [name for name in names.all if name in needed or name not in absent]

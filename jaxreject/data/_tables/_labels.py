@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from jaxreject._errors import InputError
 from jaxreject.data import _limits
 from jaxreject.data._dataset import Dataset, Source
+from jaxreject.data._experts import Experts, read_answers
 from jaxreject.data._matrices import Matrix
 from jaxreject.data._names import LABEL_NAMES, is_yes_no, listing, natural_order, plain, truth
 from jaxreject.data._options import ReadOptions
@@ -192,6 +193,14 @@ def read_labels(grids: Sequence[Grid], names: Sequence[str], options: ReadOption
     return labels
 
 
+def _experts(
+    grid: Grid, names: Sequence[str], classes: Sequence[str], usable: NDArray[Any]
+) -> Experts:
+    cells = (grid.cells(grid.names.one(name, "--expert")).filter(usable) for name in names)
+    columns = {name: column.to_pylist() for name, column in zip(names, cells, strict=True)}
+    return read_answers(columns, classes, lambda row: grid.place(np.flatnonzero(usable)[row]))
+
+
 def source_of(
     grids: Sequence[Grid],
     inputs: Sequence[Matrix | Table],
@@ -201,6 +210,7 @@ def source_of(
 ) -> Source:
     """A dataset for each grid, of its rows that have a label."""
     names, parts, start = labels.names, [], 0
+    experts = grids[0].names.select(options.expert, "--expert")
     for grid, values in zip(grids, inputs, strict=True):
         own, start = slice(start, start + len(grid)), start + len(grid)
         usable = labels.usable[own]
@@ -225,6 +235,7 @@ def source_of(
                 None if labels.known is None else labels.known[own][rows],
                 feature_names=feature_names,
                 notes=list(filter(None, [grid.doubt, *grid.notes])),
+                **_experts(grid, experts, names, usable)._asdict(),
             )
         )
     return Source(*parts)

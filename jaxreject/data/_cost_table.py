@@ -1,0 +1,85 @@
+"""A file of costs: the true classes down, and the actions across."""
+
+import pathlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxreject._errors import InputError, suggestion
+from jaxreject.data import _files
+from jaxreject.data._names import class_index, listing
+from jaxreject.data._options import DEFAULTS
+from jaxreject.data._readers import Arrays, Location, find
+
+_FORM = (
+    "A cost table has a header that names the actions, and then a row for each true class: its "
+    "name, and what each action costs."
+)
+
+
+class CostTable(NamedTuple):
+    """`values[y, a]`, as the file has them. `places` says where each row is, for messages."""
+
+    path: pathlib.Path
+    classes: tuple[str, ...]
+    actions: tuple[str, ...]
+    values: NDArray[Any]
+    places: tuple[str, ...]
+
+    def _rows(self, classes: Sequence[str]) -> list[int]:
+        index = class_index(classes)
+        rows: dict[int, int] = {}
+        for row, (name, place) in enumerate(zip(self.classes, self.places, strict=True)):
+            if (found := index(name)) is None:
+                raise InputError(
+                    f"{place}: {name!r:.60} in the first column is none of the classes "
+                    f"{listing(classes)}.{suggestion(name, classes)} {_FORM}"
+                )
+            if found in rows:
+                raise InputError(f"{place}: the class {name!r} has a second row. Remove one.")
+            rows[found] = row
+        if absent := [name for found, name in enumerate(classes) if found not in rows]:
+            raise InputError(f"{self.path} has no row for {listing(absent)}. {_FORM}")
+        return [rows[found] for found in range(len(classes))]
+
+    def for_classes(self, classes: Sequence[str]) -> "CostTable":
+        """With its rows in the order of `classes`. If each is an action too, those come first."""
+        rows, named = self._rows(classes), list(map(class_index(classes), self.actions))
+        absent = [name for found, name in enumerate(classes) if found not in named]
+        others = [column for column, found in enumerate(named) if found is None]
+        if len(named) - len(others) > len(classes) - len(absent):
+            raise InputError(f"{self.path}: two actions in the header name one class. Remove one.")
+        for column in others if len(absent) < len(classes) else ():
+            if near := suggestion(self.actions[column], absent):
+                raise InputError(
+                    f"{self.path}: {self.actions[column]!r} in the header is nearly a class that "
+                    f"has no column.{near} Spell it so, or give it a clearly different name."
+                )
+        columns = range(len(named)) if absent else [*map(named.index, range(len(classes))), *others]
+        actions = [self.actions[c] if (k := named[c]) is None else classes[k] for c in columns]
+        values, places = self.values[np.ix_(rows, columns)], [self.places[row] for row in rows]
+        return CostTable(self.path, tuple(classes), tuple(actions), values, tuple(places))
+
+
+def load_cost_table(source: Location) -> CostTable:
+    """From a table in any format that has named columns."""
+    from jaxreject.data._tables import NumberReader
+
+    reader, place = find(pathlib.Path(source))
+    grid = reader._contents(place, DEFAULTS, ["cost table"], False)
+    if isinstance(grid, Arrays):
+        raise InputError(f"{place} has arrays. Save the costs as CSV. {_FORM}")
+    _files.warn_of(grid.doubt)
+    first, *actions = grid.names.all
+    if len(actions) < 2 or len(grid) < 2:
+        raise InputError(
+            f"{place} has {len(grid)} rows under the header {listing(grid.names.all)}, and needs "
+            f"two or more classes and actions. {_FORM}"
+        )
+    numbers = NumberReader(grid, DEFAULTS)
+    values = np.stack([numbers.complete(action) for action in actions], axis=1)
+    places = tuple(map(grid.place, range(len(grid))))
+    classes = tuple(grid.cells(first).to_pylist())
+    return CostTable(place.path, classes, tuple(actions), values, places)
