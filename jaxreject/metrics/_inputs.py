@@ -100,6 +100,3 @@ def multiclass(
         p[~known, 0] = 1  # In the masked copy, so that an error counts rows as the caller does.
     _checks.rows_sum_to_one(p.reshape(-1, p.shape[-1]))
     return kept(p, known).reshape(-1, p.shape[-1]), kept(classes, known).ravel()
-
-
-numbers, mask = checked_numbers, checked_mask

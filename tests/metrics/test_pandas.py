@@ -60,6 +60,7 @@ def test_metrics_and_decisions(function):
 @pytest.mark.parametrize("case", LOSSES.values(), ids=LOSSES)
 def test_losses(case):
     labels = case.labels[0].reshape(8, *case.labels[0].shape[2:])
+    labels = labels.astype(float) if labels.dtype.kind == "f" else labels
     keywords = {"where": KNOWN[:, 0] if case.where_shape == (4, 2) else KNOWN}
     if "cost" in case.keywords:
         keywords["cost"] = P[:, 0] / 2
