@@ -10,6 +10,7 @@ from jaxreject._errors import InputError
 
 if TYPE_CHECKING:
     from jaxreject import (
+        costs,
         data,
         decisions,
         links,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "costs",
     "data",
     "decisions",
     "links",

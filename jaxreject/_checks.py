@@ -22,6 +22,18 @@ from jaxreject._numerics import nan_unless
 Shape = tuple[int, ...]
 
 
+def _cell(name: str, index: tuple[Any, ...]) -> str:
+    return f"{name}[{', '.join(map(str, index))}]" if index else name
+
+
+def _reads_as_number(cell: Any) -> bool:
+    try:
+        float(str(cell))
+    except ValueError:
+        return False
+    return True
+
+
 @dataclasses.dataclass(frozen=True)
 class Interval:
     """The values that an argument may take. `ends` holds its two brackets.
@@ -51,6 +63,23 @@ class Interval:
             got = value[outside].flat[0]
             raise InputError(f"`{name}` must be in {self}; got {got:g}. {self.advice}".strip())
 
+    def check_cells(self, name: str, value: Any) -> None:
+        """`check`, with an error that names the first cell at fault."""
+        value = as_numpy(value)
+        if value.dtype.kind in "OSUc":
+            # Among text, the cell at fault is the one that does not even read as a number.
+            unread = (at for at, cell in np.ndenumerate(value) if not _reads_as_number(cell))
+            at = next(unread, (0,) * value.ndim)
+            if value.dtype != object or not all(isinstance(c, numbers.Real) for c in value.flat):
+                got = f"{value.item(at)!r:.60}" if value.size else value.dtype
+                raise InputError(f"`{_cell(name, at)}` must be a real number; got {got}.")
+            value = value.astype(np.float64)
+        with np.errstate(invalid="ignore"):
+            inside = self.contains(value)
+        if not inside.all():
+            at = np.unravel_index(np.argmin(inside), value.shape)
+            self.check(_cell(name, at), value[at])
+
     def __str__(self) -> str:
         return f"{self.ends[0]}{self.low:g}, {self.high:g}{self.ends[1]}"
 
@@ -60,6 +89,9 @@ FINITE = Interval(-math.inf, math.inf, "()")
 POSITIVE = Interval(0, math.inf, "()")
 NON_NEGATIVE = Interval(0, math.inf, "[)")
 COST = Interval(0, 1, advice="It is the price of abstaining, where a mistake costs 1: try 0.1.")
+FINITE_COST = Interval(
+    -math.inf, math.inf, "()", "To rule an action out, give it a large but finite cost."
+)
 COST_UNDER_HALF = Interval(
     0, 0.5, "[)", "The cost-sensitive loss holds only there: lower the cost, or use method `gce`."
 )
@@ -180,6 +212,40 @@ def cost_shape(cost: Any, examples: Shape) -> Any:
     """`cost` as an array: one number, or broadcast to one for each example."""
     meaning = "one number or one for each example"
     return broadcast("cost", as_array(cost), (), examples, meaning=meaning)
+
+
+def deferral_scores(logits: ArrayLike, num_experts: int) -> Array:
+    """Logits `[..., K + J]` in float32 at least, with K at least 2."""
+    logits = floats(logits)
+    if logits.ndim == 0 or logits.shape[-1] < 2 + num_experts:
+        raise InputError(
+            "`logits` needs an output for each of at least 2 classes, and then one for each expert "
+            f"({num_experts}); got shape {logits.shape}."
+        )
+    return logits
+
+
+def expert_shape(experts: Any, examples: Shape) -> Any:
+    """`experts` as an array `[*examples, J]`, with J at least 1."""
+    experts = as_array(experts)
+    if experts.ndim == 0 or experts.shape[:-1] != examples or experts.shape[-1] == 0:
+        wanted = ", ".join([*map(str, examples), "J"])
+        raise InputError(
+            f"`experts` must have shape ({wanted}), the answers of J experts to each example; got "
+            f"{experts.shape}. For one expert, pass `answers[..., None]`."
+        )
+    return experts
+
+
+def expert_answers(experts: Any, num_classes: int) -> tuple[Array, Array]:
+    """Answers `[..., J]` as integers, and for each example whether all are a class or -1."""
+    known = Interval(-1, num_classes, "[)", "An answer is a class index, or -1 for no answer.")
+    if not is_traced(experts):
+        known.check_cells("experts", experts)
+    integers("experts", experts)
+    answers = jnp.asarray(experts, int)
+    valid = known.contains(answers)
+    return jnp.where(valid, answers, -1), valid.all(axis=-1)
 
 
 def spoiled_by(values: Array, *checked: Array, valid: Any = True) -> Array:

@@ -60,6 +60,17 @@ def softplus(x: Array) -> Array:
 softplus.defjvps(lambda dx, _, x: sigmoid(x) * dx)
 
 
+@jax.custom_jvp
+def log_add_exp(x: Array, y: Array) -> Array:
+    """log(exp(x) + exp(y))."""
+    return jnp.maximum(x, y) + softplus(-jnp.abs(_below(x, y)))
+
+
+log_add_exp.defjvps(
+    lambda dx, _, x, y: sigmoid(_below(x, y)) * dx, lambda dy, _, x, y: sigmoid(_below(y, x)) * dy
+)
+
+
 def _chain(value: Array, tangents: tuple[Any, ...], *partials: Callable[[], Array]) -> Pair:
     """A JVP from partial derivatives. Only those of differentiated arguments are computed."""
     pairs = zip(partials, tangents, strict=True)
@@ -261,6 +272,24 @@ def _negative_log_softmax_jvp(primals: Pair, tangents: Pair) -> Pair:
     # At the label the slope is p - 1, which expm1 gives without cancellation.
     slopes = jnp.where(one_hot(labels, logits), expm1(-value)[..., None], softmax(logits))
     return value, jnp.sum(slopes * tangents[0], axis=-1)
+
+
+@jax.custom_jvp
+def log_odds_against(rivals: Array, logits: Array) -> Array:
+    """`rivals` `[..., J]`, each less the logsumexp of its row of `logits`."""
+    top, excess = _top_and_excess(logits)
+    return _below(rivals, top[..., None]) - excess[..., None]
+
+
+@log_odds_against.defjvp
+def _log_odds_against_jvp(primals: Pair, tangents: Pair) -> Pair:
+    mean = jnp.sum(softmax(primals[1]) * tangents[1], axis=-1, keepdims=True)
+    return log_odds_against(*primals), tangents[0] - mean
+
+
+def without_top(logits: Array) -> Array:
+    """`logits` with each row's largest, or the first of them, at -inf."""
+    return jnp.where(one_hot(jnp.argmax(logits, axis=-1), logits), -jnp.inf, logits)
 
 
 @jax.custom_jvp

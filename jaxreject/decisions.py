@@ -1,24 +1,28 @@
-"""From scores to a class or `REJECT`.
+"""From scores to a class, `REJECT`, or an action: a column of a cost table.
 
-Each decoder takes `[..., outputs]` and gives int32 `[...]`. A tie with rejection rejects, and so
-does a row with NaN in it. Each has a confidence beside it: a score for ranking examples, not a
-probability.
+A decoder takes `[..., outputs]` and gives int32 `[...]`. A tie with rejection rejects, and so does
+a row with NaN in it. Among actions, a tie goes to the later and NaN to the last. A confidence is a
+score for ranking examples, not a probability.
 """
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _checks
+from jaxreject import _checks, costs
 
 __all__ = [
     "REJECT",
     "augmented_argmax",
     "augmented_confidence",
+    "bayes",
+    "best_action",
     "chow",
     "cost_sensitive",
     "cost_sensitive_confidence",
+    "per_label",
 ]
 
 REJECT = -1
@@ -77,3 +81,76 @@ def cost_sensitive(logits: ArrayLike) -> Array:
     """
     logits = _checks.class_scores("logits", logits)
     return _best_class_if(jnp.sum(logits > 0, axis=-1) == 1, logits)
+
+
+def best_action(scores: ArrayLike) -> Array:
+    """The column of the largest score. It reads `action_surrogate` and the deferral losses.
+
+    A tie goes to the later column, and a row with NaN in it to the last.
+
+    Examples:
+        >>> print(best_action([[2.0, 0.0, 1.0], [1.0, 1.0, 0.0]]))
+        [0 1]
+    """
+    scores = _checks.class_scores("scores", scores, least=1)
+    from_the_end = jnp.where(jnp.isnan(scores).any(axis=-1), 0, jnp.argmax(scores[..., ::-1], -1))
+    return (scores.shape[-1] - 1 - from_the_end).astype(jnp.int32)
+
+
+def bayes(probabilities: ArrayLike, *, table: ArrayLike) -> Array:
+    """The action of least expected cost. No rule costs less when the probabilities are true.
+
+    Args:
+        probabilities: `[..., K]`.
+        table: `[K, A]`, the finite cost of each action under each true class; or `[..., K, A]`, a
+            table for each example. A traced one that is not finite gives the last action.
+
+    Returns:
+        `[...]`, columns of the table. A tie goes to the later column.
+
+    Examples:
+        >>> print(bayes([[0.95, 0.05], [0.8, 0.2]], table=[[0, 1], [10, 0]]))  # a miss costs 10
+        [0 1]
+    """
+    p = _checks.class_scores("probabilities", _checks.probabilities(probabilities))
+    paid = costs.table_shape(table)
+    shapes = ((*rows, paid.shape[-1]) for rows in (p.shape[-1:], p.shape))
+    _checks.shape("table", paid, *shapes, meaning="a row for each class of `probabilities`")
+    if not _checks.is_traced(paid):
+        _checks.FINITE_COST.check_cells("table", paid)
+        paid = np.asarray(paid, np.float64)
+    # What a row's costs share changes no decision, and would use up the digits of those that do.
+    regrets = jnp.asarray(paid - paid.min(axis=-1, keepdims=True), p.dtype)
+    regrets = jnp.where(jnp.isfinite(regrets), regrets, jnp.nan)
+    # By default a TPU or GPU rounds the factors of a matrix product to about three digits.
+    return best_action(-jnp.einsum("...k,...ka->...a", p, regrets, precision="highest"))
+
+
+def per_label(probabilities: ArrayLike, *, cost: ArrayLike) -> Array:
+    """1, 0 or `REJECT` for each label: it abstains where `min(p, 1 - p) >= cost`.
+
+    No rule has a lower Hamming loss with abstention (Nguyen and Huellermeier, 2020). It needs true
+    probabilities, so read SPA's and ASY's scores through their links, and not the sigmoid.
+
+    Args:
+        probabilities: `[..., L]`, each the probability that its label is positive.
+        cost: In [0, 1], for abstaining on one label. One number, `[...]` for one for each example,
+            or `[..., L]` for one for each label. A traced cost outside [0, 1] rejects.
+
+    Returns:
+        `[..., L]`.
+
+    Examples:
+        >>> print(per_label([0.95, 0.5, 0.02], cost=0.1))
+        [ 1 -1  0]
+    """
+    p = _checks.probabilities(probabilities)
+    meaning = "one number, one for each example or one for each label"
+    shapes = (), p.shape[:-1], p.shape
+    cost = _checks.broadcast("cost", _checks.as_array(cost), *shapes, meaning=meaning)
+    cost = _checks.in_range("cost", cost, _checks.COST, p.dtype)
+    if cost.ndim < p.ndim:
+        cost = cost[..., None]
+    # Not `1 - p < cost`: this rounds as `chow` does, so that 0.9 is a tie at a cost of 0.1.
+    accept = (p < cost) | (p > 1 - cost)
+    return jnp.where(accept, p > 0.5, REJECT).astype(jnp.int32)

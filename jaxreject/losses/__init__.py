@@ -6,7 +6,14 @@ range gives NaN in the loss and its gradient. An axis of length 1 in `where` or 
 and nothing else does.
 """
 
+from jaxreject.losses._actions import action_surrogate
 from jaxreject.losses._binary import asymmetric, binary_cross_entropy, binary_focal, spa
+from jaxreject.losses._deferral import (
+    asymmetric_softmax_deferral,
+    one_vs_all_deferral,
+    realizable_deferral,
+    softmax_deferral,
+)
 from jaxreject.losses._label_pairs import label_pair_regularizer
 from jaxreject.losses._multiclass import (
     cross_entropy,
@@ -17,21 +24,28 @@ from jaxreject.losses._multiclass import (
     pairwise_sigmoid,
     softmax_focal,
 )
-from jaxreject.losses._rejection import cost_sensitive, rejection_surrogate
+from jaxreject.losses._rejection import cost_sensitive, deep_gamblers, rejection_surrogate
+from jaxreject.losses._soft_labels import under_weights as under_weights
 
 __all__ = [
+    "action_surrogate",
     "asymmetric",
+    "asymmetric_softmax_deferral",
     "binary_cross_entropy",
     "binary_focal",
     "cost_sensitive",
     "cross_entropy",
+    "deep_gamblers",
     "generalized_cross_entropy",
     "label_pair_regularizer",
     "mean_absolute_error",
     "one_vs_all",
+    "one_vs_all_deferral",
     "pairwise",
     "pairwise_sigmoid",
+    "realizable_deferral",
     "rejection_surrogate",
+    "softmax_deferral",
     "softmax_focal",
     "spa",
 ]

@@ -63,15 +63,25 @@ _WEIGHT = _checks.Interval(
 )
 
 
+class Extra(NamedTuple):
+    """The outputs that follow the classes, and what an error calls them."""
+
+    outputs: int
+    meaning: str
+
+
+REJECT_OUTPUT = Extra(1, "logit is the reject output")
+
+
 def multiclass(
-    logits: ArrayLike, labels: ArrayLike, where: ArrayLike | None, *, reject_outputs: int = 0
+    logits: ArrayLike, labels: ArrayLike, where: ArrayLike | None, *, extra: Extra | None = None
 ) -> Inputs:
-    """Checks logits `[..., K + reject_outputs]` against indices `[...]` or weights `[..., K]`."""
+    """Checks logits `[..., K + extra.outputs]` against indices `[...]` or weights `[..., K]`."""
     logits, targets = _checks.class_scores("logits", logits), _checks.as_array(labels)
-    examples, num_classes = logits.shape[:-1], logits.shape[-1] - reject_outputs
+    examples, num_classes = logits.shape[:-1], logits.shape[-1] - (extra.outputs if extra else 0)
     meaning = "a class or a weight for each class, for each row of `logits`"
-    if reject_outputs:
-        meaning += ", whose last entry is the reject output"
+    if extra:
+        meaning += f", whose last {extra.meaning}"
     _checks.shape("labels", targets, examples, (*examples, num_classes), meaning=meaning)
     mask = checked_mask(where, examples)
     is_soft = targets.shape != examples
@@ -88,14 +98,42 @@ def multiclass(
         return Inputs(logits, weights, _WEIGHT.contains(weights).all(axis=-1), mask)
 
     advice = "Mask padding with `where`."
-    if reject_outputs:
-        advice = f"The last logit is the reject output, so K classes need K + 1 logits. {advice}"
+    if extra:
+        advice = f"The last {extra.meaning}, so K classes need K + {extra.outputs} logits. {advice}"
     known = _checks.Interval(0, num_classes, "[)", advice)
     if not _checks.is_traced(targets):
         known.check("labels", targets)
     classes = jnp.asarray(targets, int)
     valid = known.contains(classes)
     return Inputs(logits, jnp.where(valid, classes, 0), valid, mask)
+
+
+def deferral(
+    logits: ArrayLike, labels: ArrayLike, experts: ArrayLike, where: ArrayLike | None
+) -> tuple[Inputs, Array]:
+    """`multiclass` for logits `[..., K + J]`, and the experts' answers `[..., J]`."""
+    logits = _checks.floats(logits)
+    answers = _checks.expert_shape(experts, logits.shape[:-1])
+    count = answers.shape[-1]
+    num_classes = _checks.deferral_scores(logits, count).shape[-1] - count
+    meaning = "logit asks the expert" if count == 1 else f"{count} logits ask the experts"
+    x = multiclass(logits, labels, where, extra=Extra(count, meaning))
+    answers = _blank(answers, None if x.where is None else x.where[..., None])
+    answers, valid = _checks.expert_answers(answers, num_classes)
+    return x._replace(valid=x.valid & valid), answers
+
+
+def actions(logits: ArrayLike, costs: ArrayLike, where: ArrayLike | None) -> Inputs:
+    """Checks logits against costs of the same shape, which come out as the labels."""
+    logits, paid = _checks.class_scores("logits", logits), _checks.as_array(costs)
+    _checks.shape("costs", paid, logits.shape, meaning="one for each logit, like `table[labels]`")
+    mask = checked_mask(where, logits.shape[:-1])
+    if mask is not None:
+        paid, logits = _blank(paid, mask[..., None]), jnp.where(mask[..., None], logits, 0)
+    if not _checks.is_traced(paid):
+        _checks.FINITE_COST.check_cells("costs", paid)
+    paid = jnp.asarray(paid, logits.dtype)
+    return Inputs(logits, paid, jnp.isfinite(paid).all(axis=-1), mask)
 
 
 _BINARY = _checks.Interval(0, 1, advice="For labels of -1 and +1, pass `labels > 0`.")

@@ -29,7 +29,7 @@ def _elementwise(margin_loss: MarginLoss, margins: Array) -> Array:
     return values
 
 
-def _by_surprise(x: _inputs.Inputs, loss: Callable[[Array], Array]) -> Array:
+def by_surprise(x: _inputs.Inputs, loss: Callable[[Array], Array]) -> Array:
     """A loss that is an elementwise function of `-log p_y`."""
     if x.is_soft:
         return _numerics.weighted_sum(x.labels, loss(_numerics.surprises(x.logits)))
@@ -56,7 +56,7 @@ def cross_entropy(logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | No
         As the base of the surrogate, it is the DEFER loss of Mozannar and Sontag (2020).
     """
     x = _inputs.multiclass(logits, labels, where)
-    return x.finish(_by_surprise(x, lambda surprise: surprise))
+    return x.finish(by_surprise(x, lambda surprise: surprise))
 
 
 @takes_weights
@@ -83,7 +83,7 @@ def generalized_cross_entropy(
     """
     x = _inputs.multiclass(logits, labels, where)
     gamma = x.scalar("gamma", gamma, _checks.UNIT)
-    return x.finish(_by_surprise(x, lambda surprise: _numerics.saturate(surprise, gamma)), gamma)
+    return x.finish(by_surprise(x, lambda surprise: _numerics.saturate(surprise, gamma)), gamma)
 
 
 @takes_weights
@@ -108,7 +108,7 @@ def mean_absolute_error(
         GCE at gamma = 1. Consistent by Corollary 2 of Cao et al. (2022).
     """
     x = _inputs.multiclass(logits, labels, where)
-    return x.finish(_by_surprise(x, lambda surprise: -_numerics.expm1(-surprise)))
+    return x.finish(by_surprise(x, lambda surprise: -_numerics.expm1(-surprise)))
 
 
 def _focal_at(logits: Array, labels: Array, gamma: Array) -> Array:

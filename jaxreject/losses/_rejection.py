@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxreject import _checks, _numerics
 from jaxreject.losses import _inputs
+from jaxreject.losses._hedged import hedged_surprise
 from jaxreject.losses._multiclass import (
     MarginLoss,
     generalized_cross_entropy,
@@ -56,7 +57,7 @@ def rejection_surrogate(
     References:
         Cao et al. (2022), equation 4, Theorem 4 and, for `normalize`, Appendix G.1.
     """
-    x = _inputs.multiclass(logits, labels, where, reject_outputs=1)
+    x = _inputs.multiclass(logits, labels, where, extra=_inputs.REJECT_OUTPUT)
     cost = x.cost(cost, _checks.COST)
     if x.is_soft:
         reject = (1 - cost) * jnp.sum(x.labels, axis=-1)
@@ -105,3 +106,33 @@ def cost_sensitive(
     cost = x.cost(cost, _checks.COST_UNDER_HALF)
     own, others = own_and_others(x, margin_loss, cost)
     return x.finish(_numerics.weighted(cost, own) + (1 - cost) * others, cost)
+
+
+def deep_gamblers(
+    logits: ArrayLike, labels: ArrayLike, *, payoff: ArrayLike, where: ArrayLike | None = None
+) -> Array:
+    """The gambler's loss, `-log(s_y + s_K / payoff)`, where s is the softmax of all K + 1 logits.
+
+    The model bets on the classes and keeps `s_K` in reserve. **Its argmax is not Chow's rule** at
+    any cost: rank the examples by `s_K`, and choose a threshold on held-out data.
+
+    Args:
+        logits: `[..., K + 1]`. The last is the reject output.
+        labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
+        payoff: In (1, K]. The lower it is, the more the model keeps in reserve.
+        where: `[...]`, false for examples that get zero value and gradient.
+
+    Returns:
+        `[...]`, one loss for each example.
+
+    Examples:
+        >>> print(f"{deep_gamblers([0.0, 0.0, 0.0], 0, payoff=2.0):.4f}")  # log(2)
+        0.6931
+
+    References:
+        Liu et al. (2019).
+    """
+    x = _inputs.multiclass(logits, labels, where, extra=_inputs.REJECT_OUTPUT)
+    advice = "At 1 the model would never bet, and from the number of classes on it always does."
+    payoff = x.scalar("payoff", payoff, _checks.Interval(1, x.logits.shape[-1] - 1, "(]", advice))
+    return x.finish(hedged_surprise(x, -jnp.log(payoff)), payoff)

@@ -14,6 +14,7 @@ from jaxreject.metrics._inputs import checked_numbers as checked_numbers
 from jaxreject.metrics._ranking import average_precision, mean_average_precision
 from jaxreject.metrics._rejection import (
     accepted_error,
+    expected_cost,
     rejection_rate,
     zero_one_c,
     zero_one_c_interval,
@@ -35,6 +36,7 @@ __all__ = [
     "brier_score",
     "calibration_errors",
     "calibration_noise_floor",
+    "expected_cost",
     "log_loss",
     "mean_average_precision",
     "rejection_rate",

@@ -1,11 +1,11 @@
-"""How well a classifier with a reject option does."""
+"""How well a classifier with a reject option, or any other actions, does."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxreject import _checks
+from jaxreject import _checks, costs
 from jaxreject.decisions import REJECT
 from jaxreject.metrics import _inputs
 
@@ -40,11 +40,11 @@ def _costs_paid(
     decisions = _checks.as_numpy(decisions)
     known = _inputs.full_mask(where, "decisions", decisions)
     rejected, wrong = _outcomes(decisions, labels, known)
-    costs = _checks.cost_shape(cost, decisions.shape)
-    if costs.ndim:
-        costs = _inputs.kept(costs, known)
-    _checks.COST.check("cost", costs)
-    return np.where(rejected, np.asarray(costs, np.float64), wrong)
+    price = _checks.cost_shape(cost, decisions.shape)
+    if price.ndim:
+        price = _inputs.kept(price, known)
+    _checks.COST.check("cost", price)
+    return np.where(rejected, np.asarray(price, np.float64), wrong)
 
 
 def zero_one_c(
@@ -97,3 +97,28 @@ def accepted_error(
     """The error rate among the examples that were answered, or NaN if none was."""
     rejected, wrong = _outcomes(decisions, labels, _inputs.full_mask(where, "decisions", decisions))
     return float("nan") if rejected.all() else float(wrong.sum() / (~rejected).sum())
+
+
+def expected_cost(
+    actions: ArrayLike, labels: ArrayLike, *, table: ArrayLike, where: ArrayLike | None = None
+) -> float:
+    """The mean of `table[label, action]`.
+
+    Args:
+        actions: Columns of the table. `REJECT` is the last.
+        labels: The same shape, rows of the table.
+        table: `[K, A]`, the finite cost of each action under each true class.
+        where: The same shape, false for examples to leave out, whatever they hold.
+
+    Examples:
+        >>> expected_cost([0, 0, 1, REJECT], [0, 1, 1, 1], table=[[0, 1, 2], [10, 0, 2]])
+        3.0
+    """
+    paid, actions, labels = costs.checked_table(table), *map(_checks.as_numpy, (actions, labels))
+    _checks.shape("labels", labels, actions.shape, meaning="one for each action")
+    known = _inputs.full_mask(where, "actions", actions)
+    rows = _checks.Interval(0, paid.shape[0], "[)", f"A label is a row of `table`. {LABEL.advice}")
+    advice = "An action is a column of `table`, or REJECT (-1) for the last."
+    columns = _checks.Interval(REJECT, paid.shape[1], "[)", advice)
+    cells = _indices("labels", labels, rows, known), _indices("actions", actions, columns, known)
+    return float(np.mean(paid[cells]))

@@ -1,9 +1,5 @@
 """Between a binary loss's scores and probabilities.
 
-A network trained with SPA or ASY does not output log-odds, so **the sigmoid of its output is not
-its probability**. These maps are. Each is elementwise, keeps the shape of its first argument, and
-takes its loss's keywords: pass the values that you trained with.
-
 Notation: v is a score, and equation numbers are those of Cheng and Vasconcelos (2024).
 """
 
@@ -16,8 +12,6 @@ from jax.typing import ArrayLike
 
 from jaxreject import _checks, _families, _numerics
 from jaxreject._families import ASY, SPA
-
-__all__ = ["asymmetric_probability", "spa_log_odds", "spa_probability", "spa_score"]
 
 
 def _spa_offset(h: _families.Spa) -> Array:

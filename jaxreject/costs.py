@@ -1,0 +1,95 @@
+"""Decision problems as costs: `table[y, a]` is the cost of action a when the truth is y.
+
+The actions are the classes, and then abstention or the experts. Train on any costs with
+`losses.action_surrogate`, decide with `decisions.bayes`, and score with `metrics.expected_cost`.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from numpy.typing import ArrayLike as TableLike
+from numpy.typing import NDArray
+
+from jaxreject import _checks
+from jaxreject._errors import InputError
+
+__all__ = ["deferral", "rejection"]
+
+
+def rejection(num_classes: int, *, cost: ArrayLike) -> Array:
+    """The table of the 0-1-c risk: 0 for a right answer, 1 for a wrong one and `cost` for none.
+
+    Args:
+        num_classes: K, at least 2.
+        cost: One number in [0, 1].
+
+    Returns:
+        `[K, K + 1]`, with true classes down and actions across. The last action abstains.
+
+    Examples:
+        >>> print(rejection(2, cost=0.25))
+        [[0.   1.   0.25]
+         [1.   0.   0.25]]
+    """
+    _checks.count("num_classes", num_classes, least=2)
+    cost = _checks.scalar("cost", cost, _checks.COST, jnp.result_type(float))
+    return jnp.column_stack([1 - jnp.eye(num_classes), jnp.full(num_classes, cost)])
+
+
+def deferral(
+    labels: ArrayLike, experts: ArrayLike, *, num_classes: int, fee: ArrayLike = 0
+) -> Array:
+    """Each example's own costs when the model may answer, or ask one of J experts.
+
+    A wrong answer costs 1, whoever gives it, and asking adds the fee. An expert who did not answer
+    costs what a wrong one does.
+
+    Args:
+        labels: `[...]`, integers in [0, K).
+        experts: `[..., J]`, each expert's answer: a class, or -1 for none.
+        num_classes: K, at least 2.
+        fee: 0 or more. One number, `[J]` for one for each expert, or `[..., J]`.
+
+    Returns:
+        `[..., K + J]`. Action K + j asks expert j.
+
+    Examples:
+        >>> print(deferral([0, 1], [[0], [-1]], num_classes=2, fee=0.25))
+        [[0.   1.   0.25]
+         [1.   0.   1.25]]
+    """
+    _checks.count("num_classes", num_classes, least=2)
+    dtype, labels = jnp.result_type(float), _checks.as_array(labels)
+    _checks.integers("labels", labels)
+    experts = _checks.expert_shape(experts, labels.shape)
+    answers, valid = _checks.expert_answers(experts, num_classes)
+    truth = _checks.in_range("labels", labels, _checks.Interval(0, num_classes, "[)"), dtype)
+    shapes, meaning = ((), experts.shape[-1:], experts.shape), "one number or one for each expert"
+    fee = _checks.broadcast("fee", _checks.as_array(fee), *shapes, meaning=meaning)
+    fee = _checks.in_range("fee", fee, _checks.NON_NEGATIVE, dtype)
+    classes = jnp.asarray(labels, int)[..., None]
+    paid = jnp.concatenate([jnp.arange(num_classes) != classes, (answers != classes) + fee], -1)
+    return _checks.spoiled_by(paid, truth[..., None], valid=valid[..., None])
+
+
+def table_shape(table: TableLike) -> Array | NDArray[np.generic]:
+    """`table` as an array whose last two axes have at least 2 classes and 2 actions."""
+    try:
+        array = _checks.as_array(table)
+    except ValueError as error:
+        raise InputError("Each row of `table` needs one cost for each action.") from error
+    if array.ndim < 2 or min(array.shape[-2:]) < 2:
+        raise InputError(
+            "`table` needs true classes down and actions across, at least 2 of each; "
+            f"got shape {array.shape}."
+        )
+    return array  # type: ignore[no-any-return]
+
+
+def checked_table(table: TableLike) -> NDArray[np.float64]:
+    """A concrete table `[K, A]` of finite costs of any sign, as a float64 copy."""
+    array = table_shape(table)
+    _checks.shape("table", array, array.shape[-2:], meaning="true classes down and actions across")
+    _checks.FINITE_COST.check_cells("table", array)
+    return np.array(array, np.float64)

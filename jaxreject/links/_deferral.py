@@ -1,0 +1,59 @@
+"""What a deferral loss's K + J logits say of the classes, p, and of each expert's accuracy, rho."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject import _checks, _numerics
+
+
+def _classes_and_experts(logits: ArrayLike, num_experts: int) -> tuple[Array, Array]:
+    _checks.count("num_experts", num_experts)
+    logits = _checks.deferral_scores(logits, num_experts)
+    return logits[..., :-num_experts], logits[..., -num_experts:]
+
+
+def softmax_deferral_estimates(logits: ArrayLike, *, num_experts: int = 1) -> tuple[Array, Array]:
+    """`(p, rho)` for `losses.softmax_deferral`, shaped `[..., K]` and `[..., J]`.
+
+    p is the softmax of the class logits. rho is an expert's softmax over the sum of the classes'.
+    **It can exceed 1** away from the loss's minimiser, and is not clipped, so that the largest
+    estimate is always that of the largest logit. See Verma et al. (2023).
+
+    Examples:
+        >>> print(*softmax_deferral_estimates([0.0, 0.0, 0.0]))
+        [0.5 0.5] [0.5]
+    """
+    classes, experts = _classes_and_experts(logits, num_experts)
+    return _numerics.softmax(classes), jnp.exp(_numerics.log_odds_against(experts, classes))
+
+
+def one_vs_all_deferral_estimates(
+    logits: ArrayLike, *, num_experts: int = 1
+) -> tuple[Array, Array]:
+    """`(p, rho)` for `losses.one_vs_all_deferral`, shaped `[..., K]` and `[..., J]`.
+
+    Each is its logit's sigmoid, so **p need not sum to 1** away from the loss's minimiser. See
+    Verma and Nalisnick (2022).
+
+    Examples:
+        >>> print(*one_vs_all_deferral_estimates([0.0, 0.0, 50.0]))
+        [0.5 0.5] [1.]
+    """
+    classes, experts = _classes_and_experts(logits, num_experts)
+    return _numerics.sigmoid(classes), _numerics.sigmoid(experts)
+
+
+def asymmetric_softmax_deferral_estimates(logits: ArrayLike) -> tuple[Array, Array]:
+    """`(p, rho)` for `losses.asymmetric_softmax_deferral`, shaped `[..., K]` and `[..., 1]`.
+
+    p is the softmax of the class logits. rho is the expert's share of a softmax that leaves out the
+    largest class. At any logits p sums to 1 and rho is in [0, 1]. See Cao et al. (2023).
+
+    Examples:
+        >>> print(*asymmetric_softmax_deferral_estimates([200.0, 0.0, 0.0]))
+        [1. 0.] [0.5]
+    """
+    classes, expert = _classes_and_experts(logits, 1)
+    log_odds = _numerics.log_odds_against(expert, _numerics.without_top(classes))
+    return _numerics.softmax(classes), _numerics.sigmoid(log_odds)

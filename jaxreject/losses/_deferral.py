@@ -1,0 +1,170 @@
+"""Losses that teach a model when to ask an expert.
+
+Notation: u is a row of K + J logits, the classes and then the experts, and y is its label. s is the
+softmax of all of them, and p that of the K classes. e_j is 1 if expert j answered y, and 0 if the
+answer was wrong or missing. With one expert, D is the last output. Soft labels w pay the sum over y
+of `w_y loss(u, y)`. Read each loss with `decisions.best_action`.
+"""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject import _numerics
+from jaxreject._errors import InputError
+from jaxreject.losses import _inputs
+from jaxreject.losses._hedged import hedged_surprise
+from jaxreject.losses._multiclass import by_surprise
+
+
+def _right_and_wrong(x: _inputs.Inputs, answers: Array) -> tuple[Array, Array]:
+    """The weight of the labels for which each expert is right, and of the others: `[..., J]`."""
+    if not x.is_soft:
+        right = (answers == x.labels[..., None]).astype(x.logits.dtype)
+        return right, 1 - right
+    right, wrong = (
+        jnp.take_along_axis(weights, jnp.maximum(answers, 0), axis=-1)
+        for weights in (x.labels, _numerics.sum_of_others(x.labels))
+    )
+    total = jnp.sum(x.labels, axis=-1, keepdims=True)
+    return jnp.where(answers < 0, 0, right), jnp.where(answers < 0, total, wrong)
+
+
+def _logistic(log_odds: Array, right: Array, wrong: Array) -> Array:
+    """Binary cross entropies, summed over the last axis."""
+    positive = _numerics.weighted_sum(right, _numerics.softplus(-log_odds))
+    return positive + _numerics.weighted_sum(wrong, _numerics.softplus(log_odds))
+
+
+def _only_one(name: str, answers: Array) -> None:
+    if answers.shape[-1] != 1:
+        raise InputError(
+            f"`{name}` takes one expert, and `experts` has {answers.shape[-1]}. For several, use "
+            "`softmax_deferral` or `one_vs_all_deferral`."
+        )
+
+
+def softmax_deferral(
+    logits: ArrayLike, labels: ArrayLike, *, experts: ArrayLike, where: ArrayLike | None = None
+) -> Array:
+    """The softmax deferral loss, `-log s_y` less the sum over experts of `e_j log s_(K + j)`.
+
+    It is consistent. `links.softmax_deferral_estimates` gives its probabilities.
+
+    Args:
+        logits: `[..., K + J]`. Output K + j asks expert j.
+        labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
+        experts: `[..., J]`, each expert's answer: a class, or -1 for none, which counts as wrong.
+        where: `[...]`, false for examples that get zero value and gradient.
+
+    Returns:
+        `[...]`, one loss for each example.
+
+    Examples:
+        >>> print(f"{softmax_deferral([0.0, 0.0, 0.0], 1, experts=[1]):.4f}")  # 2 log(3)
+        2.1972
+
+    References:
+        Mozannar and Sontag (2020), at alpha = 1. For several experts, Verma et al. (2023).
+    """
+    x, answers = _inputs.deferral(logits, labels, experts, where)
+    right, _ = _right_and_wrong(x, answers)
+    classes = x.logits[..., : -answers.shape[-1]]
+    own = x.labels if x.is_soft else _numerics.one_hot(x.labels, classes)
+    weights = jnp.concatenate([own, right], axis=-1)
+    return x.finish(by_surprise(x._replace(labels=weights), lambda surprise: surprise))
+
+
+def one_vs_all_deferral(
+    logits: ArrayLike, labels: ArrayLike, *, experts: ArrayLike, where: ArrayLike | None = None
+) -> Array:
+    """K + J binary cross entropies: is each class the label, and is each expert right?
+
+    It is consistent. `links.one_vs_all_deferral_estimates` gives its probabilities.
+
+    Args:
+        logits: `[..., K + J]`. Output K + j asks expert j.
+        labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
+        experts: `[..., J]`, each expert's answer: a class, or -1 for none, which counts as wrong.
+        where: `[...]`, false for examples that get zero value and gradient.
+
+    Returns:
+        `[...]`, one loss for each example.
+
+    Examples:
+        >>> print(one_vs_all_deferral([-200.0, 200.0, 30.0], 1, experts=[0]))
+        30.0
+
+    References:
+        Verma and Nalisnick (2022). For several experts, Verma et al. (2023).
+    """
+    x, answers = _inputs.deferral(logits, labels, experts, where)
+    classes, asks = jnp.split(x.logits, [-answers.shape[-1] % x.logits.shape[-1]], axis=-1)
+    if x.is_soft:
+        own = _logistic(classes, x.labels, _numerics.sum_of_others(x.labels))
+    else:
+        against = jnp.where(_numerics.one_hot(x.labels, classes), -classes, classes)
+        own = jnp.sum(_numerics.softplus(against), axis=-1)
+    return x.finish(own + _logistic(asks, *_right_and_wrong(x, answers)))
+
+
+def asymmetric_softmax_deferral(
+    logits: ArrayLike, labels: ArrayLike, *, experts: ArrayLike, where: ArrayLike | None = None
+) -> Array:
+    """`-log p_y` plus the binary cross entropy of e at log-odds t, for one expert.
+
+    t is `u_D` less the logsumexp of the class logits without their largest. The loss is consistent,
+    and `links.asymmetric_softmax_deferral_estimates` gives probabilities that are always valid.
+
+    Args:
+        logits: `[..., K + 1]`. The last output asks the expert.
+        labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
+        experts: `[..., 1]`, the expert's answer: a class, or -1 for none, which counts as wrong.
+        where: `[...]`, false for examples that get zero value and gradient.
+
+    Returns:
+        `[...]`, one loss for each example.
+
+    Examples:
+        >>> print(f"{asymmetric_softmax_deferral([0.0, 0.0, 0.0], 1, experts=[1]):.4f}")  # 2 log(2)
+        1.3863
+
+    References:
+        Cao et al. (2023).
+    """
+    x, answers = _inputs.deferral(logits, labels, experts, where)
+    _only_one("asymmetric_softmax_deferral", answers)
+    classes, ask = x.logits[..., :-1], x.logits[..., -1:]
+    own = by_surprise(x._replace(logits=classes), lambda surprise: surprise)
+    log_odds = _numerics.log_odds_against(ask, _numerics.without_top(classes))
+    return x.finish(own + _logistic(log_odds, *_right_and_wrong(x, answers)))
+
+
+def realizable_deferral(
+    logits: ArrayLike, labels: ArrayLike, *, experts: ArrayLike, where: ArrayLike | None = None
+) -> Array:
+    """The realizable surrogate, `-log(s_y + e s_D)`, for one expert.
+
+    It is made for problems on which the model and the expert together can be always right. On
+    others its minimiser can take the wrong action. It gives no probabilities.
+
+    Args:
+        logits: `[..., K + 1]`. The last output asks the expert.
+        labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
+        experts: `[..., 1]`, the expert's answer: a class, or -1 for none, which counts as wrong.
+        where: `[...]`, false for examples that get zero value and gradient.
+
+    Returns:
+        `[...]`, one loss for each example.
+
+    Examples:
+        >>> print(f"{realizable_deferral([0.0, 0.0, 0.0], 1, experts=[1]):.4f}")  # log(3 / 2)
+        0.4055
+
+    References:
+        Mozannar et al. (2023), at alpha = 1.
+    """
+    x, answers = _inputs.deferral(logits, labels, experts, where)
+    _only_one("realizable_deferral", answers)
+    classes = jnp.arange(x.logits.shape[-1] - 1) if x.is_soft else x.labels[..., None]
+    return x.finish(hedged_surprise(x, jnp.where(answers == classes, 0, -jnp.inf)))
