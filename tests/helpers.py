@@ -139,7 +139,7 @@ def small_loop(optimizer, *, validation=None, devices=None, average_weights=0, s
     """Two epochs of ten steps."""
     fixed = {"epochs": 2, "batch_size": 16, "seed": 0, "keep_epoch": "best", "precision": "float32"}
     feed = training.Shuffled(gaussians(160)[0], batch_size=16, seed=0)
-    task, goal = _tasks.of_data(feed.sample), posthoc.Cost(0.2)
+    task, goal = _tasks.pose(feed.sample, posthoc.Cost(0.2))
     return training.Loop(
         models.MLP(2, 4, widths=(4,), rngs=nnx.Rngs(0)),
         training.Problem(task, goal, methods.gce(cost=0.2), feed, validation),

@@ -153,7 +153,7 @@ def test_multilabel_probabilities_are_close_to_the_true_ones(tagged, method, tmp
     ("options", "message"),
     [
         ("--method gce", "Choose from: spa, asy, focal, bce."),
-        ("--cost 0.1", "does not abstain"),
+        ("--max-risk 0.1", "Leave out any other goal"),
         ("--k-neg 0", "`k_neg` must be"),
     ],
 )

@@ -2,7 +2,7 @@
 
 import itertools
 
-from experiments.report import figures
+from experiments.report import actions, figures
 from experiments.report.figures import NOT_RUN, by_seed, distinct, markdown, matching, summary
 from experiments.runner import estimate, grid
 from experiments.runner.results import Results, Row
@@ -129,5 +129,8 @@ def all_tables(results: Results) -> dict[str, str]:
         "table_3": _risks(results, "table_3", "per_example_cost", figures.published("table_3")),
         "table_b1": _table_b1(results),
         "table_b2": _table_b2(results),
+        "trained_models": actions.trained_models(results),
+        "learnt_deferral": actions.learnt(results),
+        "per_label": actions.per_label(results),
         "not_run": _not_run(results),
     }

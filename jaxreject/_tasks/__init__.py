@@ -1,11 +1,14 @@
 """Kinds of problem, one a file. The data decides which it is, once; nothing later asks again."""
 
 from jaxreject._tasks._classes import Classes
+from jaxreject._tasks._deferral import Deferral
 from jaxreject._tasks._labels import Labels
 from jaxreject._tasks._report import Part, Plot, Section, Table
+from jaxreject._tasks._table import CostTable
 from jaxreject._tasks._task import Columns, Evaluation, Outputs, Task
 from jaxreject.data import Dataset
-from jaxreject.posthoc import Rule
+from jaxreject.methods import Method
+from jaxreject.posthoc import Cost, Goal, Rule, as_rule, goal_of_rule
 
 __all__ = [
     "TASKS",
@@ -17,16 +20,28 @@ __all__ = [
     "Section",
     "Table",
     "Task",
-    "of_data",
+    "goal_of_method",
     "of_rule",
+    "pose",
 ]
 
 # The first that fits is taken.
-TASKS: dict[str, Task] = {task.name: task for task in (Labels(), Classes())}
+TASKS: dict[str, Task] = {
+    task.name: task for task in (Labels(), Deferral(), CostTable(), Classes())
+}
 
 
-def of_data(data: Dataset) -> Task:
-    return next(task for task in TASKS.values() if task.holds(data))
+def goal_of_method(method: Method) -> Goal | None:
+    return goal_of_rule(as_rule(method.rule)) if method.cost is None else Cost(method.cost)
+
+
+def pose(
+    data: Dataset, asked: Goal | None = None, method: Method | None = None
+) -> tuple[Task, Goal]:
+    """The task and its goal. Where none was asked for, the user's own `method` may have one."""
+    wish = asked or (None if method is None else goal_of_method(method))
+    task = next(task for task in TASKS.values() if task.holds(data, wish))
+    return task, task.goal(wish, data, method)
 
 
 def of_rule(rule: Rule) -> Task:

@@ -9,7 +9,7 @@ from jaxreject import metrics
 from jaxreject._tasks._report import Part, Plot, Table, percent
 
 ERRORS = ("ece", "ace", "mce")
-_TITLES = {
+TITLES = {
     "softmax": "the softmax",
     "temperature": "temperature-scaled",
     "sigmoid": "the sigmoid",
@@ -34,7 +34,7 @@ def measure(
         floor = metrics.calibration_noise_floor(probabilities, where=known)
         rows[name] = {key: getattr(errors, key) for key in ERRORS}
         rows[name]["floor"] = {key: getattr(floor, key) for key in ERRORS}
-        bins[_TITLES.get(name, name)] = errors.bins
+        bins[TITLES.get(name, name)] = errors.bins
     return rows, [_FLOOR, Plot("reliability", {"bins_by_title": bins})]
 
 
@@ -45,7 +45,7 @@ def table(rows: Mapping[str, Any]) -> Table:
         ["", *(name.upper() for name in ERRORS)],
         [
             [
-                _TITLES.get(name, name),
+                TITLES.get(name, name),
                 *(f"{percent(row[key])} ({percent(row['floor'][key])})" for key in ERRORS),
             ]
             for name, row in rows.items()

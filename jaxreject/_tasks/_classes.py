@@ -21,12 +21,12 @@ _BASELINES = {
     "thresholding": "thresholding its softmax",
     "scaled_thresholding": "thresholding, temperature-scaled",
 }
-_FIGURES = {
+FIGURES = {
     "zero_one_c": "0-1-c risk",
     "rejection_rate": "rejected",
     "accepted_error": "accepted error",
 }
-_COLUMNS = ["decision", "rejected", "confidence"]
+COLUMNS = ["decision", "rejected", "confidence"]
 
 
 def _abstentions(
@@ -45,7 +45,7 @@ def _abstentions(
 class Classes(Task):
     name, each_example_has, default_method = "classes", "one class", "ce"
 
-    def holds(self, data: Dataset) -> bool:
+    def holds(self, data: Dataset, goal: Goal | None) -> bool:
         return not data.multilabel
 
     def is_read_by(self, rule: Rule) -> bool:
@@ -58,14 +58,13 @@ class Classes(Task):
     def goal(self, asked: Goal | None, train: Dataset, method: Method | None) -> Goal:
         if asked is not None:
             return asked
-        if method is None:
-            return posthoc.Cost(_DEFAULT_COST)
-        cost = posthoc.as_rule(method.rule).own_cost if method.cost is None else method.cost
-        return Goal() if cost is None and train.costs is None else posthoc.Cost(cost)
+        if train.costs is not None:
+            return posthoc.Cost(None)
+        return posthoc.Cost(_DEFAULT_COST) if method is None else Goal()
 
     def risk(self, goal: Goal, method: Method, held_out: Outputs) -> float:
         rule, (logits, data) = posthoc.as_rule(self.fitted_rule(method, held_out)), held_out
-        return goal.risk(rule, logits, data.labels, data.costs)
+        return goal.risk(rule, logits, data)
 
     def risk_name(self, goal: Goal) -> str:
         return goal.risk_name
@@ -76,15 +75,13 @@ class Classes(Task):
         decisions = posthoc.apply_rule(rule, logits, row_costs=data.costs)
         best, readings = np.asarray(rule.best_class(logits)), rule.readings(logits)
         baselines = {"never_abstain": best}
-        if "softmax" in readings and (cost := goal.costs(data.costs)) is not None:
+        if "softmax" in readings and (cost := goal.costs(data)) is not None:
             baselines["thresholding"] = np.asarray(posthoc.CostRule(None)(logits, cost=cost))
         confidence, errors = np.asarray(rule.confidence(logits)), best != data.labels
         results: dict[str, Any] = {
-            "test": goal.figures(decisions, data.labels, data.costs),
-            "interval": goal.interval(decisions, data.labels, data.costs),
-            "baselines": {
-                n: goal.figures(d, data.labels, data.costs) for n, d in baselines.items()
-            },
+            "test": goal.figures(decisions, data),
+            "interval": goal.interval(decisions, data),
+            "baselines": {n: goal.figures(d, data) for n, d in baselines.items()},
             "aurc": metrics.aurc(confidence, errors),
             **posthoc.goal_to_json(goal),
         }
@@ -97,25 +94,25 @@ class Classes(Task):
         return Evaluation(results, sections)
 
     def baselines(
-        self, method: Method, goal: Goal, held_out: Outputs, test: Outputs
+        self, method: Method | None, goal: Goal, held_out: Outputs, test: Outputs
     ) -> dict[str, Any]:
-        cost, classes = goal.costs(test.data.costs), slice(test.data.num_classes)
-        if cost is None or not (method.has_probabilities and method.reject_outputs):
+        cost, classes = goal.costs(test.data), slice(test.data.num_classes)
+        if cost is None or not (method and method.has_probabilities and method.reject_outputs):
             return {}
         # A surrogate's softmax is a power of the posterior, so it is never offered unscaled.
         temperature = posthoc.fit_temperature(held_out.logits[:, classes], held_out.data.labels)
         decisions = posthoc.CostRule(None, temperature)(test.logits[:, classes], cost=cost)
-        figures = goal.figures(np.asarray(decisions), test.data.labels, test.data.costs)
+        figures = goal.figures(np.asarray(decisions), test.data)
         return {"scaled_thresholding": figures}
 
     def summary(self, results: Mapping[str, Any]) -> list[Part]:
         test, goal = results["test"], posthoc.goal_from_json(results)
-        keys = [key for key in _FIGURES if key != "zero_one_c" or test[key] is not None]
+        keys = [key for key in FIGURES if key != "zero_one_c" or test[key] is not None]
         rows = {results["name"]: test} | {_BASELINES[k]: v for k, v in results["baselines"].items()}
         parts: list[Part] = [
             Table(
                 f"On {results['examples']['test']:,} test examples {goal.wording}, in percent",
-                ["", *(_FIGURES[key] for key in keys)],
+                ["", *(FIGURES[key] for key in keys)],
                 [
                     [name, *(percent(figures[key]) for key in keys)]
                     for name, figures in rows.items()
@@ -126,7 +123,7 @@ class Classes(Task):
             low, high = map(percent, results["interval"])
             parts.append(
                 f"It answers {1 - test['rejection_rate']:.1%} of them. A 95% bootstrap interval "
-                f"for its {_FIGURES[goal.headline]} is {low} to {high}."
+                f"for its {FIGURES[goal.headline]} is {low} to {high}."
             )
         return parts
 
@@ -136,13 +133,14 @@ class Classes(Task):
         logits: NDArray[Any],
         names: Sequence[str],
         *,
+        results: Mapping[str, Any],
         row_costs: ArrayLike | None,
         cost: ArrayLike | None,
     ) -> Columns:
         decisions = posthoc.apply_rule(rule, logits, row_costs=row_costs, cost=cost)
         named = [None if index == REJECT else names[index] for index in decisions.tolist()]
         values = named, decisions == REJECT, np.asarray(rule.confidence(logits))
-        return dict(zip(_COLUMNS, values, strict=True))
+        return dict(zip(COLUMNS, values, strict=True))
 
     def wrote(self, header: list[str], rows: Iterable[list[str]], names: Sequence[str]) -> bool:
-        return header[-3:] == _COLUMNS and all(row[-2] in ("true", "false") for row in rows)
+        return header[-3:] == COLUMNS and all(row[-2] in ("true", "false") for row in rows)

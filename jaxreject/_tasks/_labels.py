@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxreject import metrics, posthoc
+from jaxreject import decisions, metrics, posthoc
 from jaxreject._errors import InputError
 from jaxreject._tasks import _calibration
+from jaxreject._tasks._classes import FIGURES
 from jaxreject._tasks._report import Part, Section, Table, percent
 from jaxreject._tasks._task import Columns, Evaluation, Outputs, Task
 from jaxreject.data import Dataset
@@ -21,6 +22,7 @@ _OUTPUTS = {
     "link": "the loss's link, as no validation data spoke for a correction",
     "held_out_fit": "the loss's link, refitted with one scale and bias on the validation data",
 }
+_DECIDED = {"decision": 1, "undecided": decisions.REJECT}
 _SIX_DIGITS = re.compile(r"[0.]*[1-9]\.?\d{5}")
 
 
@@ -58,6 +60,35 @@ def _worst_labels_table(rows: Sequence[dict[str, Any]]) -> Table:
     return Table("By average precision, in percent", header, cells)
 
 
+def _abstention(decided: ArrayLike, test: Dataset, cost: float) -> dict[str, float | None]:
+    """The rejection figures, with each known label of each example as a decision of its own."""
+    answers, truths = np.asarray(decided, np.int8), test.positives().astype(np.int8)
+    error = metrics.accepted_error(answers, truths, where=test.known)
+    return {
+        "zero_one_c": metrics.zero_one_c(answers, truths, cost=cost, where=test.known),
+        "rejection_rate": metrics.rejection_rate(answers, where=test.known),
+        "accepted_error": None if np.isnan(error) else error,
+    }
+
+
+def _abstention_table(results: Mapping[str, Any]) -> Table:
+    titles = {name: f"read through {title}" for name, title in _calibration.TITLES.items()}
+    rows = {results["name"]: results["test"]}
+    rows |= {titles.get(n, "never abstaining"): row for n, row in results["baselines"].items()}
+    return Table(
+        f"Abstaining on single labels at cost {results['cost']:g}, in percent of all labels",
+        ["", *FIGURES.values()],
+        [[name, *(percent(row[key], digits=3) for key in FIGURES)] for name, row in rows.items()],
+    )
+
+
+def _names_where(decided: NDArray[Any], value: int, names: Sequence[str]) -> list[str]:
+    return [
+        "; ".join(names[label] for label in np.flatnonzero(row == value).tolist())
+        for row in decided
+    ]
+
+
 def _are_computed_probabilities(cells: NDArray[np.str_]) -> bool:
     """Spelled as float32 numbers in [0, 1] are, and with more digits than people's labels have."""
     try:
@@ -75,7 +106,7 @@ class Labels(Task):
     name, each_example_has, default_method = "labels", "several labels", "spa"
     multilabel = rare_positives = True
 
-    def holds(self, data: Dataset) -> bool:
+    def holds(self, data: Dataset, goal: Goal | None) -> bool:
         return data.multilabel
 
     def is_read_by(self, rule: Rule) -> bool:
@@ -85,15 +116,27 @@ class Labels(Task):
         if method.cost is not None or method.reject_outputs:
             raise self.refuse_method("Weights of classes go in a `Dataset`'s `soft_labels`.")
         if data.costs is not None:
-            raise InputError("A multi-label model does not abstain. Leave out the examples' costs.")
+            raise InputError(
+                "A multi-label model abstains at one --cost. Leave out the examples' own."
+            )
 
     def goal(self, asked: Goal | None, train: Dataset, method: Method | None) -> Goal:
-        if asked is not None:
+        if asked is not None and asked.name != posthoc.Cost.name:
             raise InputError(
-                "This data has several labels for each example, and such a model gives "
-                "probabilities and does not abstain. Leave out any cost and --max-risk."
+                "This data has several labels for each example. Such a model gives probabilities "
+                "and, at a --cost, abstains on single labels. Leave out any other goal."
             )
-        return Goal()
+        if asked is not None and method is not None and method.cost is None:
+            self.final_rule(posthoc.as_rule(method.rule), asked, None)
+        return asked or Goal()
+
+    def final_rule(self, rule: Rule, goal: Goal, held_out: Outputs | None) -> posthoc.Fitted:
+        if (cost := goal.method_keywords["cost"]) in (None, rule.own_cost):
+            return posthoc.Fitted(rule)
+        fields = rule.to_json()
+        if fields.keys() != posthoc.ProbabilityRule().to_json().keys():
+            raise InputError("Your rule is not for this cost. Leave it out, or give `own_cost`.")
+        return posthoc.Fitted(posthoc.PerLabelRule.from_json(fields | {"cost": cost}))
 
     def risk(self, goal: Goal, method: Method, held_out: Outputs) -> float | None:
         logits, data = held_out
@@ -117,13 +160,22 @@ class Labels(Task):
         output = [*readings][-1]
         by_label = metrics.average_precision(logits, labels, where=data.known)
         by_example = metrics.average_precision(logits, labels, over="examples", where=data.known)
-        results: dict[str, Any] = {"test": {}, "left_out": {}, "output": output, "goal": goal.name}
+        results: dict[str, Any] = {"test": {}, "left_out": {}, "output": output}
+        results |= posthoc.goal_to_json(goal)
         for over, precision in (("labels", by_label), ("examples", by_example)):
             defined = precision[~np.isnan(precision)]
             results["test"][f"map_{over}"] = float(defined.mean()) if defined.size else None
             results["left_out"][over] = precision.size - defined.size
         results["calibration"], diagrams = _calibration.measure(readings, labels, data.known)
         results["test"] |= {key: results["calibration"][output][key] for key in _calibration.ERRORS}
+        if (cost := results["cost"]) is not None:
+            results["test"] |= _abstention(posthoc.apply_rule(rule, logits), data, cost)
+            decided: dict[str, Any] = {
+                name: decisions.per_label(p, cost=cost) for name, p in readings.items()
+            }
+            decided = {name: d for name, d in decided.items() if name != output}
+            decided["never_abstain"] = np.asarray(readings[output]) > 0.5
+            results["baselines"] = {n: _abstention(d, data, cost) for n, d in decided.items()}
         results["worst_labels"] = _worst_labels(by_label, np.asarray(readings[output]), data)
         worst = Section("Worst labels", [_worst_labels_table(results["worst_labels"])])
         return Evaluation(results, [Section("Calibration", diagrams), worst])
@@ -139,6 +191,7 @@ class Labels(Task):
             Table(caption, ["", results["name"], "left out for no positive"], rows),
             _calibration.table(results["calibration"]),
             f"The model's output is {_OUTPUTS.get(results['output'], results['output'])}.",
+            *([] if results.get("cost") is None else [_abstention_table(results)]),
         ]
 
     def columns(
@@ -147,15 +200,24 @@ class Labels(Task):
         logits: NDArray[Any],
         names: Sequence[str],
         *,
+        results: Mapping[str, Any],
         row_costs: ArrayLike | None,
         cost: ArrayLike | None,
     ) -> Columns:
-        return dict(zip(names, posthoc.apply_rule(rule, logits, cost=cost).T, strict=True))
+        if cost is None and rule.own_cost is None:
+            return dict(zip(names, posthoc.apply_rule(rule, logits).T, strict=True))
+        decided = posthoc.apply_rule(rule, logits, cost=cost)
+        titles = [f"{name} (label)" if name in _DECIDED else name for name in names]
+        last = [*rule.readings(logits).values()][-1:]
+        columns = dict(zip(titles, np.asarray(last[0]).T, strict=True)) if last else {}
+        return columns | {name: _names_where(decided, v, names) for name, v in _DECIDED.items()}
 
     def wrote(self, header: list[str], rows: Iterable[list[str]], names: Sequence[str]) -> bool:
+        if header[-2:] == list(_DECIDED):
+            header, rows = header[:-2], (row[:-2] for row in rows)
         # A training table may have these very names, so the cells decide. Where another model's
         # labels begin is known only if no column was kept in front of them.
-        first = int(header[0] == "path")
-        if names and header[-len(names) :] == list(names):
+        first = int(header[:1] == ["path"])
+        if names and [t.removesuffix(" (label)") for t in header[-len(names) :]] == list(names):
             first = len(header) - len(names)
         return _are_computed_probabilities(np.array([row[first:] for row in rows], str))

@@ -28,5 +28,5 @@ class Section(NamedTuple):
     by_class: bool = False
 
 
-def percent(fraction: float | None) -> str:
-    return "n/a" if fraction is None else f"{100 * fraction:.2f}"
+def percent(fraction: float | None, *, digits: int = 2) -> str:
+    return "n/a" if fraction is None else f"{100 * fraction:.{digits}f}"

@@ -39,6 +39,8 @@ class Task(abc.ABC):
         default_method: The name of the method that trains it unless another is asked for.
         multilabel: What `training.Progress` tells a user's callback.
         rare_positives: Whether most outputs are seldom true, so that a network overfits early.
+        risk_is_a_share: Whether `risk` is shown in percent.
+        needs_fitted_rule: Whether a rule that could be fitted is of no use until it is.
     """
 
     name: ClassVar[str]
@@ -46,10 +48,12 @@ class Task(abc.ABC):
     default_method: ClassVar[str]
     multilabel: ClassVar[bool] = False
     rare_positives: ClassVar[bool] = False
+    risk_is_a_share: ClassVar[bool] = True
+    needs_fitted_rule: ClassVar[bool] = False
 
     @abc.abstractmethod
-    def holds(self, data: Dataset) -> bool:
-        """Whether `data` has labels of this kind."""
+    def holds(self, data: Dataset, goal: Goal | None) -> bool:
+        """Whether `data`, with the goal that is wished for it, is a problem of this kind."""
 
     @abc.abstractmethod
     def is_read_by(self, rule: Rule) -> bool:
@@ -67,16 +71,23 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def goal(self, asked: Goal | None, train: Dataset, method: Method | None) -> Goal:
-        """The goal that was asked for, or else that of the data or of the user's own `method`."""
+        """The goal that was asked for, completed from the data; or else the usual one."""
 
     def fitted_rule(self, method: Method, held_out: Outputs | None) -> Reading:
         """The method's rule, fitted if there are rows for that."""
         if held_out is None or method.fit_rule is None:
             return method.rule
         logits, data = held_out
-        mask = {} if data.known is None else {"where": data.known}
+        given = {"where": data.known, "experts": data.experts}
+        keywords = {name: array for name, array in given.items() if array is not None}
         with posthoc.full_products():
-            return method.fit_rule(logits, data.labels, **mask)
+            return method.fit_rule(logits, data.labels, **keywords)
+
+    def final_rule(self, rule: Rule, goal: Goal, held_out: Outputs | None) -> posthoc.Fitted:
+        """What a run stores: the method's fitted `rule`, unless the goal asks for another."""
+        if goal.needs_fresh_rows and held_out is not None:
+            return goal.fit(*held_out)
+        return posthoc.Fitted(rule)
 
     @abc.abstractmethod
     def risk(self, goal: Goal, method: Method, held_out: Outputs) -> float | None:
@@ -99,9 +110,9 @@ class Task(abc.ABC):
         """A rule's figures, and the sections that show them."""
 
     def baselines(
-        self, method: Method, goal: Goal, held_out: Outputs, test: Outputs
+        self, method: Method | None, goal: Goal, held_out: Outputs, test: Outputs
     ) -> dict[str, Any]:
-        """The figures of other ways to read a model that was trained here, by name."""
+        """The figures of other ways to read the model, which need rows to fit on, by name."""
         return {}
 
     @abc.abstractmethod
@@ -115,10 +126,11 @@ class Task(abc.ABC):
         logits: NDArray[Any],
         names: Sequence[str],
         *,
+        results: Mapping[str, Any],
         row_costs: ArrayLike | None,
         cost: ArrayLike | None,
     ) -> Columns:
-        """The columns of a prediction."""
+        """The columns of a prediction. `results` are those that were stored with the rule."""
 
     @abc.abstractmethod
     def wrote(self, header: list[str], rows: Iterable[list[str]], names: Sequence[str]) -> bool:

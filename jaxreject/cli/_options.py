@@ -13,6 +13,7 @@ Decorator = Callable[[Any], Any]
 _READ = {
     "label": ("COLUMN...", "The class column, a column of tags, or 0/1 columns."),
     "cost_column": ("COLUMN", "Each example's own cost of abstaining."),
+    "expert": ("COLUMN...", "Experts' answers, to which the model may defer."),
     "ignore": ("COLUMN...", "Columns to leave out, such as identifiers."),
     "columns": ("A,B,C", "The names of all columns, for a file with no header."),
     "numeric": ("COLUMN...", "Columns to read as numbers."),
@@ -69,6 +70,10 @@ goal_options = together(
     click.option(
         "--delta", type=float, help="The chance that this certificate is wrong. [default: 0.05]"
     ),
+    click.option(
+        "--cost-table", metavar="FILE", help="Or a CSV of costs: true classes down, actions across."
+    ),
+    click.option("--fee", type=float, help="With --expert: the price of asking. [default: 0]"),
 )
 scores_option = click.option(
     "--scores", multiple=True, metavar="COLUMN...", help="The array or columns with the scores."

@@ -12,14 +12,23 @@ from jaxreject.cli import _options
 @click.argument("source", metavar="DATA")
 @click.option("--out", required=True, metavar="FILE", help="The CSV file to write.")
 @click.option(
-    "--cost", type=float, help="Move a ce, gce or defer model, or a cost rule, to this cost."
+    "--cost",
+    type=float,
+    help="Move a ce, gce, defer or multi-label model, or a cost rule, to this cost.",
 )
 @click.option(
     "--keep", multiple=True, metavar="COLUMN...", help="Columns to copy, such as identifiers."
 )
 @_options.scores_option
 @_options.read_options(
-    "label", "numeric", "categorical", "text", "tag_separator", "class_names", "image_size"
+    "label",
+    "expert",
+    "numeric",
+    "categorical",
+    "text",
+    "tag_separator",
+    "class_names",
+    "image_size",
 )
 def predict(model: str, source: str, out: str, **options: Any) -> None:
     """Write one row of predictions for each row of DATA.

@@ -33,7 +33,8 @@ _METHOD_OPTIONS = {
     "--method",
     metavar="NAME",
     help="ce (the default), gce, sigmoid, defer or cs. "
-    "Multi-label: spa (the default), asy, focal or bce.",
+    "Multi-label: spa (the default), asy, focal or bce. With --expert: ce, softmax_deferral, "
+    "one_vs_all_deferral, asymmetric_softmax_deferral or realizable_deferral.",
 )
 @click.option(
     "--model",

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from jaxreject import _checks, _numerics, decisions, metrics
 from jaxreject._errors import InputError
-from jaxreject.posthoc._goal import Figures, Fitted, Goal, RowCosts
+from jaxreject.posthoc._goal import Figures, Fitted, Goal, Rows
 from jaxreject.posthoc._rule import Rule, apply_rule
 from jaxreject.posthoc._temperature import fit_temperature
 
@@ -94,12 +94,12 @@ class Cost(Goal):
             _checks.COST.check("cost", self.cost)
 
     @property
-    def training_cost(self) -> float | None:
-        return self.cost
+    def method_keywords(self) -> dict[str, Any]:
+        return {"cost": self.cost}
 
-    def costs(self, row_costs: RowCosts) -> NDArray[Any] | float:
-        if row_costs is not None:
-            return row_costs
+    def costs(self, rows: Rows) -> NDArray[Any] | float:
+        if rows.costs is not None:
+            return rows.costs
         if self.cost is None:
             raise InputError(
                 "The training examples have costs of their own, and the held-out ones have none. "
@@ -107,25 +107,21 @@ class Cost(Goal):
             )
         return self.cost
 
-    def fit(self, logits: NDArray[Any], labels: NDArray[Any], row_costs: RowCosts) -> Fitted:
-        return Fitted(fit_cost_rule(logits, labels, cost=self.costs(row_costs)))
+    def fit(self, logits: NDArray[Any], rows: Rows) -> Fitted:
+        return Fitted(fit_cost_rule(logits, rows.labels, cost=self.costs(rows)))
 
-    def risk(
-        self, rule: Rule, logits: NDArray[Any], labels: NDArray[Any], row_costs: RowCosts
-    ) -> float:
-        cost = self.costs(row_costs)
-        return metrics.zero_one_c(apply_rule(rule, logits, row_costs=row_costs), labels, cost=cost)
+    def risk(self, rule: Rule, logits: NDArray[Any], rows: Rows) -> float:
+        cost = self.costs(rows)
+        return metrics.zero_one_c(
+            apply_rule(rule, logits, row_costs=rows.costs), rows.labels, cost=cost
+        )
 
-    def figures(
-        self, decisions: NDArray[Any], labels: NDArray[Any], row_costs: RowCosts
-    ) -> dict[str, float | None]:
-        risk = metrics.zero_one_c(decisions, labels, cost=self.costs(row_costs))
-        return super().figures(decisions, labels, row_costs) | {"zero_one_c": risk}
+    def figures(self, decisions: NDArray[Any], rows: Rows) -> dict[str, float | None]:
+        risk = metrics.zero_one_c(decisions, rows.labels, cost=self.costs(rows))
+        return super().figures(decisions, rows) | {"zero_one_c": risk}
 
-    def interval(
-        self, decisions: NDArray[Any], labels: NDArray[Any], row_costs: RowCosts
-    ) -> tuple[float, float]:
-        return metrics.zero_one_c_interval(decisions, labels, cost=self.costs(row_costs))
+    def interval(self, decisions: NDArray[Any], rows: Rows) -> tuple[float, float]:
+        return metrics.zero_one_c_interval(decisions, rows.labels, cost=self.costs(rows))
 
     def gains_nothing(self, figures: Figures) -> bool:
         is_dearer = self.cost is not None and (figures["zero_one_c"] or 0) > self.cost

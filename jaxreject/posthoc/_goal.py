@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,19 @@ from jaxreject.decisions import REJECT
 from jaxreject.posthoc._rule import Rule
 
 Figures = Mapping[str, float | None]
-RowCosts = NDArray[Any] | None
+
+
+class Rows(Protocol):
+    """What is known of some examples, as a `data.Dataset` has it."""
+
+    @property
+    def labels(self) -> NDArray[Any]: ...
+
+    @property
+    def costs(self) -> NDArray[Any] | None: ...
+
+    @property
+    def experts(self) -> NDArray[Any] | None: ...
 
 
 class Fitted(NamedTuple):
@@ -40,46 +52,40 @@ class Goal:
     needs_fresh_rows: ClassVar[bool] = False
 
     @property
-    def training_cost(self) -> float | None:
-        """The one cost of abstaining that a method is built for, if there is one."""
-        return None
+    def method_keywords(self) -> dict[str, Any]:
+        """What a named method is told of it, if it takes that."""
+        return {"cost": None}
 
     def validation_share(self, rows: float) -> float:
         """The share of this many training rows that its rule needs held out."""
         return 0.1
 
-    def fit(self, logits: NDArray[Any], labels: NDArray[Any], row_costs: RowCosts) -> Fitted:
+    def fit(self, logits: NDArray[Any], rows: Rows) -> Fitted:
         """A rule for any classifier's K logits, from held-out rows."""
         raise NotImplementedError(f"The goal {self.name!r} fits no rule.")
 
-    def costs(self, row_costs: RowCosts) -> NDArray[Any] | float | None:
+    def costs(self, rows: Rows) -> NDArray[Any] | float | None:
         """What abstaining costs on rows that have these costs of their own, if it has a price."""
         return None
 
-    def risk(
-        self, rule: Rule, logits: NDArray[Any], labels: NDArray[Any], row_costs: RowCosts
-    ) -> float:
+    def risk(self, rule: Rule, logits: NDArray[Any], rows: Rows) -> float:
         """The figure by which an epoch is chosen."""
-        return float(np.mean(np.asarray(rule.best_class(logits)) != labels))
+        return float(np.mean(np.asarray(rule.best_class(logits)) != rows.labels))
 
-    def figures(
-        self, decisions: NDArray[Any], labels: NDArray[Any], row_costs: RowCosts
-    ) -> dict[str, float | None]:
+    def figures(self, decisions: NDArray[Any], rows: Rows) -> dict[str, float | None]:
         """What judges decisions. An undefined figure is None, since JSON has no NaN."""
-        error = metrics.accepted_error(decisions, labels)
+        error = metrics.accepted_error(decisions, rows.labels)
         return {
             "zero_one_c": None,
             "rejection_rate": metrics.rejection_rate(decisions),
             "accepted_error": None if math.isnan(error) else error,
         }
 
-    def interval(
-        self, decisions: NDArray[Any], labels: NDArray[Any], row_costs: RowCosts
-    ) -> tuple[float, float] | None:
+    def interval(self, decisions: NDArray[Any], rows: Rows) -> tuple[float, float] | None:
         """A 95% interval for the headline figure."""
         if not (answered := decisions != REJECT).any():
             return None
-        return metrics.zero_one_c_interval(decisions[answered], labels[answered], cost=0)
+        return metrics.zero_one_c_interval(decisions[answered], rows.labels[answered], cost=0)
 
     def gains_nothing(self, figures: Figures) -> bool:
         """Whether a model with these figures does no better than always abstaining."""

@@ -1,34 +1,59 @@
 """The table of goals: from a user's options to one, and to a stored file and back."""
 
 import dataclasses
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxreject._errors import InputError
+from jaxreject._storage import Path
 from jaxreject.posthoc._cost import Cost
+from jaxreject.posthoc._deferral import Deferring
 from jaxreject.posthoc._goal import Goal
 from jaxreject.posthoc._risk import FRACTION, ErrorBudget
+from jaxreject.posthoc._rule import Rule
+from jaxreject.posthoc._table import LeastCost
 
-_GOALS: dict[str, type[Goal]] = {goal.name: goal for goal in (Goal, Cost, ErrorBudget)}
+_GOALS: dict[str, type[Goal]] = {
+    goal.name: goal for goal in (Goal, Cost, ErrorBudget, LeastCost, Deferring)
+}
 
 
 def asked_goal(
-    *, cost: float | None, max_risk: float | None, delta: float, cost_column: str | None
+    *,
+    cost: float | None,
+    max_risk: float | None,
+    delta: float,
+    cost_column: str | None,
+    cost_table: Path | None,
+    expert: Sequence[str],
+    fee: float | None,
 ) -> Goal | None:
     """The one goal that these options state, if they state any."""
-    flags = {"--cost": cost, "--max-risk": max_risk, "--cost-column": cost_column}
-    if len(given := [flag for flag, value in flags.items() if value is not None]) > 1:
+    goals = {
+        "--cost": None if cost is None else Cost(cost),
+        "--max-risk": None if max_risk is None else ErrorBudget(max_risk, delta),
+        "--cost-column": None if cost_column is None else Cost(None),
+        "--cost-table": None if cost_table is None else LeastCost(cost_table=os.fspath(cost_table)),
+        "--expert" if expert else "--fee": Deferring(fee=fee or 0.0)
+        if expert or fee is not None
+        else None,
+    }
+    given = {flag: goal for flag, goal in goals.items() if goal is not None}
+    if len(given) > 1:
         raise InputError(f"{' and '.join(given)} each say when to abstain. Give one of them.")
     FRACTION.check("delta", delta)
-    if max_risk is not None:
-        return ErrorBudget(max_risk, delta)
-    return Cost(cost) if given else None
+    return next(iter(given.values()), None)
+
+
+def goal_of_rule(rule: Rule) -> Goal | None:
+    """What a rule was made for, if it knows."""
+    return rule._own_goal() or (None if rule.own_cost is None else Cost(rule.own_cost))
 
 
 def goal_to_json(goal: Goal) -> dict[str, Any]:
-    """Its name under `goal`, and every goal's fields, with None for those of the others."""
-    fields = (field.name for other in _GOALS.values() for field in dataclasses.fields(other))
-    return {"goal": goal.name, **dict.fromkeys(fields), **dataclasses.asdict(goal)}
+    """Its name under `goal`, and its fields. A `metrics.json` has always had the first three."""
+    return {"goal": goal.name, "cost": None, "max_risk": None, "delta": None, **vars(goal)}
 
 
 def goal_from_json(record: Mapping[str, Any]) -> Goal:

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from numpy.typing import NDArray
 from scipy import optimize, special
 
-from jaxreject import _checks, _numerics, links, metrics, verify
+from jaxreject import _checks, _numerics, decisions, links, metrics, verify
 from jaxreject._errors import InputError
 from jaxreject.posthoc._rule import Rule
 
@@ -83,24 +83,25 @@ class ProbabilityRule(Rule):
         object.__setattr__(self, "probability", _as_pytree(self.probability))
 
     def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
+        """A probability for each score; or, at a `cost`, 1, 0 or `REJECT` for each."""
+        p = self.probabilities(logits)
+        return p if cost is None else decisions.per_label(p, cost=cost)
+
+    def probabilities(self, logits: ArrayLike) -> Array:
         """A probability for each score."""
-        if cost is not None:
-            raise InputError(
-                "A multi-label model gives probabilities and has no cost. Leave it out."
-            )
         log_odds = _log_odds(self.probability, _checks.floats(logits))
         return _numerics.sigmoid(self.scale * log_odds + self.bias)
 
     def confidence(self, logits: ArrayLike) -> Array:
         """For each score, the probability of its likelier outcome."""
-        p = self(logits)
+        p = self.probabilities(logits)
         return jnp.maximum(p, 1 - p)
 
     def readings(self, logits: ArrayLike) -> dict[str, Array]:
         readers = {"sigmoid": ProbabilityRule(), "link": ProbabilityRule(self.probability)}
         if (self.scale, self.bias) != (1, 0):
             readers["held_out_fit"] = self
-        return {name: read(logits) for name, read in readers.items()}
+        return {name: read.probabilities(logits) for name, read in readers.items()}
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {"probability": _link_to_json(self.probability)}
@@ -108,6 +109,21 @@ class ProbabilityRule(Rule):
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
         return super().from_json({**fields, "probability": _link_from_json(fields["probability"])})
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class PerLabelRule(ProbabilityRule):
+    """Gives 1, 0 or `REJECT` for each multi-label score, by `decisions.per_label` at `cost`."""
+
+    cost: float = dataclasses.field(kw_only=True)
+
+    def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
+        return super().__call__(logits, cost=self.cost if cost is None else cost)
+
+    @property
+    def own_cost(self) -> float:
+        return self.cost
 
 
 def _scale_and_bias(z: NDArray[np.float64], y: NDArray[Any]) -> tuple[float, float, float]:

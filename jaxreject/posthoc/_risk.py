@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from jaxreject import _checks, _numerics, decisions
 from jaxreject.posthoc._certificate import ACCEPT_ALL, accepted_rows_needed, certify
 from jaxreject.posthoc._cost import CostRule
-from jaxreject.posthoc._goal import Fitted, Goal, RowCosts
+from jaxreject.posthoc._goal import Fitted, Goal, Rows
 from jaxreject.posthoc._rule import Rule, refuse_cost
 from jaxreject.posthoc._temperature import held_out
 
@@ -75,7 +75,10 @@ class ErrorBudget(Goal):
         needed = 5 * accepted_rows_needed(self.max_risk, self.delta)
         return round(min(max(needed / rows, 0.1), 0.4), 3)
 
-    def fit(self, logits: NDArray[Any], labels: NDArray[Any], row_costs: RowCosts) -> Fitted:
+    def fit(self, logits: NDArray[Any], rows: Rows) -> Fitted:
+        return self.certified(logits, rows.labels)
+
+    def certified(self, logits: NDArray[Any], labels: NDArray[Any]) -> Fitted:
         rule = RiskRule(None, float(self.max_risk), float(self.delta))
         confidence = np.asarray(rule.confidence(logits))
         wrong = np.asarray(rule.best_class(logits)) != labels
@@ -123,7 +126,7 @@ def fit_risk_rule(
     Warns:
         UncertifiedWarning: If the rule rejects everything. It says how many rows are needed.
     """
-    rule, notes = ErrorBudget(max_risk, delta).fit(*held_out(logits, labels), None)
+    rule, notes = ErrorBudget(max_risk, delta).certified(*held_out(logits, labels))
     for note in notes:
         warnings.warn(note, UncertifiedWarning, stacklevel=2)
     return cast(RiskRule, rule)

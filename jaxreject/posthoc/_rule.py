@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,9 @@ from numpy.typing import NDArray
 
 from jaxreject import _checks
 from jaxreject._errors import InputError
+
+if TYPE_CHECKING:
+    from jaxreject.posthoc._goal import Goal
 
 
 def _has_cost_keyword(function: Callable[..., Any]) -> bool:
@@ -76,6 +79,10 @@ class Rule(abc.ABC):
         Set it to False where the model has learnt its costs.
         """
         return _has_cost_keyword(self.__call__)
+
+    def _own_goal(self) -> "Goal | None":
+        """What the rule was made for, where that is more than `own_cost`."""
+        return None
 
     def without_cost(self) -> "Rule":
         """The rule for a model that met a cost for each example, and so has no single one."""

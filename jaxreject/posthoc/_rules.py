@@ -9,9 +9,12 @@ from jaxreject._errors import InputError
 from jaxreject.posthoc._augmented import AugmentedRule
 from jaxreject.posthoc._cost import CostRule
 from jaxreject.posthoc._cost_sensitive import CostSensitiveRule
-from jaxreject.posthoc._probabilities import ProbabilityRule
+from jaxreject.posthoc._deferral import DeferralRule
+from jaxreject.posthoc._learnt_deferral import LearntDeferralRule
+from jaxreject.posthoc._probabilities import PerLabelRule, ProbabilityRule
 from jaxreject.posthoc._risk import RiskRule
 from jaxreject.posthoc._rule import Reading, Rule
+from jaxreject.posthoc._table import ActionRule, TableRule
 
 RuleClass = TypeVar("RuleClass", bound=type[Rule])
 
@@ -23,6 +26,11 @@ _RULES: dict[str, type[Rule]] = {
     "cost_sensitive": CostSensitiveRule,
     "risk": RiskRule,
     "probability": ProbabilityRule,
+    "per_label": PerLabelRule,
+    "table": TableRule,
+    "action": ActionRule,
+    "deferral": DeferralRule,
+    "learnt_deferral": LearntDeferralRule,
 }
 
 

@@ -33,11 +33,18 @@ def new_figure(columns: int = 1, *, height: float = 3.8) -> tuple[Figure, Any]:
 
 
 def learning_curve(
-    history: Sequence[Epoch], *, kept_epoch: int, risk_name: str = "0-1-c risk"
+    history: Sequence[Epoch],
+    *,
+    kept_epoch: int,
+    risk_name: str = "0-1-c risk",
+    percent: bool = True,
 ) -> Figure:
     """The loss by epoch and, where there was validation data, the risk on it."""
     numbers = [epoch.number for epoch in history]
-    risks = [100 * epoch.validation_risk for epoch in history if epoch.validation_risk is not None]
+    scale = 100 if percent else 1
+    risks = [
+        scale * epoch.validation_risk for epoch in history if epoch.validation_risk is not None
+    ]
     figure, panels = new_figure(2 if risks else 1)
     panels[0].plot(numbers, [e.train_loss for e in history], ".-", color=BLUE, label="training")
     panels[0].set_ylabel("loss")
@@ -45,7 +52,7 @@ def learning_curve(
         losses = [epoch.validation_loss for epoch in history]
         panels[0].plot(numbers, losses, ".-", color=ORANGE, label="validation")
         panels[1].plot(numbers, risks, ".-", color=ORANGE)
-        panels[1].set(ylabel=f"validation {risk_name} (%)")
+        panels[1].set(ylabel=f"validation {risk_name}" + " (%)" * percent)
     for panel in panels:
         panel.axvline(kept_epoch, color=GREY, linestyle=":", label="epoch kept")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -30,7 +30,7 @@ _LIBRARIES = (
     "numpy",
     "scikit-learn",
 )
-_FREE_TO_CHANGE = ("data", "test", "read", "pretrained")
+_FREE_TO_CHANGE = ("data", "test", "read", "pretrained", "cost_table")
 _FAILED_WRITES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 

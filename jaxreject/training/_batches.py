@@ -31,7 +31,7 @@ def epoch_plan(num_examples: int, batch_size: int, *, seed: int, epoch: int) -> 
 def targets(data: Dataset, rows: Any = slice(None)) -> tuple[NDArray[Any], dict[str, Any]]:
     """What a loss is given beside the logits: the labels, and its keywords."""
     labels = data.labels if data.soft_labels is None else data.soft_labels
-    keywords = {"cost": data.costs, "where": data.known}
+    keywords = {"cost": data.costs, "where": data.known, "experts": data.experts}
     return labels[rows], {name: a[rows] for name, a in keywords.items() if a is not None}
 
 

@@ -154,8 +154,7 @@ def fit(
     if not isinstance(validation, Dataset | None):
         gathered = Loader(validation).gathered()
         validation = dataset_of(gathered, names, multilabel=feed.sample.multilabel)
-    task = _tasks.of_data(feed.sample)
-    problem = Problem(task, task.goal(None, feed.sample, method), method, feed, validation)
+    problem = Problem(*_tasks.pose(feed.sample, None, method), method, feed, validation)
     report = (lambda _: None) if on_progress is None else on_progress
     start = functools.partial(
         Loop,
@@ -171,7 +170,7 @@ def fit(
         for progress in loop.steps():
             report(progress)
     else:
-        task.check(method, feed.sample)  # Before the probe calls the loss.
+        problem.task.check(method, feed.sample)  # Before the probe calls the loss.
         folder, kept = runs.Folder(checkpoints), dataclasses.asdict(settings)
         identity = _identity(network, problem, optimizer, **kept, frozen=freeze_statistics)
         with claim(folder, identity):

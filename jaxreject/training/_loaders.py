@@ -21,6 +21,7 @@ _KEYS = {
     "labels": ("labels", "label", "y", "target", "targets"),
     "costs": ("costs", "cost"),
     "known": ("known", "where"),
+    "experts": ("experts",),
     "soft_labels": ("soft_labels",),
 }
 _MOST_COUNTED = 1_000_000

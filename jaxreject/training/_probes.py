@@ -26,6 +26,7 @@ def loss_probe(method: Method, data: Dataset) -> float:
     logits = rng.normal(0, 2, (_ROWS, method.num_outputs(data.num_classes))).astype(np.float32)
     labels, keywords = targets(data, rows)
     fixed = rng.integers(data.num_classes if labels.ndim == 1 else 2, size=labels.shape)
+    # A quarter is a fair cost, a label that is known, and an expert who answers class 0.
     keywords = {name: np.full_like(array, 0.25) for name, array in keywords.items()}
     with posthoc.full_products():
         return _as_number(jax.jit(method.loss)(logits, fixed.astype(labels.dtype), **keywords))

@@ -27,7 +27,10 @@ def check_data(
     if held is not None:
         shape = (len(held), *train.inputs.shape[1:])
         _checks.shape("validation.inputs", held.inputs, shape, meaning="like the training inputs")
-        if held.class_names != train.class_names[: held.num_classes] or not task.holds(held):
+        if (
+            held.class_names != train.class_names[: held.num_classes]
+            or held.labels.ndim != train.labels.ndim
+        ):
             raise InputError(
                 "`validation` has other classes than `train`. Give both the same names."
             )
@@ -39,6 +42,8 @@ def check_data(
             f"needs {wanted} for {train.num_classes} classes. "
             "Make its last layer `method.num_outputs(num_classes)` wide."
         )
+    if held is None and method.fit_rule is not None and task.needs_fitted_rule:
+        raise InputError("This method needs validation data to fit its rule on. Hold some out.")
     for part in filter(None, (train, held)):
         task.check(method, part)
         if part.costs is not None:

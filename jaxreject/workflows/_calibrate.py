@@ -44,6 +44,8 @@ def calibrate(
     read: data.ReadOptions | None = None,
     test_share: float = 0.3,
     seed: int = 0,
+    cost_table: Path | None = None,
+    fee: float | None = None,
 ) -> Calibration:
     """Gives a trained model a reject option, from its scores on rows that it was not trained on.
 
@@ -58,13 +60,23 @@ def calibrate(
         read: The labels' array or column, and how an ambiguous file is meant.
         test_share: The share of the rows that is kept from the fit, for the figures.
         seed: Chooses those rows.
+        cost_table: Or fit `posthoc.fit_table_rule` for the costs in this file.
+        fee: Or, with `read.expert`, fit `posthoc.fit_deferral_rule` for this price of asking.
     """
     read = read or data.ReadOptions()
-    goal = posthoc.asked_goal(
-        cost=cost, max_risk=max_risk, delta=delta, cost_column=read.cost_column
+    asked = posthoc.asked_goal(
+        cost=cost,
+        max_risk=max_risk,
+        delta=delta,
+        cost_column=read.cost_column,
+        cost_table=cost_table,
+        expert=read.expert,
+        fee=fee,
     )
-    if goal is None:
-        raise InputError("Say when to abstain: give --cost, --max-risk or --cost-column.")
+    if asked is None:
+        raise InputError(
+            "Say when to abstain: give --cost, --max-risk, --cost-column, --cost-table or --expert."
+        )
     _checks.Interval(0, 1, "()").check("test_share", test_share)
     _checks.count("seed", seed, least=0)
     rule_path = pathlib.Path(out).expanduser()
@@ -86,14 +98,19 @@ def calibrate(
         )
 
     names = tuple(map(str, range(logits.shape[1]))) if form.kind == "top" else form.class_names
-    rows = data.Dataset(np.arange(len(labels)), labels, names, file.costs)
-    fitted_on, task = rows.take(fit), _tasks.of_data(rows)
-    rule, notes = goal.fit(logits[fit], fitted_on.labels, fitted_on.costs)
+    if isinstance(file, data.TopScores) and (cost_table or read.expert):
+        raise InputError("--cost-table and --expert need a score for each class, not only the top.")
+    experts = file.experts._asdict() if isinstance(file, data.Scores) else {}
+    rows = data.Dataset(np.arange(len(labels)), labels, names, file.costs, **experts)
+    task, goal = _tasks.pose(rows, asked)
+    fitted_on = _tasks.Outputs(logits[fit], rows.take(fit))
+    rule, notes = goal.fit(*fitted_on)
     results, sections = _results.evaluate(
         task,
         rule,
         goal,
         _tasks.Outputs(logits[test], rows.take(test)),
+        fitted_on,
         name="with the rule",
         notes=list(notes),
         examples={"fit": fit.size, "test": test.size},

@@ -27,7 +27,8 @@ class TrainConfig:
             defaults. It fills in the settings that you leave out.
         method: A name that `methods.named` knows: `ce` by default, and `spa` if multi-label.
         method_options: That method's keywords besides the cost, such as `{"k_neg": 2}`.
-        cost: The cost of abstaining, where a mistake costs 1. It is 0.1 by default.
+        cost: The cost of abstaining, where a mistake costs 1. It is 0.1 by default. A multi-label
+            model abstains on single labels, and only if it is given one.
         max_risk: In place of a cost: train `ce`, and certify this error rate among its answers on
             the validation data, which then has no say in anything else.
         delta: The chance that this certificate is wrong.
@@ -54,6 +55,9 @@ class TrainConfig:
         average_weights: Above 0, the decay of a moving average of the weights, which is then kept.
             It is 0 by default.
         seed: Sets the split, the first weights, the order of the examples, and all else random.
+        cost_table: In place of a cost: a CSV file with the true classes down, the actions across,
+            and what each action costs.
+        fee: With `read.expert`, the price of asking an expert, where a mistake costs 1.
     """
 
     data: Path
@@ -83,6 +87,8 @@ class TrainConfig:
     precision: Literal["float32", "bfloat16"] = "float32"
     average_weights: float | None = None
     seed: int = 0
+    cost_table: Path | None = None
+    fee: float | None = None
 
     def __post_init__(self) -> None:
         # A sweep's NumPy scalars would not go into JSON.
@@ -91,7 +97,7 @@ class TrainConfig:
             self._check_certifiable()
         if not isinstance(self.method, str | None):
             raise InputError("`method` is a name here. Pass your own as `train(..., method=)`.")
-        if self.method is not None:
+        if self.method is not None and self.cost_table is None:
             self.build_method()
         if self.model is not None:
             check_choice("model", self.model, models.BACKBONES)
@@ -133,9 +139,13 @@ class TrainConfig:
         """The method that `method`, `cost` and `method_options` name."""
         # A caller gets a method that decides by itself, so for an error budget it never abstains.
         cost = self.cost if self.cost is not None else 0.1 if self.max_risk is None else 1.0
-        takes_cost = self.cost is not None or "cost" in methods.keywords_of(str(self.method))
-        keywords = {**self.method_options, **({"cost": cost} if takes_cost else {})}
-        return methods.named(str(self.method), **keywords)
+        if self.cost_table is not None:
+            raise InputError("A table's method needs its costs. Make it with `methods.for_table`.")
+        name, known = str(self.method), methods.keywords_of(str(self.method))
+        given = {"cost": cost, "num_experts": len(self.read.expert) or 1, "fee": self.fee or 0.0}
+        return methods.named(
+            name, **{**self.method_options, **{k: given[k] for k in given.keys() & known}}
+        )
 
 
 def goal_of(config: TrainConfig) -> posthoc.Goal | None:
@@ -145,6 +155,9 @@ def goal_of(config: TrainConfig) -> posthoc.Goal | None:
         max_risk=config.max_risk,
         delta=config.delta,
         cost_column=config.read.cost_column,
+        cost_table=config.cost_table,
+        expert=config.read.expert,
+        fee=config.fee,
     )
 
 

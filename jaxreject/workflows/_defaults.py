@@ -30,7 +30,7 @@ def with_recipe(request: TrainConfig, train: Dataset) -> TrainConfig:
     recipe = RECIPES[request.recipe]
     settings = recipe.settings
     if (
-        _tasks.of_data(train).name != recipe.task
+        _tasks.pose(train)[0].name not in recipe.tasks
         or not models.BACKBONES[settings["model"]].is_default_for(train.inputs.shape[1:])
         or request.pretrained is not None
         or request.model not in (None, settings["model"])
@@ -41,35 +41,42 @@ def with_recipe(request: TrainConfig, train: Dataset) -> TrainConfig:
     return dataclasses.replace(request, **filled)
 
 
-def _named_method(request: TrainConfig, task: _tasks.Task) -> MethodPlan:
+def _named_method(request: TrainConfig, task: _tasks.Task, goal: posthoc.Goal) -> MethodPlan:
     name = request.method or task.default_method
     if name not in methods.names_for(task.name):
         raise task.refuse_method()
-    options = {key: value for key, value in methods.keywords_of(name).items() if key != "cost"}
+    defaults = methods.keywords_of(name, task.name)
+    options = {key: value for key, value in defaults.items() if key not in goal.method_keywords}
     return MethodPlan(name, options | {k: float(v) for k, v in request.method_options.items()})
 
 
-def _check_own_method(own: methods.Method, goal: posthoc.Goal) -> None:
-    if None not in (own.cost, goal.training_cost) and own.cost != goal.training_cost:
-        raise InputError(
-            f"Your method's cost is {own.cost:g}, and the config's is {goal.training_cost:g}. "
-            "Leave it out of the config."
-        )
-    if goal.needs_fresh_rows and own.reject_outputs:
+def _check_own_method(own: methods.Method, asked: posthoc.Goal | None) -> None:
+    if asked is None:
+        return
+    if asked.needs_fresh_rows and own.reject_outputs:
         raise InputError("`max_risk` needs a method with no reject output. Give a `cost` instead.")
+    made_for = _tasks.goal_of_method(own) or asked
+    for name in ("cost", "fee", "table"):
+        theirs, ours = made_for.method_keywords.get(name), asked.method_keywords.get(name)
+        if None not in (theirs, ours) and theirs != ours:
+            raise InputError(
+                f"Your method's {name} is {theirs!s:.60}, and the config's is {ours!s:.60}. "
+                "Leave it out of the config, or make them agree."
+            )
 
 
 def frame(request: TrainConfig, source: Source, own: methods.Method | None = None) -> Framing:
-    train = source.train
-    task, asked = _tasks.of_data(train), goal_of(request)
+    train, asked = source.train, goal_of(request)
     if asked is None and train.costs is not None:
         asked = posthoc.Cost(None)
-    goal = task.goal(asked, train, own)
+    if own is not None and request.read.expert and request.fee is None:
+        asked = None  # The fee is then the method's own.
+    task, goal = _tasks.pose(train, asked, own)
     if own is None:
-        named = _named_method(request, task)
-        method = named.build(goal)
+        named = _named_method(request, task, goal)
+        method = named.build(task, goal)
     else:
-        _check_own_method(own, goal)
+        _check_own_method(own, asked and goal)
         named, method = MethodPlan(None, {}), own
     task.check(method, train)
     share = request.validation_share

@@ -27,6 +27,7 @@ def _learning(fitted: training.FitResult, plan: Plan) -> Section:
         "history": fitted.history,
         "kept_epoch": fitted.kept_epoch,
         "risk_name": plan.task.risk_name(plan.goal),
+        "percent": plan.task.risk_is_a_share,
     }
     return Section("Learning curve", [kept, Plot("learning_curve", curve)])
 
@@ -36,22 +37,20 @@ def _judge(
 ) -> tuple[posthoc.Rule, Evaluation]:
     """The final rule, and its figures on the test data, whose logits are used here alone."""
     task, goal = job.plan.task, job.plan.goal
-    rule, notes = posthoc.Fitted(posthoc.as_rule(fitted.rule))
-    if goal.needs_fresh_rows and held_out is not None:
-        rule, notes = goal.fit(held_out.logits, held_out.data.labels, held_out.data.costs)
+    rule, notes = task.final_rule(posthoc.as_rule(fitted.rule), goal, held_out)
     evaluation = _results.evaluate(
         task,
         rule,
         goal,
         test,
+        held_out,
+        job.method,
         name=f"this model ({job.plan.method.method or 'your method'})",
         notes=list(notes),
         examples={name: len(part or ()) for name, part in job.splits._asdict().items()},
         kept_epoch=fitted.kept_epoch,
         history=[epoch._asdict() for epoch in fitted.history],
     )
-    if held_out is not None and (others := task.baselines(job.method, goal, held_out, test)):
-        evaluation.results["baselines"] |= others
     if goal.gains_nothing(evaluation.results["test"]):
         evaluation.results["notes"].append(_no_gain(job.plan))
     evaluation.sections.append(_learning(fitted, job.plan))

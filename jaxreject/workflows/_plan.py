@@ -25,10 +25,11 @@ class MethodPlan:
     method: str | None
     method_options: Mapping[str, float]
 
-    def build(self, goal: posthoc.Goal) -> methods.Method:
+    def build(self, task: _tasks.Task, goal: posthoc.Goal) -> methods.Method:
         name = str(self.method)
-        cost = {"cost": goal.training_cost} if "cost" in methods.keywords_of(name) else {}
-        return methods.named(name, **{**self.method_options, **cost})
+        known = methods.keywords_of(name, task.name)
+        given = {key: value for key, value in goal.method_keywords.items() if key in known}
+        return methods.for_task(task.name, name, {**self.method_options, **given})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,9 +91,12 @@ class Plan(Framing):
         """`config`, the request as it was filled in, and `problem`, what no request says."""
         parts = (self.goal, self.method, self.split, self.network, self.optimizer, self.settings)
         filled = {name: value for part in parts for name, value in vars(part).items()}
+        # What the goal learnt from the data, such as a table's costs, is in no request.
+        learnt = {name: filled.pop(name) for name in vars(self.goal) if name not in vars(request)}
+        names = {"task": self.task.name, "goal": self.goal.name}
         return {
             "config": config_to_json(dataclasses.replace(request, **filled)),
-            "problem": {"task": self.task.name, "goal": self.goal.name, **vars(self.outputs)},
+            "problem": names | vars(self.outputs) | learnt,
         }
 
     @classmethod

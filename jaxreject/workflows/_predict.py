@@ -45,7 +45,12 @@ def _by_run(
     )
     logits, task, rule = run._logits(file.inputs), _tasks.TASKS[run.metrics["task"]], run.rule
     columns = task.columns(
-        posthoc.as_rule(rule), logits, run.class_names, row_costs=file.costs, cost=cost
+        posthoc.as_rule(rule),
+        logits,
+        run.class_names,
+        results=run.metrics,
+        row_costs=file.costs,
+        cost=cost,
     )
     if file.skipped:
         columns = _with_gaps(columns, file.skipped, len(logits) + len(file.skipped))
@@ -85,7 +90,14 @@ def _by_rule(
     names = (
         [str(rank) for rank in range(logits.shape[1])] if form.kind == "top" else form.class_names
     )
-    decided = _tasks.of_rule(rule).columns(rule, logits, names, row_costs=file.costs, cost=cost)
+    decided = _tasks.of_rule(rule).columns(
+        rule,
+        logits,
+        names,
+        results=stored.record.get("metrics", {}),
+        row_costs=file.costs,
+        cost=cost,
+    )
     if isinstance(file, data.TopScores):  # The rule sees ranks, and each row names its own first.
         best = (file.class_names[index] for index in file.predicted)
         decided["decision"] = [

@@ -88,6 +88,9 @@ def prepare(request: TrainConfig, own: Own, earlier: runs.Record | None) -> Job:
         )
     brought = {f"own_{name}": value is not None for name, value in own._asdict().items()}
     asked = config_to_json(request) | brought
+    if request.cost_table is not None:  # The file may have changed since, or moved.
+        table = data.load_cost_table(request.cost_table)
+        asked["costs"] = [table.classes, table.actions, table.values.tolist()]
     stored = _stored_plan(earlier, asked)
     if earlier is not None and request.batch_size is None:
         # The default is rounded to the number of devices, which may have changed since.
@@ -113,7 +116,7 @@ def prepare(request: TrainConfig, own: Own, earlier: runs.Record | None) -> Job:
         "source": _identify(source, own, network, weights),
         "probes": {"loss": own.method and training.loss_probe(own.method, splits.train)},
     }
-    method = own.method or plan.method.build(plan.goal)
+    method = own.method or plan.method.build(plan.task, plan.goal)
     return Job(plan, method, network, weights, source, splits, encoder, asked, identity)
 
 

@@ -6,16 +6,16 @@ from jaxreject import models
 
 
 class Recipe(NamedTuple):
-    """`settings` are keywords of `TrainConfig`, for data of `task` that suits their model."""
+    """`settings` are keywords of `TrainConfig`, for data of `tasks` that suits their model."""
 
-    task: str
+    tasks: tuple[str, ...]
     purpose: str
     settings: dict[str, Any]
 
 
 RECIPES = {
     "best": Recipe(
-        "classes",
+        ("classes", "deferral"),
         f"trains the CNN on images of {models.SMALLEST_IMAGE_SIDE} to {models.LARGEST_SMALL_SIDE} "
         "pixels a side, with one class each",
         {

@@ -3,16 +3,24 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxreject import _tasks, posthoc, reports
+from jaxreject import _tasks, methods, posthoc, reports
 from jaxreject._tasks import Evaluation, Outputs, Part, Section, Table
 
 
 def evaluate(
-    task: _tasks.Task, rule: posthoc.Rule, goal: posthoc.Goal, test: Outputs, **facts: Any
+    task: _tasks.Task,
+    rule: posthoc.Rule,
+    goal: posthoc.Goal,
+    test: Outputs,
+    held_out: Outputs | None,
+    method: methods.Method | None = None,
+    **facts: Any,
 ) -> Evaluation:
     """`facts` join the figures: the rule's `name`, its `notes` and the numbers of `examples`."""
     with posthoc.full_products():
         evaluation = task.evaluate(rule, goal, test)
+        if held_out is not None and (others := task.baselines(method, goal, held_out, test)):
+            evaluation.results["baselines"] |= others
     evaluation.results.update(task=task.name, **facts)
     return evaluation
 

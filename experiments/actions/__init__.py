@@ -1,0 +1,1 @@
+"""`python -m experiments.actions` measures deferral to real people, and abstention per label."""

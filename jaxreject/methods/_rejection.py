@@ -1,0 +1,100 @@
+"""Methods that abstain at a cost, as Cao et al. (2022) compare them."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from jaxreject import _checks, losses, posthoc
+from jaxreject._errors import InputError
+from jaxreject.methods._method import Method
+
+
+def _one_cost(cost: float | None, interval: _checks.Interval = _checks.COST) -> float | None:
+    if cost is None:
+        return None
+    meaning = "one number (costs for each example go in the `Dataset`)"
+    _checks.shape("cost", np.asarray(cost), (), meaning=meaning)
+    interval.check("cost", cost)
+    return float(cost)
+
+
+def _at_cost(
+    loss: Callable[..., Array], own_cost: float | None, **keywords: Any
+) -> Callable[..., Array]:
+    if own_cost is not None:
+        return functools.partial(loss, cost=own_cost, **keywords)
+
+    def at_the_examples_costs(*arrays: Array, cost: Array | None = None, **others: Any) -> Array:
+        if cost is None:
+            raise InputError("This method has no cost. Give it one, or give the `Dataset` costs.")
+        return loss(*arrays, cost=cost, **keywords, **others)
+
+    return at_the_examples_costs
+
+
+def rejection(
+    base: Callable[[Array, Array], Array], *, cost: float | None, normalize: bool = False
+) -> Method:
+    """`losses.rejection_surrogate` over any `base(logits, labels)`, on K + 1 outputs.
+
+    `normalize` is that loss's. It matters only where each example has its own cost.
+
+    Examples:
+        >>> rejection(losses.cross_entropy, cost=0.1).num_outputs(10)
+        11
+    """
+    cost = _one_cost(cost)
+    loss = _at_cost(losses.rejection_surrogate, cost, base=base, normalize=bool(normalize))
+    return Method(loss=loss, cost=cost, rule=posthoc.AugmentedRule(), reject_outputs=1)
+
+
+def _movable(method: Method, gamma: float) -> Method:
+    """A GCE surrogate, whose optimum shows the probabilities unless gamma or the cost is 1."""
+    rule = (
+        posthoc.AugmentedRule(method.cost, gamma) if 1 not in (gamma, method.cost) else method.rule
+    )
+    return dataclasses.replace(method, rule=rule, has_probabilities=gamma < 1)
+
+
+def gce(*, cost: float | None, gamma: float = 0.7, normalize: bool = False) -> Method:
+    """The surrogate over generalised cross entropy."""
+    _checks.UNIT.check("gamma", gamma)
+    base = functools.partial(losses.generalized_cross_entropy, gamma=gamma)
+    return _movable(rejection(base, cost=cost, normalize=normalize), gamma)
+
+
+def sigmoid(*, cost: float | None, normalize: bool = False) -> Method:
+    """The surrogate over the pairwise sigmoid loss."""
+    return rejection(losses.pairwise_sigmoid, cost=cost, normalize=normalize)
+
+
+def defer(*, cost: float | None, normalize: bool = False) -> Method:
+    """The surrogate over cross entropy (Mozannar and Sontag, 2020)."""
+    return _movable(rejection(losses.cross_entropy, cost=cost, normalize=normalize), gamma=0.0)
+
+
+def cs(*, cost: float | None) -> Method:
+    """The cost-sensitive loss on K batch-normalised outputs, for a cost under 0.5."""
+    cost = _one_cost(cost, _checks.COST_UNDER_HALF)
+    loss = _at_cost(losses.cost_sensitive, cost)
+    return Method(loss=loss, cost=cost, rule=posthoc.CostSensitiveRule(), normalize_outputs=True)
+
+
+def ce(*, cost: float | None) -> Method:
+    """Cross entropy, then Chow's rule at a temperature fitted on the validation data, if any."""
+    cost = _one_cost(cost)
+
+    def fit_rule(logits: Array, labels: Array) -> posthoc.CostRule:
+        return posthoc.CostRule(cost, posthoc.fit_temperature(logits, labels))
+
+    return Method(
+        loss=lambda logits, labels, cost=None: losses.cross_entropy(logits, labels),
+        cost=cost,
+        rule=posthoc.CostRule(cost),
+        fit_rule=fit_rule,
+        has_probabilities=True,
+    )

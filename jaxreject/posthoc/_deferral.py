@@ -1,0 +1,209 @@
+"""Deferring to experts, for a model that knows nothing of them: who is likelier to be right?"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from numpy.typing import NDArray
+from scipy import optimize, special
+
+from jaxreject import _checks, decisions
+from jaxreject._errors import InputError
+from jaxreject.posthoc._actions import ActionGoal, margin
+from jaxreject.posthoc._goal import Fitted, Goal, Rows
+from jaxreject.posthoc._rule import Rule, refuse_cost
+from jaxreject.posthoc._temperature import held_out
+
+FEE = _checks.Interval(0, 1, advice="It is the price of asking, where a mistake costs 1.")
+_FOLDS = 5
+_NEVER = -100.0  # The log-odds of an expert who is not worth asking.
+# The prior's standard deviations, in log-odds: of the shared terms, and of a class's own.
+_SHARED_SPREAD, _CLASS_SPREAD = 10.0, 0.3
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Deferring(ActionGoal):
+    """A mistake costs 1, whoever makes it, and asking costs `fee`. No answer is a mistake."""
+
+    fee: float = 0.0
+
+    name = "deferral"
+
+    def __post_init__(self) -> None:
+        FEE.check("fee", self.fee)
+
+    @property
+    def method_keywords(self) -> dict[str, Any]:
+        return {"num_experts": len(self.actions) - self.num_answers, "fee": self.fee}
+
+    def validation_share(self, rows: float) -> float:
+        return 0.2  # The rule learns only from rows on which someone errs.
+
+    def _paid(self, actions: NDArray[Any], rows: Rows) -> NDArray[Any]:
+        expert = actions - self.num_answers
+        answers = np.asarray(rows.experts)[np.arange(len(actions)), expert.clip(0)]
+        return np.where(expert < 0, actions != rows.labels, self.fee + (answers != rows.labels))
+
+    def fit(self, logits: NDArray[Any], rows: Rows) -> Fitted:
+        experts = np.asarray(rows.experts)
+        return Fitted(fit_deferral_rule(logits, rows.labels, experts=experts, fee=self.fee))
+
+    @property
+    def wording(self) -> str:
+        return f"at a fee of {self.fee:g}"
+
+    @property
+    def explanation(self) -> str:
+        return (
+            "A mistake costs 1, whoever makes it, and each question to an expert costs the fee. A "
+            "row that the expert left unanswered counts as a mistake."
+        )
+
+
+def _terms(margins: Any, largest: Any) -> Any:
+    """The margin on a scale of 0 to 1, and its root, which resolves the doubtful rows."""
+    share = (margins / largest).clip(0, 1)
+    return share**0, share**0.5, share
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class DeferralRule(Rule):
+    """Reads K logits, and gives a class or K + j for expert j. `fit_deferral_rule` makes one.
+
+    Attributes:
+        weights: `[3, 1 + J]`. For the model and each expert, the log-odds of being right as a
+            function of the margin between the two best logits.
+        class_weights: `[K, 1 + J]`, what each predicted class adds to them.
+        largest_margin: A larger one counts as this.
+        fee: The price of asking an expert, where a mistake costs 1.
+    """
+
+    weights: ArrayLike
+    class_weights: ArrayLike
+    largest_margin: float
+    fee: float = 0.0
+
+    takes_row_costs = False
+
+    def chances(self, logits: ArrayLike) -> Array:
+        """`[..., 1 + J]`: the probability that the model is right, and that each expert is."""
+        u, by_class = _checks.class_scores("logits", logits), jnp.asarray(self.class_weights)
+        if not by_class.size:
+            raise InputError("This rule has not been fitted. It needs validation data.")
+        _checks.shape("logits", u, (*u.shape[:-1], len(by_class)), meaning="as when it was fitted")
+        terms = jnp.stack(_terms(margin(u), self.largest_margin), axis=-1)
+        shared = jnp.matmul(terms, jnp.asarray(self.weights), precision="highest")
+        return jax.nn.sigmoid(shared + by_class[self.best_class(u)])
+
+    def confidence(self, logits: ArrayLike) -> Array:
+        """What answering is expected to save over asking the best expert."""
+        chances = self.chances(logits)
+        return chances[..., 0] - jnp.max(chances[..., 1:], axis=-1) + self.fee
+
+    def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
+        refuse_cost(cost, "it defers at a fee")
+        u = _checks.class_scores("logits", logits)
+        expert = u.shape[-1] + decisions.best_action(self.chances(u)[..., 1:])
+        answers = (self.confidence(u) > 0) & ~jnp.isnan(u).any(axis=-1)
+        return jnp.where(answers, self.best_class(u), expert).astype(jnp.int32)
+
+    def readings(self, logits: ArrayLike) -> dict[str, Array]:
+        return {"the model's chance of being right": self.chances(logits)[..., 0]}
+
+    def _own_goal(self) -> Goal:
+        return Deferring(fee=float(self.fee))
+
+
+class _Evidence(NamedTuple):
+    """For each row: the terms of its margin, its predicted class, and who was right."""
+
+    terms: NDArray[Any]
+    predicted: NDArray[Any]
+    right: NDArray[Any]
+
+    def take(self, rows: NDArray[Any]) -> "_Evidence":
+        return _Evidence(*(array[rows] for array in self))
+
+    def log_odds(self, weights: NDArray[Any]) -> NDArray[Any]:
+        return self.terms @ weights[:3] + weights[3:][self.predicted]
+
+
+def _regress(evidence: _Evidence, num_classes: int) -> NDArray[Any]:
+    """One logistic regression for each answerer, as `[3 + K, 1 + J]` weights."""
+    spread = np.repeat([_SHARED_SPREAD, _CLASS_SPREAD], [3, num_classes])[:, None]
+    shape = (len(spread), evidence.right.shape[1])
+
+    def objective(flat: NDArray[Any]) -> tuple[float, NDArray[Any]]:
+        weights = flat.reshape(shape)
+        z = evidence.log_odds(weights)
+        residuals = special.expit(z) - evidence.right
+        by_class = [np.bincount(evidence.predicted, r, num_classes) for r in residuals.T]
+        slopes = np.vstack([evidence.terms.T @ residuals, np.transpose(by_class)])
+        loss = np.sum(np.logaddexp(0, z) - evidence.right * z) + np.sum((weights / spread) ** 2) / 2
+        return loss, (slopes + weights / spread**2).ravel()
+
+    best = optimize.minimize(objective, np.zeros(np.prod(shape)), jac=True, method="L-BFGS-B")
+    return best.x.reshape(shape)
+
+
+def _saving(evidence: _Evidence, num_classes: int, fee: float) -> float:
+    """What deferring by the regressions saves in all, on rows that they were not fitted on."""
+    size = len(evidence.right)
+    fees = np.append(0, np.full(evidence.right.shape[1] - 1, fee))
+    fold, total = np.random.default_rng(0).permutation(size) % _FOLDS, 0.0
+    for held in (fold == number for number in range(min(_FOLDS, size))):
+        weights, tested = _regress(evidence.take(~held), num_classes), evidence.take(held)
+        asked = np.argmax(special.expit(tested.log_odds(weights)) - fees, axis=1)
+        gains = (tested.right - fees)[np.arange(len(asked)), asked]
+        total += np.sum(gains - tested.right[:, 0])
+    return total
+
+
+def fit_deferral_rule(
+    logits: ArrayLike, labels: ArrayLike, *, experts: ArrayLike, fee: float = 0.0
+) -> DeferralRule:
+    """A rule that passes a row to whoever is likeliest to be right, after the fee.
+
+    For the model and for each expert, a logistic regression on the model's margin and its predicted
+    class estimates that chance. If deferring by them saves nothing in cross-validation on these
+    rows, the rule never defers.
+
+    Args:
+        logits: `[..., K]`, on rows that the model was not trained on. For probabilities, pass their
+            logarithm.
+        labels: `[...]`, integers in [0, K).
+        experts: `[..., J]`, the classes that people or larger models answered. -1 is no answer,
+            and counts as a wrong one.
+        fee: The price of asking, where a mistake costs 1.
+
+    Examples:
+        >>> logits, labels = [[9.0, 0.0], [0.1, 0.0]] * 20, [0, 0, 0, 1] * 10
+        >>> rule = fit_deferral_rule(logits, labels, experts=[[y] for y in labels], fee=0.1)
+        >>> print(rule(logits[:2]))  # 2 is the expert
+        [0 2]
+    """
+    _checks.shape("fee", np.asarray(fee), (), meaning="one number")
+    FEE.check("fee", fee)
+    scores, classes = held_out(logits, labels)
+    answers, num_classes = _checks.as_numpy(experts), scores.shape[1]
+    if answers.shape[:-1] != np.shape(labels) or not answers.shape[-1]:
+        raise InputError(
+            f"`experts` must have shape {np.shape(labels)} and then an axis of experts; "
+            f"got {answers.shape}."
+        )
+    _checks.integers("experts", answers)
+    _checks.Interval(-1, num_classes, "[)", "Write -1 for no answer.").check("experts", answers)
+    predicted, margins = scores.argmax(1), np.asarray(margin(scores), np.float64)
+    informative = margins[np.isfinite(margins) & (margins > 0)]
+    largest = float(np.quantile(informative, 0.95)) if informative.size else 1.0
+    right = np.column_stack([predicted, answers.reshape(len(classes), -1)]) == classes[:, None]
+    evidence = _Evidence(np.stack(_terms(margins, largest), axis=1), predicted, right.astype(float))
+    weights = _regress(evidence, num_classes).astype(np.float32)
+    if _saving(evidence, num_classes, fee) <= 0:
+        weights[:, 1:], weights[0, 1:] = 0, _NEVER
+    return DeferralRule(weights[:3], weights[3:], largest, float(fee))

@@ -1,0 +1,125 @@
+"""A table of costs, and the rules that decide by it."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from numpy.typing import NDArray
+
+from jaxreject import _checks, costs, decisions
+from jaxreject._errors import InputError
+from jaxreject.posthoc._actions import ActionGoal, margin
+from jaxreject.posthoc._cost import CostRule
+from jaxreject.posthoc._goal import Fitted, Goal, Rows
+from jaxreject.posthoc._rule import Rule, refuse_cost
+from jaxreject.posthoc._temperature import fit_temperature
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LeastCost(ActionGoal):
+    """`table[y, a]` is the cost of action a where the truth is y. It may still be in its file."""
+
+    cost_table: str | None = None
+    table: list[list[float]] | None = None
+
+    name = "table"
+
+    @property
+    def method_keywords(self) -> dict[str, Any]:
+        return {"table": self.table}
+
+    def _paid(self, actions: NDArray[Any], rows: Rows) -> NDArray[Any]:
+        return np.asarray(self.table)[rows.labels, actions]
+
+    def fit(self, logits: NDArray[Any], rows: Rows) -> Fitted:
+        return Fitted(fit_table_rule(logits, rows.labels, table=np.asarray(self.table)))
+
+    @property
+    def wording(self) -> str:
+        return "at the costs in the table"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _ByTable(Rule):
+    table: ArrayLike
+
+    takes_row_costs = False
+
+    def _own_goal(self) -> Goal:
+        return LeastCost(table=np.asarray(self.table).tolist())
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class TableRule(_ByTable):
+    """Reads K logits by `decisions.bayes` on `softmax(logits / temperature)`.
+
+    It gives a column of the `[K, A]` table.
+    """
+
+    temperature: float = 1.0
+
+    def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
+        refuse_cost(cost, "its costs are a table")
+        p = self.probabilities(logits)
+        broken = jnp.isnan(p).any(axis=-1)
+        p = jnp.where(broken[..., None], 1 / p.shape[-1], p)
+        last = np.shape(self.table)[-1] - 1
+        return jnp.where(broken, last, decisions.bayes(p, table=self.table))
+
+    def probabilities(self, logits: ArrayLike) -> Array:
+        """The temperature-scaled class probabilities."""
+        return CostRule(None, self.temperature).probabilities(logits)
+
+    def confidence(self, logits: ArrayLike) -> Array:
+        """How much more the next best action is expected to cost."""
+        p = self.probabilities(logits)
+        return margin(-jnp.matmul(p, jnp.asarray(self.table, p.dtype), precision="highest"))
+
+    def readings(self, logits: ArrayLike) -> dict[str, Array]:
+        return CostRule(None, self.temperature).readings(logits)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class ActionRule(_ByTable):
+    """Reads a model with an output for each column of `table`: it takes the largest."""
+
+    def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
+        refuse_cost(cost, "its model has learnt a table")
+        return decisions.best_action(logits)
+
+    def confidence(self, logits: ArrayLike) -> Array:
+        return margin(logits)
+
+    def best_class(self, logits: ArrayLike) -> Array:
+        classes = _checks.class_scores("logits", logits)[..., : np.shape(self.table)[0]]
+        return jnp.argmax(classes, axis=-1)
+
+
+def fit_table_rule(logits: ArrayLike, labels: ArrayLike, *, table: ArrayLike) -> TableRule:
+    """The action of least expected cost, at a fitted temperature.
+
+    Args:
+        logits: `[..., K]`, on rows that the model was not trained on. For probabilities, pass their
+            logarithm.
+        labels: `[...]`, integers in [0, K).
+        table: `[K, A]`, the cost of each action for each true class.
+
+    Examples:
+        >>> misses_cost_20 = [[0, 1], [20, 0]]
+        >>> rule = fit_table_rule([[2.0, 0.0]] * 10, [0] * 9 + [1], table=misses_cost_20)
+        >>> print(rule([2.0, 0.0]))
+        1
+    """
+    checked, temperature = costs.checked_table(table), fit_temperature(logits, labels)
+    if len(checked) != np.shape(logits)[-1]:
+        raise InputError(
+            f"`table` must have a row for each of the {np.shape(logits)[-1]} classes; got shape "
+            f"{checked.shape}."
+        )
+    return TableRule(checked, temperature)
