@@ -23,12 +23,14 @@ nav:
   - Losses:
       - losses.md
       - rejection.md
+      - actions.md
       - migrating.md
       - metrics.md
       - verify.md
       - theory.md
   - Training:
       - training.md
+      - extending.md
       - multilabel.md
       - models.md
       - resume.md
@@ -58,6 +60,7 @@ nav:
       - posthoc: api/posthoc.md
       - methods: api/methods.md
       - models: api/models.md
+      - costs: api/costs.md
       - data: api/data.md
       - training: api/training.md
       - reports: api/reports.md
