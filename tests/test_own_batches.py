@@ -98,6 +98,7 @@ def test_a_batch_that_the_devices_cannot_share_is_filled_and_multilabel_masks_re
         (EXAMPLES.repeat().to_iter_dataset().batch(32), "never end"),
         (EXAMPLES.to_iter_dataset(), "Batch them"),
         ([], "no batch"),
+        (data.Source(TRAIN, HELD), "such as its `train`"),
         (3, "iterable of batches"),
         ([{"pixels": 1, "label": 0}], "Got the keys 'pixels', 'label'"),
         ([PAIRS[0], (PAIRS[1][0], PAIRS[1][1] + 1)], r"Batch 2: `labels` must be in \[0, 3\)"),

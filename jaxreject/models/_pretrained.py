@@ -17,7 +17,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxreject._errors import InputError
-from jaxreject.models._resnet import ARCHITECTURES, ConvNorm, ResNet
+from jaxreject.models._resnet import ARCHITECTURES, Block, ConvNorm, ResNet
 from jaxreject.models._wrappers import InputStatistic
 
 _MEAN, _DEVIATION = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -88,7 +88,7 @@ def _named_layers(model: ResNet) -> Iterator[tuple[str, str, ConvNorm]]:
             yield f"{name}.downsample.{first}", f"{name}.downsample.{first + 1}", block.shortcut
 
 
-def _named_blocks(model: ResNet) -> Iterator[tuple[str, Any]]:
+def _named_blocks(model: ResNet) -> Iterator[tuple[str, Block]]:
     for stage, blocks in enumerate(model.stages, 1):
         for index, block in enumerate(blocks):
             yield f"layer{stage}.{index}", block

@@ -107,7 +107,7 @@ def _in_pieces(function: Callable[[Array], Array], x: Array, most: int) -> Array
     return y.reshape(len(x), *y.shape[2:])
 
 
-class _Block(nnx.Module):
+class Block(nnx.Module):
     def __init__(
         self, design: Architecture, inputs: int, width: int, stride: int, rngs: nnx.Rngs
     ) -> None:
@@ -179,10 +179,10 @@ class ResNet(nnx.Module):
         self.stem = nnx.data([ConvNorm(*layer, rngs) for layer in layers])
         stages, channels = [], width
         for stage, depth in enumerate(design.depths):
-            blocks: list[_Block] = []
+            blocks: list[Block] = []
             for _ in range(depth):
                 stride = 2 if stage and not blocks else 1
-                blocks.append(_Block(design, channels, width * 2**stage, stride, rngs))
+                blocks.append(Block(design, channels, width * 2**stage, stride, rngs))
                 channels = blocks[-1].outputs
             stages.append(blocks)
         self.stages = nnx.data(stages)

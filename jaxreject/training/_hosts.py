@@ -5,7 +5,7 @@ Every host must call these functions in the same order. With one host they cost 
 
 import pickle
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
@@ -83,11 +83,11 @@ def together(work: Callable[[], Value]) -> Value:
     return result
 
 
-def on_leader(work: Callable[[], Any]) -> Any:
+def on_leader(work: Callable[[], Value]) -> Value:
     """`work()` on the leader alone. Every host gets its result, or raises."""
     result = together(work if is_leader() else lambda: None)
     if jax.process_count() == 1:
-        return result
+        return cast(Value, result)
     message = pickle.dumps(result)
     words = multihost_utils.broadcast_one_to_all(_words(message, int(_sizes(message)[0])))
     return pickle.loads(np.asarray(words, np.uint32).tobytes())

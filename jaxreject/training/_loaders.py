@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from jaxreject import _checks
 from jaxreject._errors import InputError
-from jaxreject.data import Dataset, Stream, checked_inputs
+from jaxreject.data import Dataset, Source, Splits, Stream, checked_inputs
 
 Fields = dict[str, Any]
 
@@ -85,6 +85,8 @@ class Loader:
     """Batches in the user's order, pass after pass; or single examples that can be indexed."""
 
     def __init__(self, source: Iterable[Any]) -> None:
+        if isinstance(source, Source | Splits):  # Its test part would pass for a batch.
+            raise InputError(f"Give one part of the {type(source).__name__}, such as its `train`.")
         if not isinstance(source, Iterable) and not hasattr(source, "__getitem__"):
             raise InputError(f"{_FORMS} Got a {type(source).__name__}.")
         self._iterator: Any = iter(source)

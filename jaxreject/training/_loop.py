@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -23,7 +23,7 @@ from jaxreject.training._history import Epoch, History, Reported, check_finite
 from jaxreject.training._inference import FitResult, Forward
 from jaxreject.training._mode import TrainingMode
 from jaxreject.training._settings import Settings
-from jaxreject.training._step import Batch, TrainState, first_state, make_step
+from jaxreject.training._step import Batch, TrainState, Variables, first_state, make_step
 
 
 class Problem(NamedTuple):
@@ -157,7 +157,7 @@ class Loop:
 
     def kept_outputs(self, data: Dataset) -> Outputs:
         """Those of the kept epoch's model. Each host computes its share, and gets all."""
-        variables: Any = self.devices.replicate(self._history.kept_variables)
+        variables = self.devices.replicate(cast(Variables, self._history.kept_variables))
         return Outputs(self._forward(variables, data.inputs), data)
 
     def result(self, held_out: Outputs | None) -> FitResult:

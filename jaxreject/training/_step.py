@@ -31,10 +31,10 @@ class TrainState(NamedTuple):
     """All that changes in training. Random streams are a function of `step`."""
 
     step: Any
-    params: Any
-    statistics: Any  # Every variable that is not a parameter or a random stream.
-    optimizer: Any
-    average: Any = None  # Of the parameters and the statistics, if one is kept.
+    params: nnx.State
+    statistics: nnx.State  # Every variable that is not a parameter or a random stream.
+    optimizer: optax.OptState
+    average: Variables | None = None  # If one is kept.
 
     @property
     def variables(self) -> Variables:
@@ -55,7 +55,7 @@ def first_state(
     return TrainState(np.int32(0), params, statistics, optimizer.init(params), average)
 
 
-def _averaged(average: Any, newest: Any, decay: float, step: Array) -> Any:
+def _averaged(average: Variables, newest: Variables, decay: float, step: Array) -> Variables:
     # The decay rises to its value, or the first weights would linger for thousands of steps.
     share = jnp.maximum(1 - decay, 9 / (10 + step))
 
