@@ -60,17 +60,6 @@ def softplus(x: Array) -> Array:
 softplus.defjvps(lambda dx, _, x: sigmoid(x) * dx)
 
 
-@jax.custom_jvp
-def log_add_exp(x: Array, y: Array) -> Array:
-    """log(exp(x) + exp(y))."""
-    return jnp.maximum(x, y) + softplus(-jnp.abs(_below(x, y)))
-
-
-log_add_exp.defjvps(
-    lambda dx, _, x, y: sigmoid(_below(x, y)) * dx, lambda dy, _, x, y: sigmoid(_below(y, x)) * dy
-)
-
-
 def _chain(value: Array, tangents: tuple[Any, ...], *partials: Callable[[], Array]) -> Pair:
     """A JVP from partial derivatives. Only those of differentiated arguments are computed."""
     pairs = zip(partials, tangents, strict=True)
@@ -222,20 +211,41 @@ def pick(logits: Array, labels: Array) -> Array:
     return jnp.take_along_axis(logits, labels[..., None], axis=-1, mode="clip")[..., 0]
 
 
+@jax.custom_jvp
+def pick_densely(logits: Array, labels: Array) -> Array:
+    """`pick`, with a gradient that fuses with other passes over the logits, as no scatter does."""
+    return pick(logits, labels)
+
+
+pick_densely.defjvps(lambda dx, _, x, y: jnp.sum(jnp.where(one_hot(y, x), dx, 0), axis=-1), None)
+
+
 def _below(x: Array, top: Array) -> Array:
     """x - top, which is 0 at the top even where that is infinite."""
     return jnp.where(x == top, 0, x - top)
 
 
-def _top_and_excess(logits: Array) -> Pair:
-    """Each row's top logit, and by how much its logsumexp exceeds that."""
+def row_max(x: Array) -> Array:
+    """Each row's largest entry, `[..., 1]`, or the largest float where that is infinite."""
+    # The `where` also keeps XLA's CPU back end from storing the maximum once for each entry.
+    top = jnp.max(x, axis=-1, keepdims=True)
+    return jnp.where(top == jnp.inf, jnp.finfo(x.dtype).max, top)
+
+
+def _top_and_total(logits: Array) -> Pair:
+    """Each row's top logit and, if that is finite, the sum of exp(logits - top)."""
     top = jnp.max(logits, axis=-1)
-    total = jnp.sum(jnp.exp(logits - jnp.where(jnp.isinf(top), 0, top)[..., None]), axis=-1)
+    return top, jnp.sum(jnp.exp(logits - jnp.where(jnp.isinf(top), 0, top)[..., None]), axis=-1)
+
+
+def top_and_excess(logits: Array) -> Pair:
+    """Each row's top logit, and by how much its logsumexp exceeds that."""
+    top, total = _top_and_total(logits)
     # total - 1 cancels when the top stands alone. The others are then over log 2 below it, so this
-    # factor is 1 for them and 0 for the top. On a CPU, a `where` in its place or a term shared with
-    # `total` would cost a temporary as large as the logits.
-    is_other = jnp.minimum(2 * (top[..., None] - logits), 1)
-    others = jnp.sum(jnp.exp(logits - top[..., None]) * is_other, axis=-1)
+    # factor is 5/8 for them and 0 for the top. On a CPU, a `where` in its place, a term shared with
+    # `total` or a constant as common as 1 would cost a temporary as large as the logits.
+    is_other = jnp.minimum(top[..., None] - logits, 5 / 8)
+    others = jnp.sum(jnp.exp(logits - top[..., None]) * is_other, axis=-1) / (5 / 8)
     rest = jnp.where(total < 1.5, others, total - 1)
     return top, jnp.where(jnp.isinf(top), 0, jnp.log1p(rest))
 
@@ -244,7 +254,7 @@ def _top_and_excess(logits: Array) -> Pair:
 def softmax(logits: Array) -> Array:
     """Softmax over the last axis, with the limit where one logit is infinite."""
     # The barrier keeps XLA from storing `logits - top` to share it with the sums.
-    top, excess = jax.lax.optimization_barrier(_top_and_excess(logits))
+    top, excess = jax.lax.optimization_barrier(top_and_excess(logits))
     return jnp.exp(_below(logits, top[..., None]) - excess[..., None])
 
 
@@ -261,7 +271,7 @@ def negative_log_softmax(logits: Array, labels: Array) -> Array:
     The passes over the logits do not depend on the labels, so XLA shares them between the two
     calls that a rejection surrogate makes.
     """
-    top, excess = _top_and_excess(logits)
+    top, excess = top_and_excess(logits)
     return excess - _below(pick(logits, labels), top)
 
 
@@ -277,25 +287,30 @@ def _negative_log_softmax_jvp(primals: Pair, tangents: Pair) -> Pair:
 @jax.custom_jvp
 def log_odds_against(rivals: Array, logits: Array) -> Array:
     """`rivals` `[..., J]`, each less the logsumexp of its row of `logits`."""
-    top, excess = _top_and_excess(logits)
-    return _below(rivals, top[..., None]) - excess[..., None]
+    top, total = jax.lax.optimization_barrier(_top_and_total(logits))
+    return _below(rivals, top[..., None]) - jnp.where(jnp.isinf(top), 0, jnp.log(total))[..., None]
 
 
 @log_odds_against.defjvp
 def _log_odds_against_jvp(primals: Pair, tangents: Pair) -> Pair:
-    mean = jnp.sum(softmax(primals[1]) * tangents[1], axis=-1, keepdims=True)
+    p = jnp.exp(log_odds_against(primals[1], primals[1]))
+    mean = jnp.sum(p * tangents[1], axis=-1, keepdims=True)
     return log_odds_against(*primals), tangents[0] - mean
 
 
-def without_top(logits: Array) -> Array:
-    """`logits` with each row's largest, or the first of them, at -inf."""
-    return jnp.where(one_hot(jnp.argmax(logits, axis=-1), logits), -jnp.inf, logits)
+def leader_and_rest(logits: Array) -> Pair:
+    """The index of each row's largest logit, the last of a tie, and the row with it at -inf."""
+    # On a CPU, two plain reductions take a third of the time of `argmax`.
+    columns = jax.lax.broadcasted_iota(logits.dtype, logits.shape, logits.ndim - 1)
+    is_top = logits >= row_max(logits)
+    leader = jnp.max(jnp.where(is_top, columns, -1), axis=-1).astype(jnp.int32)
+    return leader, jnp.where(one_hot(leader, logits), -jnp.inf, logits)
 
 
 @jax.custom_jvp
 def surprises(logits: Array) -> Array:
     """`negative_log_softmax` at every label, shaped like the logits."""
-    top, excess = jax.lax.optimization_barrier(_top_and_excess(logits))
+    top, excess = jax.lax.optimization_barrier(top_and_excess(logits))
     return excess[..., None] - _below(logits, top[..., None])
 
 

@@ -68,8 +68,10 @@ def deferral(
     shapes, meaning = ((), experts.shape[-1:], experts.shape), "one number or one for each expert"
     fee = _checks.broadcast("fee", _checks.as_array(fee), *shapes, meaning=meaning)
     fee = _checks.in_range("fee", fee, _checks.NON_NEGATIVE, dtype)
-    classes = jnp.asarray(labels, int)[..., None]
-    paid = jnp.concatenate([jnp.arange(num_classes) != classes, (answers != classes) + fee], -1)
+    classes = jnp.broadcast_to(jnp.arange(num_classes), (*labels.shape, num_classes))
+    label = jnp.asarray(labels, int)[..., None]
+    asking = (answers != label) + jnp.broadcast_to(fee, answers.shape)
+    paid = jnp.concatenate([classes != label, asking], axis=-1)
     return _checks.spoiled_by(paid, truth[..., None], valid=valid[..., None])
 
 

@@ -56,6 +56,53 @@ def cost_sensitive(u, y, cost):
     return cost * sigmoid(-u[y]) + (1 - cost) * others
 
 
+def hedged(u, y, share):
+    """-log(s_y + share s_last), as log(1 + what is lost / what is won)."""
+    others = mp.fsum(mp.exp(x) for j, x in enumerate(u[:-1]) if j != y)
+    return mp.log1p((others + (1 - share) * mp.exp(u[-1])) / (mp.exp(u[y]) + share * mp.exp(u[-1])))
+
+
+def deep_gamblers(u, y, payoff):
+    return hedged(u, y, 1 / exact(payoff))
+
+
+def realizable_deferral(u, y, experts):
+    return hedged(u, y, int(experts[0] == y))
+
+
+def _right_actions(u, y, experts):
+    return [y, *(len(u) - len(experts) + j for j, answer in enumerate(experts) if answer == y)]
+
+
+def softmax_deferral(u, y, experts):
+    return mp.fsum(cross_entropy(u, action) for action in _right_actions(u, y, experts))
+
+
+def one_vs_all_deferral(u, y, experts):
+    right = _right_actions(u, y, experts)
+    return mp.fsum(binary_cross_entropy(x, j in right) for j, x in enumerate(u))
+
+
+def _asymmetric_log_odds(u):
+    return u[-1] - mp.log(mp.fsum(map(mp.exp, sorted(u[:-1])[:-1])))
+
+
+def asymmetric_softmax_deferral(u, y, experts):
+    return cross_entropy(u[:-1], y) + binary_cross_entropy(_asymmetric_log_odds(u), experts[0] == y)
+
+
+def softmax_deferral_estimates(u):
+    return [mp.exp(x) / mp.fsum(map(mp.exp, u[:-1])) for x in u]
+
+
+def one_vs_all_deferral_estimates(u):
+    return list(map(sigmoid, u))
+
+
+def asymmetric_softmax_deferral_estimates(u):
+    return [*softmax_deferral_estimates(u)[:-1], sigmoid(_asymmetric_log_odds(u))]
+
+
 def binary_cross_entropy(v, positive):
     return softplus(-v if positive else v)
 

@@ -17,16 +17,26 @@ import numpy as np
 import optax
 
 from experiments.benchmarks import _timing, peers
-from jaxreject import losses
+from jaxreject import costs, losses
 
 ROWS, CLASSES = 4096, 1000
 FLOOR, TIMM = "floor: one exp pass", "timm asymmetric"
-# Ours, its peer, the least ratio of speeds that is acceptable, and the goal.
-TARGETS = [
-    ("spa", "optax BCE", 1.5, 3.0),
-    ("asymmetric", "optax focal", 1.5, 4.0),
-    ("binary_cross_entropy", "PyTorch BCE", 0.6, 1.0),
-    ("rejection_surrogate", "optax cross entropy", 0.3, 0.8),
+HARD, SOFT = "optax cross entropy", "optax cross entropy, soft labels"
+# Ours, and the nearest loss to it.
+PAIRS = [
+    ("spa", "optax BCE"),
+    ("asymmetric", "optax focal"),
+    ("binary_cross_entropy", "PyTorch BCE"),
+    ("rejection_surrogate", HARD),
+    ("cross_entropy, soft labels", SOFT),
+    ("generalized_cross_entropy, soft labels", SOFT),
+    ("action_surrogate", SOFT),
+    ("action_surrogate", "rejection_surrogate"),
+    ("softmax_deferral", HARD),
+    ("one_vs_all_deferral", "optax BCE"),
+    ("asymmetric_softmax_deferral", HARD),
+    ("realizable_deferral", HARD),
+    ("deep_gamblers", HARD),
 ]
 
 
@@ -39,7 +49,11 @@ def compile_jax(function: Callable[..., Any], *arrays: Any) -> tuple[Callable[[]
 
 
 def value_and_gradient(loss: Callable[..., Any]) -> Callable[..., Any]:
-    return jax.value_and_grad(lambda logits, labels: loss(logits, labels).sum())
+    return jax.value_and_grad(lambda logits, *labels: loss(logits, *labels).sum())
+
+
+def with_experts(loss: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda logits, labels, experts: loss(logits, labels, experts=experts)
 
 
 def torch_calls(logits: Any, labels: Any) -> dict[str, Callable[[], Any]]:
@@ -72,12 +86,26 @@ def main() -> None:
     logits = 3 * rng.standard_normal((ROWS, CLASSES), np.float32)
     augmented = 3 * rng.standard_normal((ROWS, CLASSES + 1), np.float32)
     tags, classes = rng.random(logits.shape) < 0.05, rng.integers(CLASSES, size=ROWS)
-    floats = tags.astype(np.float32)
+    floats, soft = tags.astype(np.float32), rng.dirichlet(np.ones(CLASSES), ROWS).astype(np.float32)
+    experts = np.where(rng.random(ROWS) < 0.8, classes, rng.integers(CLASSES, size=ROWS))[:, None]
 
     ours = {name: getattr(losses, name) for name in ("spa", "asymmetric", "binary_cross_entropy")}
+    cases: dict[str, tuple[Any, ...]]
     cases = {name: (loss, logits, floats) for name, loss in ours.items()}
     cases |= {f"{name}, boolean labels": (loss, logits, tags) for name, loss in ours.items()}
     cases |= {
+        f"{name}, soft labels": (getattr(losses, name), logits, soft)
+        for name in ("cross_entropy", "generalized_cross_entropy")
+    }
+    cases |= {
+        name: (with_experts(getattr(losses, name)), augmented, classes, experts)
+        for name in losses.__all__
+        if name.endswith("_deferral")
+    }
+    table = costs.rejection(CLASSES, cost=0.1)
+    cases |= {
+        "action_surrogate": (losses.action_surrogate, augmented, table[classes]),
+        "deep_gamblers": (functools.partial(losses.deep_gamblers, payoff=2), augmented, classes),
         "rejection_surrogate": (
             functools.partial(losses.rejection_surrogate, cost=0.1),
             augmented,
@@ -85,11 +113,8 @@ def main() -> None:
         ),
         "optax BCE": (optax.sigmoid_binary_cross_entropy, logits, floats),
         "optax focal": (optax.sigmoid_focal_loss, logits, floats),
-        "optax cross entropy": (
-            optax.softmax_cross_entropy_with_integer_labels,
-            augmented,
-            classes,
-        ),
+        HARD: (optax.softmax_cross_entropy_with_integer_labels, augmented, classes),
+        SOFT: (optax.softmax_cross_entropy, logits, soft),
     }
     compiled = {FLOOR: compile_jax(jnp.exp, logits)}
     compiled |= {
@@ -116,13 +141,7 @@ def main() -> None:
             for n, t in seconds.items()
         ),
     )
-    _timing.print_table(
-        ["ours", "peer", "our speed", "at least", "goal"],
-        (
-            [n, peer, ratio(n, peer), f"{least:g}x", f"{goal:g}x"]
-            for n, peer, least, goal in TARGETS
-        ),
-    )
+    _timing.print_table(["ours", "peer", "our speed"], ([*pair, ratio(*pair)] for pair in PAIRS))
 
 
 if __name__ == "__main__":

@@ -55,5 +55,5 @@ def asymmetric_softmax_deferral_estimates(logits: ArrayLike) -> tuple[Array, Arr
         [1. 0.] [0.5]
     """
     classes, expert = _classes_and_experts(logits, 1)
-    log_odds = _numerics.log_odds_against(expert, _numerics.without_top(classes))
+    log_odds = _numerics.log_odds_against(expert, _numerics.leader_and_rest(classes)[1])
     return _numerics.softmax(classes), _numerics.sigmoid(log_odds)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -43,5 +42,4 @@ def action_surrogate(
         Charusaie et al. (2022).
     """
     x = _inputs.actions(logits, costs, where)
-    savings = jnp.max(x.labels, axis=-1, keepdims=True) - x.labels
-    return x.finish(under_weights(base, x.logits, savings))
+    return x.finish(under_weights(base, x.logits, x.labels))

@@ -6,6 +6,7 @@ answer was wrong or missing. With one expert, D is the last output. Soft labels 
 of `w_y loss(u, y)`. Read each loss with `decisions.best_action`.
 """
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -14,7 +15,8 @@ from jaxreject import _numerics
 from jaxreject._errors import InputError
 from jaxreject.losses import _inputs
 from jaxreject.losses._hedged import hedged_surprise
-from jaxreject.losses._multiclass import by_surprise
+from jaxreject.losses._multiclass import softmax_loss
+from jaxreject.losses._weighted_softmax import weighted_softmax_loss
 
 
 def _right_and_wrong(x: _inputs.Inputs, answers: Array) -> tuple[Array, Array]:
@@ -68,11 +70,16 @@ def softmax_deferral(
         Mozannar and Sontag (2020), at alpha = 1. For several experts, Verma et al. (2023).
     """
     x, answers = _inputs.deferral(logits, labels, experts, where)
-    right, _ = _right_and_wrong(x, answers)
-    classes = x.logits[..., : -answers.shape[-1]]
-    own = x.labels if x.is_soft else _numerics.one_hot(x.labels, classes)
-    weights = jnp.concatenate([own, right], axis=-1)
-    return x.finish(by_surprise(x._replace(labels=weights), lambda surprise: surprise))
+    classes, asks = x.logits[..., : -answers.shape[-1]], x.logits[..., -answers.shape[-1] :]
+    right, wrong = _right_and_wrong(x, answers)
+    # s_y is p_y times the share of all classes together, so the experts need only 1 + J logits.
+    # Measured from the best expert's, those that matter stay small and keep their digits.
+    origin = jax.lax.stop_gradient(jnp.max(asks, axis=-1, keepdims=True))
+    origin = jnp.where(jnp.isinf(origin), 0, origin)
+    pooled = jnp.concatenate([-_numerics.log_odds_against(origin, classes), asks - origin], -1)
+    weights = jnp.concatenate([(right + wrong)[..., :1], right], axis=-1)
+    own = softmax_loss(x._replace(logits=classes))
+    return x.finish(own + weighted_softmax_loss(pooled, weights, None))
 
 
 def one_vs_all_deferral(
@@ -99,7 +106,7 @@ def one_vs_all_deferral(
         Verma and Nalisnick (2022). For several experts, Verma et al. (2023).
     """
     x, answers = _inputs.deferral(logits, labels, experts, where)
-    classes, asks = jnp.split(x.logits, [-answers.shape[-1] % x.logits.shape[-1]], axis=-1)
+    classes, asks = x.logits[..., : -answers.shape[-1]], x.logits[..., -answers.shape[-1] :]
     if x.is_soft:
         own = _logistic(classes, x.labels, _numerics.sum_of_others(x.labels))
     else:
@@ -135,8 +142,14 @@ def asymmetric_softmax_deferral(
     x, answers = _inputs.deferral(logits, labels, experts, where)
     _only_one("asymmetric_softmax_deferral", answers)
     classes, ask = x.logits[..., :-1], x.logits[..., -1:]
-    own = by_surprise(x._replace(logits=classes), lambda surprise: surprise)
-    log_odds = _numerics.log_odds_against(ask, _numerics.without_top(classes))
+    leader, rest = _numerics.leader_and_rest(classes)
+    if x.is_soft:
+        own = softmax_loss(x._replace(logits=classes))
+    else:  # The sum over the rest gives -log p_y too, which saves a third of the time.
+        top = _numerics.pick_densely(classes, leader)
+        behind = jnp.where(x.labels == leader, 0, top - _numerics.pick_densely(classes, x.labels))
+        own = behind + _numerics.softplus(-_numerics.log_odds_against(top[..., None], rest)[..., 0])
+    log_odds = _numerics.log_odds_against(ask, rest)
     return x.finish(own + _logistic(log_odds, *_right_and_wrong(x, answers)))
 
 
@@ -166,5 +179,8 @@ def realizable_deferral(
     """
     x, answers = _inputs.deferral(logits, labels, experts, where)
     _only_one("realizable_deferral", answers)
-    classes = jnp.arange(x.logits.shape[-1] - 1) if x.is_soft else x.labels[..., None]
-    return x.finish(hedged_surprise(x, jnp.where(answers == classes, 0, -jnp.inf)))
+    if x.is_soft:
+        right = _numerics.one_hot(answers[..., 0], x.labels)
+    else:
+        right = answers == x.labels[..., None]
+    return x.finish(hedged_surprise(x, jnp.where(right, 0, -jnp.inf)))

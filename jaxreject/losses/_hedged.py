@@ -14,16 +14,20 @@ def hedged_surprise(x: _inputs.Inputs, log_share: Array) -> Array:
     """
     classes, last = x.logits[..., :-1], x.logits[..., -1:]
     if x.is_soft:
-        surprise = _numerics.surprises(classes)
+        own, surprise = classes, _numerics.surprises(classes)
     else:
+        own = _numerics.pick_densely(classes, x.labels)[..., None]
         surprise = _numerics.negative_log_softmax(classes, x.labels)[..., None]
     log_odds = _numerics.log_odds_against(last, classes)
     # Near 1 the probability keeps its digits only as what it lacks, and near 0 only as a log.
     lost = -_numerics.expm1(-surprise) * _numerics.sigmoid(-log_odds)
     lost -= _numerics.expm1(log_share) * _numerics.sigmoid(log_odds)
     small = jnp.where(lost < 0.5, lost, 0)
-    log_won = _numerics.log_add_exp(
-        -surprise - _numerics.softplus(log_odds), log_share - _numerics.softplus(-log_odds)
-    )
-    values = jnp.where(lost < 0.5, small * _numerics.log1p_ratio(-small), -log_won)
+    # The log of the label's part over the last output's. Two infinities in it would give NaN.
+    lead = own - last - log_share
+    lead = jnp.where(jnp.isnan(lead), jnp.where(jnp.isinf(log_share), jnp.inf, 0), lead)
+    from_label = surprise + _numerics.softplus(log_odds) - _numerics.softplus(-lead)
+    from_last = _numerics.softplus(-log_odds) - log_share - _numerics.softplus(lead)
+    large = jnp.where(lead >= 0, from_label, from_last)
+    values = jnp.where(lost < 0.5, small * _numerics.log1p_ratio(-small), large)
     return _numerics.weighted_sum(x.labels, values) if x.is_soft else values[..., 0]

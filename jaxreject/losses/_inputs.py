@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
-from jaxreject import _checks
+from jaxreject import _checks, _numerics
 from jaxreject._errors import InputError
 
 
@@ -33,6 +33,16 @@ class Inputs(NamedTuple):
         if np.ndim(cost):
             cost = _blank(cost, self.where)
         return _checks.in_range("cost", cost, interval, self.logits.dtype)
+
+    def faults_in_weights(self) -> "Inputs":
+        """Soft labels with NaN for a bad weight, in place of a pass over them to find `valid`.
+
+        It serves a loss in which one NaN weight spoils the example's value and whole gradient.
+        """
+        if not self.is_soft:
+            return self
+        weights = _numerics.nan_unless(_WEIGHT.contains(self.labels), self.labels)
+        return self._replace(labels=weights, valid=jnp.asarray(True))
 
     def finish(self, values: Array, *hyperparameters: Array) -> Array:
         """`values`, with NaN where an input was out of range and 0 where masked."""
@@ -124,7 +134,7 @@ def deferral(
 
 
 def actions(logits: ArrayLike, costs: ArrayLike, where: ArrayLike | None) -> Inputs:
-    """Checks logits against costs of the same shape, which come out as the labels."""
+    """Checks logits against costs of their shape. An action's weight is what it saves."""
     logits, paid = _checks.class_scores("logits", logits), _checks.as_array(costs)
     _checks.shape("costs", paid, logits.shape, meaning="one for each logit, like `table[labels]`")
     mask = checked_mask(where, logits.shape[:-1])
@@ -133,7 +143,8 @@ def actions(logits: ArrayLike, costs: ArrayLike, where: ArrayLike | None) -> Inp
     if not _checks.is_traced(paid):
         _checks.FINITE_COST.check_cells("costs", paid)
     paid = jnp.asarray(paid, logits.dtype)
-    return Inputs(logits, paid, jnp.isfinite(paid).all(axis=-1), mask)
+    savings = _numerics.row_max(paid) - paid
+    return Inputs(logits, savings, jnp.asarray(True), mask).faults_in_weights()
 
 
 _BINARY = _checks.Interval(0, 1, advice="For labels of -1 and +1, pass `labels > 0`.")

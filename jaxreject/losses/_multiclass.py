@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 from jaxreject import _checks, _numerics
 from jaxreject.losses import _inputs
 from jaxreject.losses._soft_labels import takes_weights, under_weights, where_weighted
+from jaxreject.losses._weighted_softmax import weighted_softmax_loss
 
 MarginLoss = Callable[[Array], Array]
 
@@ -29,11 +30,12 @@ def _elementwise(margin_loss: MarginLoss, margins: Array) -> Array:
     return values
 
 
-def by_surprise(x: _inputs.Inputs, loss: Callable[[Array], Array]) -> Array:
-    """A loss that is an elementwise function of `-log p_y`."""
+def softmax_loss(x: _inputs.Inputs, gamma: Array | None = None) -> Array:
+    """`(1 - p_y ** gamma) / gamma`, or with no gamma `-log p_y`."""
     if x.is_soft:
-        return _numerics.weighted_sum(x.labels, loss(_numerics.surprises(x.logits)))
-    return loss(_numerics.negative_log_softmax(x.logits, x.labels))
+        return weighted_softmax_loss(x.logits, x.labels, gamma)
+    surprise = _numerics.negative_log_softmax(x.logits, x.labels)
+    return surprise if gamma is None else _numerics.saturate(surprise, gamma)
 
 
 @takes_weights
@@ -55,8 +57,8 @@ def cross_entropy(logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | No
     References:
         As the base of the surrogate, it is the DEFER loss of Mozannar and Sontag (2020).
     """
-    x = _inputs.multiclass(logits, labels, where)
-    return x.finish(by_surprise(x, lambda surprise: surprise))
+    x = _inputs.multiclass(logits, labels, where).faults_in_weights()
+    return x.finish(softmax_loss(x))
 
 
 @takes_weights
@@ -81,9 +83,9 @@ def generalized_cross_entropy(
     References:
         Zhang and Sabuncu (2018). Consistent by Theorem 5 of Cao et al. (2022).
     """
-    x = _inputs.multiclass(logits, labels, where)
+    x = _inputs.multiclass(logits, labels, where).faults_in_weights()
     gamma = x.scalar("gamma", gamma, _checks.UNIT)
-    return x.finish(by_surprise(x, lambda surprise: _numerics.saturate(surprise, gamma)), gamma)
+    return x.finish(softmax_loss(x, gamma), gamma)
 
 
 @takes_weights
@@ -107,8 +109,7 @@ def mean_absolute_error(
     References:
         GCE at gamma = 1. Consistent by Corollary 2 of Cao et al. (2022).
     """
-    x = _inputs.multiclass(logits, labels, where)
-    return x.finish(by_surprise(x, lambda surprise: -_numerics.expm1(-surprise)))
+    return generalized_cross_entropy(logits, labels, gamma=1, where=where)
 
 
 def _focal_at(logits: Array, labels: Array, gamma: Array) -> Array:

@@ -31,6 +31,9 @@ class Case:
     labels: tuple
     keywords: dict
     where_shape: tuple = ()
+    labels_name: str = "labels"
+    bad_label: float = -1
+    marks: tuple = ()
 
     def __call__(self, first, *labels, **keywords):
         result = self.function(first, *(labels or self.labels), **self.keywords | keywords)
@@ -49,6 +52,30 @@ def soft_case(name, weights=WEIGHTS, **keywords):
     return f"{name}, soft", dataclasses.replace(case, where_shape=CLASSES.shape)
 
 
+def slow(named_case, **changes):
+    return named_case[0], dataclasses.replace(named_case[1], marks=(pytest.mark.slow,), **changes)
+
+
+def deferral_case(name, *others, soft=False):
+    """The first expert is right on the first example."""
+    num_classes = 4 - len(others)
+    labels = CLASSES % num_classes
+    answers = [labels[0, 0], *others]
+
+    def function(logits, labels, **keywords):
+        experts = np.broadcast_to(answers, (*logits.shape[:-1], len(answers)))
+        return getattr(losses, name)(logits, labels, experts=experts, **keywords)
+
+    case = soft_case(name, WEIGHTS[..., :num_classes]) if soft else loss_case(name, labels)
+    return slow(case, function=function)
+
+
+DEFERRAL = [
+    ("softmax_deferral", -1),
+    ("one_vs_all_deferral", 1),
+    ("asymmetric_softmax_deferral",),
+    ("realizable_deferral",),
+]
 SPA = {"k_pos": 1.5, "b_pos": 0.1, "zeta_pos": 1.0, "k_neg": 3.0, "b_neg": 1.0, "zeta_neg": 5.0}
 ASY = {"gamma_pos": 1.0, "gamma_neg": 4.0, "margin": 0.05}
 HARD = dict(
@@ -62,6 +89,14 @@ HARD = dict(
         loss_case("one_vs_all", CLASSES),
         loss_case("rejection_surrogate", CLASSES, cost=0.1),
         loss_case("cost_sensitive", CLASSES, cost=0.1),
+        slow(
+            loss_case("action_surrogate", PROBABILITIES - 0.5),
+            where_shape=CLASSES.shape,
+            labels_name="costs",
+            bad_label=np.inf,
+        ),
+        *(deferral_case(*loss) for loss in DEFERRAL),
+        slow(loss_case("deep_gamblers", CLASSES, payoff=3.0)),
         loss_case("binary_cross_entropy", TAGS),
         loss_case("binary_focal", TAGS, gamma=2.0),
         loss_case("asymmetric", TAGS, **ASY),
@@ -76,6 +111,9 @@ SOFT = dict(
         soft_case("softmax_focal", gamma=2.0),
         soft_case("pairwise_sigmoid"),
         soft_case("cost_sensitive", cost=0.1),
+        slow(soft_case("cross_entropy")),
+        *(deferral_case(*loss, soft=True) for loss in DEFERRAL),
+        slow(soft_case("deep_gamblers", WEIGHTS[..., :4], payoff=3.0)),
     ]
 )
 LOSSES = HARD | SOFT
@@ -84,6 +122,10 @@ ALL = LOSSES | {
     "links.spa_probability": Case(links.spa_probability, LOGITS, (), SPA),
     "links.spa_score": Case(links.spa_score, PROBABILITIES, (), SPA),
     "links.asymmetric_probability": Case(links.asymmetric_probability, LOGITS, (), ASY),
+    **dict(
+        slow((f"links.{name}_estimates", Case(getattr(links, f"{name}_estimates"), LOGITS, (), {})))
+        for name, *_ in DEFERRAL[:3]
+    ),
     "weights.binary_cross_entropy": Case(weights.binary_cross_entropy, PROBABILITIES, (), {}),
     "weights.spa": Case(weights.spa, PROBABILITIES, (), SPA),
     "weights.asymmetric_sides": Case(weights.asymmetric_sides, PROBABILITIES, (), ASY),
@@ -91,7 +133,8 @@ ALL = LOSSES | {
 
 
 def each(cases):
-    return pytest.mark.parametrize("case", cases.values(), ids=cases)
+    marked = [pytest.param(case, id=name, marks=case.marks) for name, case in cases.items()]
+    return pytest.mark.parametrize("case", marked)
 
 
 def gradient_of(case):
@@ -173,8 +216,8 @@ def test_where_gives_zero_whatever_is_there(case):
 @each(LOSSES)
 def test_a_bad_label_raises_or_traced_spoils_its_own_example(case):
     labels = case.labels[0].copy()
-    labels[0, 0] = -1
-    with pytest.raises(ValueError, match="`labels` must be in"):
+    labels[0, 0] = case.bad_label
+    with pytest.raises(ValueError, match=rf"`{case.labels_name}(\[0, 0, 0\])?` must be in"):
         case(case.first, labels)
     both = value_and_gradient(case)
     for result in both(case.first, labels):
@@ -202,7 +245,7 @@ def test_a_bad_hyperparameter_raises_or_traced_gives_nan(case):
 @each(LOSSES)
 def test_a_shape_that_would_broadcast_is_refused(case):
     (labels,) = case.labels
-    with pytest.raises(ValueError, match=r"`labels` must have shape \(4, 2"):
+    with pytest.raises(ValueError, match=rf"`{case.labels_name}` must have shape \(4, 2"):
         case(case.first, labels[:1])
     with pytest.raises(ValueError, match="`where` must have shape"):
         case(case.first, where=np.ones(case.where_shape[1:], bool))

@@ -132,6 +132,17 @@ def test_a_weight_of_0_keeps_its_derivatives(loss):
     chex.assert_trees_all_close(*by_weights_and_by_unit_rows(LOGITS[0, 0, :3]), rtol=1e-5)
 
 
+@pytest.mark.slow
+def test_gce_has_the_same_derivatives_by_gamma_under_soft_labels():
+    @jax.jit
+    def derivatives(labels):
+        both = jax.value_and_grad(lambda u, g: losses.generalized_cross_entropy(u, labels, gamma=g))
+        by_gamma = jax.grad(lambda g: both(LOGITS[0, 0], g)[0])
+        return by_gamma(0.7), jax.jacrev(both, 1)(LOGITS[0, 0], 0.7)
+
+    chex.assert_trees_all_close(derivatives(np.eye(5)[1]), derivatives(1), rtol=1e-4)
+
+
 def test_a_finite_term_of_no_weight_may_have_an_infinite_slope():
     def plain_gce(u, y):
         return 1 - jnp.take_along_axis(jax.nn.softmax(u), y[:, None], axis=1)[:, 0] ** 0.5
