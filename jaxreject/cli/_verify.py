@@ -2,7 +2,7 @@
 
 import io
 import pathlib
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,7 +10,15 @@ from jaxreject import _storage
 from jaxreject._errors import InputError, check_choice
 
 if TYPE_CHECKING:
-    from jaxreject.verify import Consistency, Properness
+    from jaxreject.verify import Consistency, Properness, Request
+
+_PROBLEM_OF = {
+    "--classification": "classification",
+    "--cost": "rejection",
+    "--experts": "deferral",
+    "--fee": "deferral",
+    "--cost-table": "table",
+}
 
 
 def _plot_format(path: pathlib.Path) -> str:
@@ -39,6 +47,33 @@ def _save_plot(result: "Properness | Consistency", path: pathlib.Path) -> None:
     _storage.write_files({path: content.getvalue()})
 
 
+def _check_flags(flags: list[str], probability: str | None) -> None:
+    problems = {_PROBLEM_OF[flag]: flag for flag in flags if flag in _PROBLEM_OF}
+    if len(problems) > 1:
+        raise InputError(f"{' and '.join(problems.values())} name different problems. Give one.")
+    if probability and (others := [flag for flag in flags if flag != "--num-classes"]):
+        raise InputError(
+            f"--probability is for a binary loss, and {others[0]} for a multi-class one. Give one."
+        )
+    if "--cost-table" in flags and "--num-classes" in flags:
+        raise InputError("The table's rows are the classes. Leave out --num-classes.")
+    if "--num-outputs" in flags and "--decode" not in flags:
+        raise InputError("--num-outputs needs --decode, to say how those outputs give an action.")
+
+
+def _request(cost_table: str | None, decode: str | None, **numbers: Any) -> "Request":
+    from jaxreject.verify import Request, reading_from_file, table_problem
+
+    problem = None
+    if cost_table is not None:
+        from jaxreject.data import load_cost_table
+
+        table = load_cost_table(cost_table)
+        table = table.for_classes(table.classes)
+        problem = table_problem(cost_table, table.values, table.classes, table.actions)
+    return Request(table=problem, decoder=reading_from_file(decode) if decode else None, **numbers)
+
+
 @click.command()
 @click.argument("loss")
 @click.option(
@@ -56,34 +91,60 @@ def _save_plot(result: "Properness | Consistency", path: pathlib.Path) -> None:
 @click.option(
     "--num-classes",
     type=click.IntRange(min=2),
-    default=4,
-    help="A multi-class loss's outputs, counting the reject output. [default: 4]",
+    help="A multi-class loss's outputs, counting those that reject or defer. "
+    "[default: 4, and 1 more for each expert after the first]",
+)
+@click.option("--classification", is_flag=True, help="Judge it on picking the likeliest class.")
+@click.option("--cost", type=float, metavar="C", help="Judge it on rejection at this cost.")
+@click.option(
+    "--experts", type=click.IntRange(min=1), metavar="J", help="Judge it on deferral to J experts."
+)
+@click.option("--fee", type=float, metavar="F", help="What asking an expert costs. [default: 0]")
+@click.option(
+    "--cost-table", metavar="FILE", help="Judge it on a CSV of true classes down, actions across."
+)
+@click.option(
+    "--decode",
+    metavar="FILE.py:FUNCTION",
+    help="The map from a multi-class loss's logits to actions. [default: the argmax]",
+)
+@click.option(
+    "--num-outputs",
+    type=click.IntRange(min=1),
+    help="With --decode, the number of logits, if there is not one for each action.",
 )
 @click.option("--plot", metavar="FILE", help="Save a plot, as .png, .pdf or .svg.")
 def verify(
     loss: str,
     assignments: tuple[str, ...],
     probability: str | None,
-    num_classes: int,
     plot: str | None,
+    **problem: Any,
 ) -> None:
-    """Check whether a loss is proper, or consistent for rejection.
+    """Check whether a loss is proper, or consistent for its decision problem.
 
-    LOSS is `file.py:function`, a function of jaxreject.losses, or a method: gce, sigmoid, defer,
-    ce, cs, spa, asy, focal or bce. `all` prints a table of the built-in losses.
+    LOSS is `file.py:function`, a function of jaxreject.losses, or a method, such as gce, cs, spa or
+    softmax_deferral. `all` prints a table of the built-in losses.
+
+    Unless a flag names the problem, a loss with a keyword `cost` is judged on rejection, one with
+    `experts` on deferral, and any other multi-class loss on classification.
     """
     from jaxreject.verify import findings, reading_from_file, subject_named, verdict_table
 
+    given = [name for name, value in problem.items() if value is not None and value is not False]
+    flags = [f"--{name.replace('_', '-')}" for name in given]
     if loss == "all":
-        if assignments or probability or plot:
+        if assignments or probability or plot or set(flags) - {"--num-classes"}:
             raise InputError("`all` takes only --num-classes. Name one loss to use the others.")
-        for line in verdict_table(num_classes):
+        for line in verdict_table(problem["num_classes"]):
             click.echo(line)
         return
+    _check_flags(flags, probability)
     if plot:
         _check_plot(pathlib.Path(plot))
     subject = subject_named(loss, dict(item.partition("=")[::2] for item in assignments))
-    found = findings(subject, reading_from_file(probability) if probability else None, num_classes)
+    link = reading_from_file(probability) if probability else None
+    found = findings(subject, link, _request(**problem))
     if subject.remark:
         click.echo(f"{click.wrap_text(subject.remark, 100)}\n")
     for finding in found:

@@ -1,5 +1,6 @@
 """Plots of what `verify` found."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -60,20 +61,27 @@ def properness_curves(result: verify.Properness) -> Figure:
 
 
 def consistency_gaps(result: verify.Consistency) -> Figure:
-    """The extra risk of a wrong class at each posterior searched. A consistent loss has no zero."""
+    """The extra risk of a wrong action at each posterior tried. A consistent loss has no zero."""
     figure, (panel,) = new_figure()
-    free = result.is_free
-    panel.plot(result.margins[~free], result.gaps[~free], ".", color=BLUE, label="a posterior")
+    free, margins = result.is_free, result.margins
+    paid = ~free & np.isfinite(result.gaps)
+    panel.plot(margins[paid], result.gaps[paid], ".", color=BLUE, label="a posterior")
+    on_floor = {"transform": panel.get_xaxis_transform(), "clip_on": False}
     if free.any():
-        on_floor = {"transform": panel.get_xaxis_transform(), "clip_on": False}
-        floor = np.zeros(free.sum())
-        panel.plot(result.margins[free], floor, "v", color=RED, label="no extra risk", **on_floor)
-    panel.set(xscale="log", xlim=(result.margins.min() / 2, 1))
-    if (result.gaps[~free] > 0).any():
+        colour, label = (
+            (RED, "no extra risk") if result.conclusive else (ORANGE, "too small to tell")
+        )
+        panel.plot(margins[free], np.zeros(free.sum()), "v", color=colour, label=label, **on_floor)
+    if result.witness:
+        ring = {"color": GREY, "mfc": "none", "ms": 13, "label": "the witness"}
+        panel.plot([result.witness.regret], [0], "o", **ring, **on_floor)
+    panel.set(xscale="log", xlim=(margins.min() / 2, 1.3 * margins.max()))
+    if (result.gaps[paid] > 0).any():
         panel.set_yscale("log")
-    panel.set_xlabel("probability of the likeliest class less that of the wrong one")
-    panel.set_ylabel("least extra risk of the wrong class")
-    verdict = "Consistent" if result.consistent else "Not consistent"
-    panel.set_title(f"{verdict} on {result.posteriors.shape[1]} classes")
+    panel.set_xlabel("regret: the wrong action's expected cost less the best one's")
+    panel.set_ylabel("least extra risk of the wrong action")
+    failure = "Not consistent" if result.conclusive else "Inconclusive"
+    title = f"{'Consistent' if result.consistent else failure} for {result.problem}"
+    panel.set_title(textwrap.fill(title, 80), parse_math=False)
     panel.legend(frameon=False, loc="upper left")
     return figure

@@ -5,15 +5,18 @@ numerical evidence on a stated range, not a proof.
 """
 
 from jaxreject.verify._calibration import calibration_function
-from jaxreject.verify._consistency import Consistency, assert_consistent, consistency
+from jaxreject.verify._consistency import assert_consistent, consistency
 from jaxreject.verify._findings import findings as findings
 from jaxreject.verify._findings import verdict_table as verdict_table
+from jaxreject.verify._posing import Request as Request
 from jaxreject.verify._probability_table import ProbabilityTable
+from jaxreject.verify._problems import table_problem as table_problem
 from jaxreject.verify._properness import Properness, assert_proper, properness
 from jaxreject.verify._recovery import recover_probability
 from jaxreject.verify._subjects import reading_from_file as reading_from_file
 from jaxreject.verify._subjects import subject_named as subject_named
 from jaxreject.verify._theory import estimation_bound, gce_regret_bound, self_augmented
+from jaxreject.verify._verdict import Consistency
 
 __all__ = [
     "Consistency",

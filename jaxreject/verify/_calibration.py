@@ -88,11 +88,12 @@ def calibration_function(
     flat = np.asarray(regrets, np.float64).ravel()
     least = np.full(len(flat), np.inf)
     with np.errstate(all="ignore"):
-        loss = BaseLoss(base, num_classes)
+        loss = BaseLoss(base, num_classes, num_classes)
         problems = _problems(loss, flat, float(cost))
         for start in range(0, len(problems), _AT_ONCE):
             part = problems[start : start + _AT_ONCE]
-            found = loss.gaps(part[:, 2:], part[:, 1].astype(np.intp))
+            weights = part[:, 2:]
+            found = loss.gaps(weights, part[:, 1].astype(np.intp), merits=weights)
             if loss.is_broken:
                 raise InputError(f"{loss.nan_sentence()} Mend that first.")
             if found.unbounded:

@@ -32,7 +32,7 @@ SINGLE_NOTE = "The loss's values are no finer than float32, so the tolerances ar
 
 
 @contextlib.contextmanager
-def _float64_on_cpu() -> Iterator[None]:
+def float64_on_cpu() -> Iterator[None]:
     """Settings for this thread and this block only."""
     try:
         cpu = jax.local_devices(backend="cpu")[0]
@@ -49,6 +49,7 @@ def _float64_on_cpu() -> Iterator[None]:
         jax.debug_infs(False),
         jax.disable_jit(False),
         jax.numpy_dtype_promotion("standard"),
+        jax.numpy_rank_promotion("allow"),
     ):
         yield
 
@@ -91,14 +92,14 @@ def compiled(
 
     Compiling ahead of time keeps the results concrete even where the caller is inside `jit`.
     """
-    with _float64_on_cpu():
+    with float64_on_cpu():
         blocks = [jax.ShapeDtypeStruct((rows, *shape), np.float64) for shape in shapes]
         executable = jax.jit(function).lower(*blocks).compile()
 
     def call(*arrays: Floats) -> tuple[Floats, Floats]:
         size = len(arrays[0])
         blocks = np.minimum(np.arange(size + -size % rows), size - 1).reshape(-1, rows)
-        with _float64_on_cpu():
+        with float64_on_cpu():
             results = [executable(*(array[block] for array in arrays)) for block in blocks]
             first, second = (np.concatenate(parts)[:size] for parts in zip(*results, strict=True))
         return first, second

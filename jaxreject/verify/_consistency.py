@@ -1,168 +1,239 @@
-"""Whether a base loss is safe for rejection (Theorem 4 of Cao et al., 2022)."""
+"""Whether minimising a loss solves a decision problem.
 
-import dataclasses
-import itertools
+A gap is the least risk of scores that give a wrong action, less the least risk of all. A loss is
+consistent if no gap is zero (Cao et al., 2022, Definition 2, with any table and any decoder).
+"""
+
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxreject import _checks
-from jaxreject.verify import _calling
+from jaxreject._errors import InputError
+from jaxreject.verify import _calling, _posteriors, _problems
 from jaxreject.verify._calling import Floats, Loss
-from jaxreject.verify._multiclass import BaseLoss, row
+from jaxreject.verify._decoders import AnyDecoder, Argmax, Decode, Decoder
+from jaxreject.verify._multiclass import BaseLoss, Gaps, check_size, row
+from jaxreject.verify._problems import Problem
 from jaxreject.verify._search import Indices
+from jaxreject.verify._verdict import Consistency, Witness
 
-_POSTERIORS = 240
-
-
-class WrongClass(NamedTuple):
-    """A posterior at which a class that is not the likeliest costs no extra risk."""
-
-    posterior: Floats
-    wrong_class: int
-    scores: Floats  # As good as any, with the wrong class largest or tied for it.
-
-    def __str__(self) -> str:
-        return (
-            f"at {row(self.posterior, 'the posterior')} class {self.posterior.argmax()} is "
-            f"likeliest, but {row(self.scores)}, which allow class {self.wrong_class}, "
-            "cost no extra risk"
-        )
+_RETRIALS, _SUSPECTS, _REPEATS = 4, 4, 8
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Consistency:
-    """What `consistency` found. Print it for a report; it is true if the loss is consistent.
+class _Evidence(NamedTuple):
+    """For each posterior and its wrong action, what the gap shows."""
 
-    Attributes:
-        consistent: A wrong class cost extra risk at every posterior searched.
-        witness: Where it did not.
-        nan: Where the loss is NaN at ordinary scores, which fails it too.
-        notes: Anything else that bears on the verdict.
-        posteriors: `[N, num_classes]`, those searched.
-        wrong_classes: `[N]`, the class tried at each.
-        margins: `[N]`, by how much that class is less likely than the likeliest.
-        gaps: `[N]`, the least extra risk of scores in which it is largest or tied for largest.
-        is_free: `[N]`, where that gap counts as zero.
-    """
-
-    consistent: bool
-    witness: WrongClass | None
-    nan: str | None
-    notes: tuple[str, ...]
-    posteriors: Floats
-    wrong_classes: Indices
     margins: Floats
-    gaps: Floats
-    is_free: NDArray[np.bool_]
+    doubtful: NDArray[np.bool_]  # Too small to pass.
+    zero: NDArray[np.bool_]  # Nothing, where a true gap would stand well above rounding.
+    rounding: Floats
 
-    def __bool__(self) -> bool:
-        return self.consistent
 
-    def __repr__(self) -> str:
-        size, width = self.posteriors.shape
-        reason = f"; {self.witness}" if self.witness else ""
-        lines = [
-            f"consistent: {'yes' if self.consistent else 'no'}{reason}",
-            self.nan,
-            *self.notes,
-            f"Numerical evidence at {size:,} posteriors on {width} classes, with the wrong class "
-            f"behind by {self.margins.min():.2g} or more, not a proof.",
+class _Trial:
+    """The search for a zero gap. Before one counts, a longer search tries to open it."""
+
+    def __init__(self, loss: BaseLoss, decoder: Decoder, problem: Problem) -> None:
+        self._loss, self._decoder = loss, decoder
+        self._spread = _posteriors.spread(problem.table)
+        single = loss.eps > _calling.DOUBLE
+        if problem.is_classification:
+            cases = _posteriors.for_classification(loss.num_labels, 4e-3 if single else 1e-3)
+        else:
+            cases = _posteriors.for_table(problem.table, 6e-3 if single else 1e-5)
+        self.posteriors, self.wrong = cases
+        self._regrets = _posteriors.regrets(self.posteriors, problem.table)
+        self._rows = np.arange(len(self.wrong))
+        self.found = self._search(self._rows)
+        self._follow_the_minimisers()
+
+    def _search(self, rows: Indices) -> Gaps:
+        return self._decoder.gaps(self.posteriors[rows], self.wrong[rows], -self._regrets[rows])
+
+    def _merge(self, *others: Gaps) -> None:
+        parts = [
+            u for found in (self.found, *others) for u in (found.best_scores, found.wrong_scores)
         ]
-        return "\n".join(filter(None, lines))
+        pool = np.concatenate(parts)
+        merged = self._loss.compare(self.posteriors, self.wrong, pool, self._decoder.picks(pool))
+        self.found = merged._replace(unbounded=merged.unbounded or self.found.unbounded)
+
+    def _follow_the_minimisers(self) -> None:
+        """Where the best scores give a worse action than the one tried, tries that instead."""
+        taken = np.where(self._decoder.picks(self.found.best_scores), self._regrets, 0)
+        worse = taken.max(axis=1) > self._regrets[self._rows, self.wrong]
+        if worse.any():
+            self.wrong = np.where(worse, taken.argmax(axis=1), self.wrong)
+            self._merge()
+
+    def evidence(self) -> _Evidence:
+        gaps, margins = self.found.gaps, self._regrets[self._rows, self.wrong]
+        rounding = 4 * self._loss.eps * np.abs(self.found.least_risks)
+        scale = np.max(gaps, where=np.isfinite(gaps), initial=0)
+        if scale <= 16 * rounding.max():  # No gap shows how large one should be.
+            scale = self._loss.swing
+        # A smooth consistent loss has a gap of about margin**2 times its scale.
+        expected = scale * (margins / self._spread) ** 2
+        resolved = (rounding < 0.04 * expected) | (scale == 0)
+        zero = resolved & (gaps <= 1e-8 * expected + rounding)
+        return _Evidence(margins, zero | (gaps <= 1e-4 * expected + rounding), zero, rounding)
+
+    def witness(self) -> int | None:
+        """The row of the largest regret whose gap stays zero under a second search."""
+        retried = np.zeros(len(self._rows), bool)
+        for attempt in range(_RETRIALS + 1):
+            margins, doubtful, zero, _ = self.evidence()
+            if (zero & retried).any():
+                return int(np.argmax(np.where(zero & retried, margins, 0)))
+            order = np.lexsort((-margins, ~zero))
+            suspects = order[(doubtful & ~retried)[order]][:_SUSPECTS]
+            if not len(suspects) or attempt == _RETRIALS:
+                break
+            self._merge(self._search(np.repeat(suspects, _REPEATS)))
+            retried[suspects] = True
+        return None
 
 
-def _profile(kind: int, width: int, near: float, rng: np.random.Generator) -> Floats:
-    """A posterior whose first entry is the largest and whose second is the wrong class."""
-    if kind == 0:  # No majority, if there are three classes, and a clear order.
-        p = np.sort(rng.dirichlet(np.full(width, 30)))[::-1] + 0.1 * (np.arange(width) == 0)
-    elif kind == 1:  # Two classes that share nearly everything.
-        p = np.append([1, 1], rng.uniform(0, 0.1 / width, width - 2))
+def _doubt(trial: _Trial, problem: Problem) -> str:
+    margins, doubtful, _, rounding = trial.evidence()
+    k = np.argmax(np.where(doubtful, margins, 0))
+    gap = trial.found.gaps[k]
+    if gap <= rounding[k]:
+        why = (
+            f"Rounding, of about {rounding[k]:.1g}, could hide a true gap there. Keep the logits' "
+            "dtype, take any large constant out of the loss, or try costs of more similar sizes."
+        )
     else:
-        p = np.sort(rng.dirichlet(np.full(width, rng.choice([0.5, 2, 20]))))[::-1]
-        p[1:] = rng.permutation(p[1:])
-    if kind in (1, 2):
-        p[1] = p[0]
-    p = p / p.sum()
-    if p[0] - p[1] < near:
-        p = (1 - near) * p + near * (np.arange(width) == 0)
-    return p
-
-
-def _posteriors(width: int, near: float) -> tuple[Floats, Indices]:
-    """Near-ties, clear leads and posteriors with no majority, between many pairs of classes."""
-    rng = np.random.default_rng(0)
-    pairs = list(itertools.permutations(range(width), 2))
-    if 4 * len(pairs) > _POSTERIORS:  # Neighbours are enough to show any class weight.
-        pairs = [(top, wrong) for top, wrong in pairs if abs(top - wrong) in (1, width - 1)]
-    cases = list(itertools.product(range(4), pairs))
-    cases *= max(_POSTERIORS // len(cases), 1)
-    posteriors = np.empty((len(cases), width))
-    for posterior, (kind, pair) in zip(posteriors, cases, strict=True):
-        others = rng.permutation(np.setdiff1d(np.arange(width), pair))
-        posterior[[*pair, *others]] = _profile(kind, width, near, rng)
-    return posteriors, np.array([wrong for _, (_, wrong) in cases])
-
-
-def _judge(loss: BaseLoss) -> Consistency:
-    single = loss.eps > _calling.DOUBLE
-    posteriors, wrong = _posteriors(loss.width, near=4e-3 if single else 1e-3)
-    margins = posteriors.max(axis=1) - posteriors[np.arange(len(wrong)), wrong]
-    gaps, least_risks, scores, unbounded = loss.gaps(posteriors, wrong)
-
-    # A smooth consistent loss has a gap of about margin**2 times its scale.
-    scale = np.max(gaps, where=np.isfinite(gaps), initial=0)
-    allowed = 1e-4 * scale * margins**2
-    rounding = 4 * loss.eps * np.abs(least_risks)
-    # Rounding excuses a small gap only where a true one would stand well above it.
-    free = gaps <= allowed + np.where(rounding < 100 * allowed, rounding, 0)
-    free |= scale <= 16 * rounding.max()
-
-    notes = [_calling.SINGLE_NOTE] if single else []
-    if unbounded:
-        notes.append("The risk falls without limit as the scores grow, so it has no minimum.")
-    if loss.nan_scores is not None and not loss.is_broken:
-        notes.append(f"{loss.nan_sentence()} The search went around that; training may not.")
-    clearest = np.argmax(np.where(free, margins, 0))
-    witness = WrongClass(posteriors[clearest], int(wrong[clearest]), scores[clearest])
-    return Consistency(
-        consistent=not (loss.is_broken or unbounded or free.any()),
-        witness=witness if free.any() and not (loss.is_broken or unbounded) else None,
-        nan=loss.nan_sentence() if loss.is_broken else None,
-        notes=tuple(notes),
-        posteriors=posteriors,
-        wrong_classes=wrong,
-        margins=margins,
-        gaps=gaps,
-        is_free=free,
+        why = "That is not zero, but too little to tell from the error of the search."
+    return (
+        f"At {row(trial.posteriors[k], 'the posterior')} {problem.actions[trial.wrong[k]]} has a "
+        f"regret of {margins[k]:.2g} and an extra risk of {gap:.2g}. {why}"
     )
 
 
-def consistency(base: Loss, *, num_classes: int) -> Consistency:
-    """Whether minimising a multi-class loss picks the likeliest class.
+def _notes(loss: BaseLoss, trial: _Trial, problem: Problem) -> list[str]:
+    notes = [_calling.SINGLE_NOTE] if loss.eps > _calling.DOUBLE else []
+    if trial.found.unbounded:
+        notes.append("The risk falls without limit as the scores grow, so it has no minimum.")
+    if 0 < len(loss.refused_labels) < loss.num_labels:
+        notes.append(
+            f"It is NaN at every score for label {loss.refused_labels[0]}. If that output rejects "
+            "or defers, judge the loss on its own problem, with `table=`."
+        )
+    if loss.nan_scores is not None and not loss.is_broken:
+        notes.append(f"{loss.nan_sentence()} The search went around that; training may not.")
+    if not loss.is_broken and len(unseen := np.unique(trial.wrong[np.isinf(trial.found.gaps)])):
+        names = " or ".join(problem.actions[action] for action in unseen)
+        notes.append(f"None of the scores tried gave {names}.")
+    return notes
 
-    By Theorem 4 of Cao et al. (2022), that makes `losses.rejection_surrogate` over it consistent
-    at every cost. This searches for a posterior at which scores that put a less likely class
-    first, or tie it for first, cost no extra risk. A pass is numerical evidence, not a proof.
+
+def _num_outputs(problem: Problem, decode: Decode | None, num_outputs: int | None) -> int:
+    rows, actions = problem.table.shape
+    check_size(actions, rows)
+    if _posteriors.spread(problem.table) <= 1e-9 * np.abs(problem.table).max():
+        raise InputError("Every action in the table costs the same, so no loss can be wrong on it.")
+    if num_outputs is None:
+        return actions
+    _checks.count("num_outputs", num_outputs)
+    if decode is None and num_outputs != actions:
+        raise InputError(
+            f"An argmax of {num_outputs} outputs cannot choose among {actions} actions. Give "
+            "`decode` to say how the loss's scores are read, or leave out `num_outputs`."
+        )
+    return num_outputs
+
+
+def judge(
+    base: Loss, problem: Problem, decode: Decode | None = None, num_outputs: int | None = None
+) -> Consistency:
+    """`consistency`, on a problem that has its own words."""
+    width, (rows, actions) = _num_outputs(problem, decode, num_outputs), problem.table.shape
+    with np.errstate(all="ignore"):
+        loss = BaseLoss(base, width, rows)
+        decoder = Argmax(loss) if decode is None else AnyDecoder(loss, decode, actions)
+        trial = _Trial(loss, decoder, problem)
+        k = None if loss.is_broken or trial.found.unbounded else trial.witness()
+        margins, doubtful, _, _ = trial.evidence()
+        unsound, notes = loss.is_broken or trial.found.unbounded, _notes(loss, trial, problem)
+        conclusive = bool(unsound or k is not None or not doubtful.any())
+        if not conclusive:
+            notes.insert(0, _doubt(trial, problem))
+    witness = None
+    if k is not None and not unsound:
+        scores = trial.found.wrong_scores[k]
+        witness = Witness.on(problem, trial.posteriors[k], int(trial.wrong[k]), scores)
+    return Consistency(
+        consistent=not (unsound or doubtful.any()),
+        conclusive=conclusive,
+        witness=witness,
+        problem=f"{problem.name}, read by {'argmax' if decode is None else 'its decoder'}",
+        nan=loss.nan_sentence() if loss.is_broken else None,
+        notes=tuple(notes),
+        posteriors=trial.posteriors,
+        wrong_classes=trial.wrong,
+        margins=margins,
+        gaps=trial.found.gaps,
+        is_free=doubtful,
+    )
+
+
+def consistency(
+    base: Loss,
+    *,
+    num_classes: int,
+    table: ArrayLike | None = None,
+    decode: Decode | None = None,
+    num_outputs: int | None = None,
+) -> Consistency:
+    """Whether minimising a loss gives the action of least expected cost.
+
+    This searches for a posterior at which scores that give a worse action, if only by a tie, cost
+    no extra risk. A pass is numerical evidence, not a proof.
+
+    With no table the actions are the classes. By Theorem 4 of Cao et al. (2022), a pass then makes
+    `losses.rejection_surrogate` over `base` consistent at every cost.
 
     Args:
-        base: Any `base(logits, labels)` from `[N, num_classes]` and integers `[N]` to `[N]`.
-        num_classes: Its number of outputs, which for rejection is K + 1. The hinges fail only
-            with 3 or more.
+        base: Any `base(logits, labels)` from `[N, num_outputs]` and integers `[N]` to `[N]`.
+        num_classes: Its number of labels, which are the table's rows. To verify a base for
+            rejection, give K + 1 and no table. The hinges fail only with 3 or more.
+        table: `[num_classes, A]`, the cost of each action at each label. By default a mistake
+            costs 1. For deferral, let a label be a class together with which experts are right.
+        decode: From logits `[N, num_outputs]` to `[N]` columns of the table, where `REJECT` is the
+            last. It must work under `jit`. By default the argmax, whose ties may go either way.
+        num_outputs: The loss's number of logits, if that is not A.
 
     Examples:
+        >>> import functools
         >>> from jaxreject import losses
         >>> consistency(losses.cross_entropy, num_classes=3).consistent
         True
+        >>> loss = functools.partial(losses.rejection_surrogate, cost=0.25)
+        >>> result = consistency(loss, num_classes=2, table=[[0, 1, 0.2], [1, 0, 0.2]])
+        >>> result.consistent, result.witness.best_action
+        (False, 2)
     """
     _checks.count("num_classes", num_classes, least=2)
-    with np.errstate(all="ignore"):
-        return _judge(BaseLoss(base, num_classes))
+    if table is None:
+        return judge(base, _problems.classification(num_classes), decode, num_outputs)
+    return judge(base, _problems.from_table(table, num_classes), decode, num_outputs)
 
 
-def assert_consistent(base: Loss, *, num_classes: int) -> None:
-    """For a test suite: raises `AssertionError`, with the report, unless `consistency` passes."""
+def assert_consistent(
+    base: Loss,
+    *,
+    num_classes: int,
+    table: ArrayLike | None = None,
+    decode: Decode | None = None,
+    num_outputs: int | None = None,
+) -> None:
+    """For a test suite: raises `AssertionError`, with the report, unless `consistency` says yes."""
     __tracebackhide__ = True
-    if not (result := consistency(base, num_classes=num_classes)):
-        raise AssertionError(f"The loss is not consistent.\n{result}")
+    result = consistency(
+        base, num_classes=num_classes, table=table, decode=decode, num_outputs=num_outputs
+    )
+    if not result:
+        verdict = "is not" if result.conclusive else "could not be shown to be"
+        raise AssertionError(f"The loss {verdict} consistent.\n{result}")

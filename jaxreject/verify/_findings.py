@@ -8,7 +8,8 @@ import jax
 from jaxreject import losses
 from jaxreject._errors import InputError
 from jaxreject.verify._calling import BASE_FORM, BINARY_FORM, HOW_TO_WRITE, WrongForm
-from jaxreject.verify._consistency import Consistency, consistency
+from jaxreject.verify._consistency import judge
+from jaxreject.verify._posing import Posed, Request, pose, shows_its_problem
 from jaxreject.verify._properness import Properness, properness
 from jaxreject.verify._subjects import (
     MARGIN_LOSSES,
@@ -17,6 +18,7 @@ from jaxreject.verify._subjects import (
     Subject,
     subject_named,
 )
+from jaxreject.verify._verdict import Consistency
 
 
 class Finding(NamedTuple):
@@ -24,35 +26,41 @@ class Finding(NamedTuple):
 
     heading: str
     result: Properness | Consistency
-
-    @property
-    def advice(self) -> str:
-        result = self.result
-        if isinstance(result, Properness) and result.recoverable and not result.proper:
-            return (
-                "`jaxreject.verify.recover_probability(loss)` gives the link that makes it proper."
-            )
-        return ""
+    advice: str = ""
 
 
-def findings(subject: Subject, link: Reading | None, num_classes: int) -> list[Finding]:
-    """Each check that applies. The loss's shapes say whether it is binary."""
-    readings = [link] if link else [Reading("the sigmoid", jax.nn.sigmoid), subject.own_link]
+def _binary(subject: Subject, reading: Reading) -> Finding:
+    result = properness(subject.loss, probability=reading.function)
+    advice = "`jaxreject.verify.recover_probability(loss)` gives the link that makes it proper."
+    mendable = result.recoverable and not result.proper
+    return Finding(f"read through {reading.name}", result, advice if mendable else "")
+
+
+def _multiclass(subject: Subject, posed: Posed, request: Request) -> Finding:
+    decode = posed.decoder.function if posed.decoder else None
+    result = judge(posed.loss, posed.problem, decode, posed.num_outputs)
+    guessed = posed.problem.is_classification and not request.names_a_problem
+    advice = "If it is a loss for another problem, give --cost, --experts or --cost-table."
+    may_help = guessed and not (result or subject.is_built_in)
+    return Finding(posed.heading, result, advice if may_help else "")
+
+
+def findings(subject: Subject, link: Reading | None, request: Request) -> list[Finding]:
+    """Each check that applies. Unless `request` says otherwise, its shapes may make it binary."""
+    as_binary = None
+    if link or not (request.is_stated or shows_its_problem(subject)):
+        readings = [link] if link else [Reading("the sigmoid", jax.nn.sigmoid), subject.own_link]
+        try:
+            return [_binary(subject, reading) for reading in filter(None, readings)]
+        except WrongForm as error:
+            if link:
+                raise
+            as_binary = error.problem
     try:
-        return [
-            Finding(f"read through {name}", properness(subject.loss, probability=probability))
-            for name, probability in filter(None, readings)
-        ]
+        return [_multiclass(subject, posed, request) for posed in pose(subject, request)]
     except WrongForm as error:
-        if link:
+        if as_binary is None:
             raise
-        as_binary = error.problem
-    heading = f"on {num_classes} classes"
-    if subject.margin_only:
-        heading, num_classes = "its margin loss on 2 classes", 2
-    try:
-        return [Finding(heading, consistency(subject.loss, num_classes=num_classes))]
-    except WrongForm as error:
         raise InputError(
             f"{subject.name} fits neither form of loss.\n"
             f"{BINARY_FORM}. As one, it {as_binary}.\n"
@@ -60,18 +68,35 @@ def findings(subject: Subject, link: Reading | None, num_classes: int) -> list[F
         ) from None
 
 
-def verdict_table(num_classes: int) -> Iterator[str]:
+def _cases(name: str) -> list[tuple[dict[str, str], Request]]:
+    """The settings and problems with which a built-in loss is in the table."""
+    if name in ("pairwise", "one_vs_all"):
+        return [({"margin_loss": margin}, Request()) for margin in MARGIN_LOSSES]
+    if name == "deep_gamblers":
+        return [({"payoff": payoff}, Request()) for payoff in ("2", "2.5")]
+    requests = [Request()]
+    if name in ("softmax_deferral", "one_vs_all_deferral"):
+        requests.append(Request(experts=2))
+    if name in ("softmax_deferral", "one_vs_all_deferral", "asymmetric_softmax_deferral"):
+        requests.append(Request(fee=0.1))
+    return [({}, request) for request in requests]
+
+
+def _cells(result: Properness | Consistency) -> list[str]:
+    words = {True: "yes", False: "**no**"}
+    if isinstance(result, Consistency):
+        return ["", "", "", words[result.consistent] if result.conclusive else "inconclusive"]
+    return [words[result.proper], words[result.strictly_proper], words[result.recoverable], ""]
+
+
+def verdict_table(num_classes: int | None) -> Iterator[str]:
     """The verdicts on every built-in loss, as the lines of a Markdown table."""
     yield "| loss | judged | proper | strictly proper | recoverable | consistent |"
     yield "|---|---|---|---|---|---|"
     for name in losses.__all__:
-        if name in (NO_LOSS_OF_ITS_OWN, "rejection_surrogate"):
-            continue
-        margins = tuple(MARGIN_LOSSES) if name in ("pairwise", "one_vs_all") else ("",)
-        for margin in margins:
-            subject = subject_named(name, {"margin_loss": margin} if margin else {})
-            for heading, result in findings(subject, None, num_classes):
-                keys = ("proper", "strictly_proper", "recoverable", "consistent")
-                words = {True: "yes", False: "**no**", "n/a": ""}
-                cells = [words[getattr(result, key, "n/a")] for key in keys]
-                yield f"| `{subject.name}` | {heading} | {' | '.join(cells)} |"
+        for settings, request in _cases(name) if name != NO_LOSS_OF_ITS_OWN else ():
+            subject = subject_named(name, settings)
+            # A payoff cannot exceed the number of classes.
+            size = num_classes and max(num_classes, 4 if "payoff" in settings else 2)
+            for heading, result, _ in findings(subject, None, request._replace(num_classes=size)):
+                yield f"| `{subject.name}` | {heading} | {' | '.join(_cells(result))} |"

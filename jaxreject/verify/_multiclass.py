@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 
 from jaxreject._errors import InputError
 from jaxreject.verify import _calling, _search
@@ -20,17 +21,18 @@ from jaxreject.verify._search import Indices
 USUAL = 5.0  # No sound formula is NaN at scores smaller than this.
 _FARTHEST = 1e4
 _WIDEST = 32
+_MOST_LABELS = 128
 _FREE = -1
 
 
 def _losses_and_gradient(base: Loss, scores: Array, weights: Array) -> tuple[Array, Array]:
-    rows, width = scores.shape
-    labels = jnp.tile(jnp.arange(width, dtype=jnp.int32), rows)
+    rows, num_labels = weights.shape
+    labels = jnp.tile(jnp.arange(num_labels, dtype=jnp.int32), rows)
 
     def call(scores: Array) -> Array:
-        logits, form = jnp.repeat(scores, width, axis=0), _calling.BASE_FORM
+        logits, form = jnp.repeat(scores, num_labels, axis=0), _calling.BASE_FORM
         values = _calling.checked_call("base", base, logits, labels, shape=labels.shape, form=form)
-        return values.reshape(rows, width)
+        return values.reshape(rows, num_labels)
 
     values, pull_back = jax.vjp(call, scores)
     return values, pull_back(weights)[0]
@@ -64,36 +66,57 @@ class Gaps(NamedTuple):
 
     gaps: Floats
     least_risks: Floats
-    wrong_scores: Floats  # The best scores in which the wrong class is largest, or tied for it.
+    best_scores: Floats
+    wrong_scores: Floats  # The best scores that pick the wrong class, if only by a tie.
     unbounded: bool
+
+
+def nearer_the_origin(scores: Floats) -> Floats:
+    return scores * 3 / np.abs(scores).max(axis=1, keepdims=True).clip(3)
+
+
+def check_size(width: int, num_labels: int) -> None:
+    if width > _WIDEST or num_labels > _MOST_LABELS:
+        raise InputError(
+            f"The loss must have at most {_WIDEST} outputs and {_MOST_LABELS} labels, as the "
+            f"search grows with their cube; got {width} and {num_labels}. Verify the same formula "
+            "with fewer classes or experts: the known failures show with 3."
+        )
+
+
+def largest(scores: Floats) -> NDArray[np.bool_]:
+    """Which outputs are largest, or tied for it."""
+    return scores == scores.max(axis=1, keepdims=True)
 
 
 class BaseLoss:
     """A compiled multi-class loss. It remembers the smallest scores at which it gave NaN."""
 
-    def __init__(self, base: Loss, width: int) -> None:
-        if width > _WIDEST:
-            raise InputError(
-                f"`num_classes` must be at most {_WIDEST}, as the search grows with its cube; got "
-                f"{width}. Verify the same formula on fewer: the known failures show with 3."
-            )
-        self.width = width
+    def __init__(self, base: Loss, width: int, num_labels: int) -> None:
+        check_size(width, num_labels)
+        self.width, self.num_labels = width, num_labels
         self.nan_scores: Floats | None = None
         self._nan_in_values = False
         self._rng = np.random.default_rng(0)
         function = functools.partial(_losses_and_gradient, base)
-        rows = int(np.clip(8192 // width**2, 16, 256))
-        self._call = _calling.compiled(function, (width,), (width,), rows=rows)
+        rows = int(np.clip(8192 // (width * num_labels), 16, 256))
+        self._call = _calling.compiled(function, (width,), (num_labels,), rows=rows)
 
         probes = self._rng.uniform(-1, 1, (256, width)) * self._rng.uniform(0, USUAL, (256, 1))
-        weights = self._rng.dirichlet(np.ones(width), len(probes))
+        weights = self._rng.dirichlet(np.ones(num_labels), len(probes))
         direction = self._rng.uniform(-1, 1, probes.shape)
 
         def along(steps: Floats) -> tuple[Floats, Floats]:
             values, gradients = self.at(probes / 2 + steps[:, None] * direction, weights)
             return (values * weights).sum(axis=1), (gradients * direction).sum(axis=1)
 
-        self.eps, true_gradient = _calling.quality("base", along, self._rng.uniform(-1, 1, 256))
+        positions = self._rng.uniform(-1, 1, 256)
+        self.eps, true_gradient = _calling.quality("base", along, positions)
+        if self.eps > _calling.DOUBLE:  # Float64 under a large constant also looks coarse.
+            below, middle, above = (along(positions + step)[0] for step in (-1e-5, 0, 1e-5))
+            noise = np.quantile(np.abs((below + above - 2 * middle) / middle), 0.9)
+            if 0 < noise < self.eps / 100:
+                self.eps = max(float(noise), 2 * _calling.DOUBLE)
         if not true_gradient and self.nan_scores is None:
             raise InputError(
                 "`base` has a gradient that is not that of its values, so training with it "
@@ -101,6 +124,9 @@ class BaseLoss:
             )
         values, rolled = (self.at(np.roll(probes, k, axis=1), weights)[0] for k in (0, 1))
         self.is_symmetric = np.allclose(np.roll(values, 1, axis=1), rolled, rtol=1e-5, atol=0)
+        change = values - values[::-1]
+        self.swing = np.max(np.abs(change), where=np.isfinite(change), initial=0)
+        self.refused_labels = np.flatnonzero(np.isnan(values).all(axis=0))
         if not np.isfinite(values).all(axis=1).any() and self.nan_scores is None:
             raise InputError("`base` is infinite at ordinary scores. Check its formula.")
 
@@ -108,9 +134,9 @@ class BaseLoss:
         """The loss at every label, and the gradient of the risk."""
         values, gradients = self._call(scores, weights)
         sizes = np.abs(scores).max(axis=1)
-        nan = np.isnan(values) | (np.isnan(gradients) & np.isfinite(values).all(1, keepdims=True))
+        nan = np.isnan(values).any(1) | (np.isnan(gradients).any(1) & np.isfinite(values).all(1))
         known = _FARTHEST if self.nan_scores is None else np.abs(self.nan_scores).max()
-        if nan.any() and (smaller := nan.any(axis=1) & (sizes < known)).any():
+        if (smaller := nan & (sizes < known)).any():
             k = np.argmin(np.where(smaller, sizes, np.inf))
             self.nan_scores, self._nan_in_values = scores[k], bool(np.isnan(values[k]).any())
         return values, gradients
@@ -139,24 +165,37 @@ class BaseLoss:
         points = _search.minimise(objective, _to_points(starts, tops), rounds=rounds, eps=self.eps)
         return _to_scores(points, tops)
 
-    def _compare(self, weights: Floats, wrong: Indices, pool: Floats) -> tuple[Gaps, Floats]:
-        """The gaps and the best scores, with every score found open to every row of weights."""
-        values, _ = self.at(pool, np.zeros_like(pool))
+    def minimisers(self, weights: Floats, starts: Floats) -> Floats:
+        """The scores that a search over all scores ends at, from each start."""
+        return self._descend(weights, starts, np.full(len(starts), _FREE))
+
+    def risks(self, weights: Floats, scores: Floats) -> Floats:
+        """The risk of each row of scores under its own row of weights."""
+        risks = (self.at(scores, weights)[0] * weights).sum(axis=1)
+        return np.where(np.isfinite(risks), risks, np.inf)
+
+    def compare(
+        self, weights: Floats, wrong: Indices, pool: Floats, picks: NDArray[np.bool_]
+    ) -> Gaps:
+        """The gaps, with all scores in `pool` open to every row. `picks` says what each picks."""
+        values, _ = self.at(pool, np.zeros((len(pool), self.num_labels)))
         usable = np.isfinite(values.sum(axis=1))
         risks = np.where(usable, weights @ np.where(usable[:, None], values, 0).T, np.inf)
-        picks_wrong = (pool == pool.max(axis=1, keepdims=True)).T[wrong]
-        wrong_risks = np.where(picks_wrong, risks, np.inf)
+        wrong_risks = np.where(picks.T[wrong], risks, np.inf)
         least, best = risks.min(axis=1), pool[risks.argmin(axis=1)]
         # A bounded risk has levelled off by the time that a search reaches the edge.
         start, half = ((self.at(k * best, weights)[0] * weights).sum(axis=1) for k in (0.01, 0.5))
         falling = (np.abs(best).max(axis=1) > _FARTHEST / 2) & (half - least > 0.1 * (start - half))
         falling &= half - least > 1e-3 * np.abs(least)
         gaps = wrong_risks.min(axis=1) - least
-        return Gaps(gaps, least, pool[wrong_risks.argmin(axis=1)], bool(falling.any())), best
+        return Gaps(gaps, least, best, pool[wrong_risks.argmin(axis=1)], bool(falling.any()))
 
-    def gaps(self, weights: Floats, wrong: Indices) -> Gaps:
-        """The extra risk of making class `wrong` largest, or tied for it, in each row."""
-        free, likeliest = np.full_like(wrong, _FREE), weights.argmax(axis=1)
+    def gaps(self, weights: Floats, wrong: Indices, merits: Floats) -> Gaps:
+        """The extra risk of making output `wrong` largest, or tied for it, in each row.
+
+        `merits` is in the order that the outputs should be in, which guides the starts.
+        """
+        free, likeliest = np.full_like(wrong, _FREE), merits.argmax(axis=1)
 
         def search(*starts: tuple[Floats, Indices]) -> Floats:
             scores, tops = (np.concatenate(parts) for parts in zip(*starts, strict=True))
@@ -166,19 +205,20 @@ class BaseLoss:
             swaps = [_swapped_to_top(found, np.tile(k, len(starts))) for k in (wrong, likeliest)]
             return np.concatenate([found, *swaps])
 
-        ranks = weights.argsort(axis=1).argsort(axis=1) / (self.width - 1)
-        ordered, scattered = 4 * ranks - 2, self._rng.normal(size=weights.shape)
-        starts = (np.zeros_like(weights), ordered, scattered)
+        ranks = merits.argsort(axis=1).argsort(axis=1) / (self.width - 1)
+        ordered, scattered = 4 * ranks - 2, self._rng.normal(size=merits.shape)
+        starts = (np.zeros_like(merits), ordered, scattered)
         pool = search(*((start, tops) for start in starts for tops in (free, wrong)))
-        found, best = self._compare(weights, wrong, pool)
+        found = self.compare(weights, wrong, pool, largest(pool))
+        best = found.best_scores
 
         # Again from the best so far, and from nearer the origin, where a plateau has a slope.
         pairs = [(best, free), (found.wrong_scores, wrong), (best, wrong)]
-        near = [(u * 3 / np.abs(u).max(1, keepdims=True).clip(3), tops) for u, tops in pairs]
+        near = [(nearer_the_origin(u), tops) for u, tops in pairs]
         pool = np.concatenate([best, found.wrong_scores, search(*pairs[:2], *near)])
-        return self._compare(weights, wrong, pool)[0]
+        return self.compare(weights, wrong, pool, largest(pool))
 
 
-def row(numbers: Floats, name: str = "scores") -> str:
+def row(numbers: Floats, name: str = "scores", digits: int = 4) -> str:
     """A row of numbers as they appear in a sentence."""
-    return f"{name} ({', '.join(f'{round(x, 4) + 0.0:.4g}' for x in numbers)})"
+    return f"{name} ({', '.join(f'{round(x, digits) + 0.0:.{digits}g}' for x in numbers)})"

@@ -34,23 +34,25 @@ MARGIN_LOSSES: dict[str, Function] = {
     "squared_hinge": lambda z: jnp.maximum(1 - z, 0) ** 2,
     "exponential": lambda z: jnp.exp(-z),
 }
+_MARGIN_DEFAULTS = {"pairwise": "logistic", "one_vs_all": "logistic", "cost_sensitive": "sigmoid"}
 NO_LOSS_OF_ITS_OWN = "label_pair_regularizer"
 
 
 class Reading(NamedTuple):
-    """A map from a binary loss's scores to probabilities."""
+    """A map from a loss's scores to probabilities, or to actions."""
 
     name: str
-    probability: Function
+    function: Function
 
 
 class Subject(NamedTuple):
     """A function to verify, and what the reader should know of it."""
 
     name: str
-    loss: Function
+    loss: functools.partial[Any]
     own_link: Reading | None = None
-    margin_only: bool = False
+    is_built_in: bool = False
+    method: str = ""  # The rejection method whose base it is, if it was named as one.
     remark: str = ""
 
 
@@ -127,25 +129,20 @@ def _built_in(name: str, settings: dict[str, str]) -> Subject:
             f"`{name}` couples an example's labels, so neither check applies to it. "
             "Verify the loss that you add it to, such as `spa`."
         )
-    if name == "cost_sensitive":
-        settings = {"margin_loss": "sigmoid", **settings}
-        remark = (
-            "This is no base loss, so Theorem 4 gives no verdict on it. It is one weighted binary "
-            "problem for each class, and gives Chow's rule at a cost under 0.5 if its margin loss "
-            "is consistent on 2 classes. That is what is checked here."
-        )
-        return Subject(
-            _titled(name, settings), _bound(losses.pairwise, settings), None, True, remark
-        )
-    if name == "rejection_surrogate":
-        remark = "By Theorem 4 it is consistent if its base is. This is its default base."
-        return _built_in("gce", settings)._replace(remark=remark)
-    if name in ("pairwise", "one_vs_all"):
-        settings = {"margin_loss": "logistic", **settings}
-    loss = _bound(getattr(losses, name), settings)
+    if name in _MARGIN_DEFAULTS:
+        settings = {"margin_loss": _MARGIN_DEFAULTS[name], **settings}
+    title, function = _titled(name, settings), getattr(losses, name)
+    if "base" in inspect.signature(function).parameters:
+        own = {key: settings[key] for key in ("cost",) if key in settings}
+        of_base = {key: text for key, text in settings.items() if key not in own}
+        base = _bound(losses.generalized_cross_entropy, of_base)
+        loss = functools.partial(_bound(function, own), base=base)
+        remark = "It is consistent if its base is. This is its default base, GCE."
+        return Subject(title, loss, is_built_in=True, remark=remark)
+    loss = _bound(function, settings)
     remark = "Method `ce` has no reject output: it thresholds this loss's softmax."
-    subject = Subject(_titled(name, settings), loss, _own_link(loss))
-    return subject._replace(remark=remark) if method == "ce" else subject
+    method = method if method in ("gce", "sigmoid", "defer", "ce") else ""
+    return Subject(title, loss, _own_link(loss), True, method, remark if method == "ce" else "")
 
 
 def subject_named(name: str, settings: dict[str, str]) -> Subject:

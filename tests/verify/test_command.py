@@ -23,6 +23,25 @@ def link(scores):
 
 def reduced(logits, labels):
     return weighted(logits, labels).mean()
+
+def plain(logits, labels):
+    return -(jax.nn.log_softmax(logits) * jax.nn.one_hot(labels, logits.shape[1])).sum(axis=1)
+
+def rejecting(logits, labels, *, cost=0.1):
+    return plain(logits, labels) - (1 - cost) * jax.nn.log_softmax(logits)[:, -1]
+
+def fixed(logits, labels):
+    return rejecting(logits, labels)
+
+def deferring(logits, labels, *, experts):
+    asks = jax.nn.log_softmax(logits)[:, -experts.shape[1]:]
+    return plain(logits, labels) - (asks * (experts == labels[:, None])).sum(axis=1)
+
+def on_costs(logits, costs):
+    return -((2 - costs) * jax.nn.log_softmax(logits)).sum(axis=1)
+
+def positive(logits):
+    return jax.numpy.where(logits.max(axis=1) > 0, logits.argmax(axis=1), -1)
 """
 
 
@@ -32,6 +51,8 @@ def in_a_folder_with_a_loss(tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text(FILE)
     (tmp_path / "my_constants.py").write_text("WEIGHT = 3.0")
     (tmp_path / "broken.py").write_text("def loss(:")
+    (tmp_path / "costs.csv").write_text("truth,ask,dog,cat\ncat,0.3,1,0\ndog,0.3,0,4\n")
+    (tmp_path / "gap.csv").write_text("truth,cat,dog\ncat,0,1\ndog,inf,0\n")
 
 
 def run(arguments, exit_code=0):
@@ -43,10 +64,35 @@ def run(arguments, exit_code=0):
 @pytest.mark.parametrize(
     ("arguments", "pattern"),
     [
-        ("gce", "on 4 classes\n  consistent: yes"),
+        ("gce", "cost 0.2 on 3 classes\n  consistent: yes.*on 4 classes\n  consistent: yes"),
+        ("rejection_surrogate --set gamma=0.5", "cost 0.2 on 3 classes\n  consistent: yes"),
+        (
+            "realizable_deferral",
+            "1 expert on 3 classes\n  consistent: no.*0 & expert right.*regret",
+        ),
+        ("mine.py:rejecting", "rejection at cost 0.1 on 3 classes\n  consistent: yes"),
+        ("mine.py:deferring --experts 2", "2 experts on 3 classes\n  consistent: yes"),
+        ("mine.py:plain --cost-table costs.csv", "costs.csv on 2 classes and 3.*no.*'cat', 'dog'"),
+        examples.slow("cross_entropy --cost-table costs.csv", "action_surrogate, the costs.*: yes"),
+        examples.slow("ce --cost-table costs.csv", "decisions.bayes on its softmax\n.*t: yes"),
+        examples.slow("defer --experts 2 --fee 0.1", "action_surrogate, deferral.*t: yes"),
+        examples.slow("softmax_deferral --fee 0.1", "t: no.*less the fee\n  consistent: yes"),
+        examples.slow("deep_gamblers --cost 0.1", "payoff 1.25, rejection at cost 0.1.*t: yes"),
+        examples.slow("mine.py:rejecting --cost 0.3", "cost 0.3 on 3 classes\n  consistent: yes"),
+        examples.slow("mine.py:rejecting --set cost=0.3", "cost 0.3 on 3 classes\n.*t: yes"),
+        examples.slow("mine.py:rejecting --set cost=0.3 --cost 0.2", "cost 0.2 on.*t: no"),
+        examples.slow("mine.py:rejecting --classification", "classification on 4.*t: no"),
+        examples.slow("mine.py:fixed", "classification on 4.*t: no.*give --cost"),
+        examples.slow("mine.py:fixed --cost 0.1 --num-classes 3", "on 2 classes\n.*t: yes"),
+        examples.slow("mine.py:on_costs --experts 1 --fee 0.2", "at fee 0.2.*t: yes"),
+        examples.slow(
+            "one_vs_all --set margin_loss=hinge --cost 0.5 "
+            "--decode mine.py:positive --num-outputs 3",
+            "read by mine.py:positive\n  consistent: yes",
+        ),
         ("spa --set k_neg=2", "sigmoid\n  proper: no; at a true.*spa_probability\n  proper: yes"),
         examples.slow("focal --set gamma=0.5", "proper: no.*asymmetric_probability\n  proper: yes"),
-        ("cs", "no base loss.*its margin loss on 2 classes"),
+        ("cs", "cost 0.2 on 3 classes, read by decisions.cost_sensitive\n  consistent: yes"),
         examples.slow(
             "one_vs_all --set margin_loss=hinge --num-classes 3",
             "3 classes\n  consistent: no; at the",
@@ -60,7 +106,7 @@ def test_verdicts(arguments, pattern):
     assert re.search(pattern, run(arguments), re.DOTALL)
 
 
-@pytest.mark.parametrize("loss", ["bce", "defer"])
+@pytest.mark.parametrize("loss", ["bce", "cross_entropy"])
 def test_it_saves_a_plot(loss):
     assert "Plot: out.png" in run(f"{loss} --plot out.png")
     assert matplotlib.image.imread("out.png").std() > 0.05
@@ -77,6 +123,18 @@ def test_a_plot_replaces_only_an_earlier_plot(suffix, monkeypatch):
     earlier = path.read_bytes()
     run(f"mine.py:weighted --plot {path}")
     assert path.read_bytes() != earlier
+
+
+def test_the_plot_names_the_problem_and_rings_the_witness():
+    problem = verify.table_problem("$^$.csv", [[0, 30], [10, 0]], "ab", "ab")
+    subject = verify.subject_named("mine.py:plain", {})
+    ((_, result, _),) = verify.findings(subject, None, verify.Request(table=problem))
+    figure = reports.consistency_gaps(result)
+    figure.draw_without_rendering()  # The name would be an error as mathematics.
+    (panel,) = figure.axes
+    assert panel.get_title().startswith("Not consistent for the costs in $^$.csv")
+    assert list(panel.lines[-1].get_xdata()) == [result.witness.regret]
+    assert panel.get_xlim()[1] > result.margins.max() > 1
 
 
 def test_the_plot_marks_minimisers_at_infinity():
@@ -103,6 +161,27 @@ def test_the_plot_marks_minimisers_at_infinity():
         ("bce --plot out.docx", "png, pdf, svg"),
         ("label_pair_regularizer", "neither check applies"),
         ("all --plot out.png", "Name one loss"),
+        ("all --cost 0", "Name one loss"),
+        ("gce --cost 0 --fee 0", "--cost and --fee name different problems"),
+        ("gce --cost 2", "`cost` must be in [0, 1]"),
+        ("gce --cost nan", "`cost` must be in [0, 1]"),
+        ("cs --cost 0.6", "lower the cost"),
+        ("softmax_deferral --fee -1", "`fee` must be in"),
+        ("softmax_deferral --experts 99", "fewer classes or experts"),
+        ("softmax_deferral --cost 0.1", "is for deferral"),
+        ("softmax_deferral --set experts=2", "--experts J"),
+        ("realizable_deferral --experts 2", "takes one expert"),
+        ("rejection_surrogate --experts 1", "is for rejection"),
+        ("rejection_surrogate --cost-table costs.csv", "--set cost=NUMBER"),
+        ("deep_gamblers --set payoff=0", "`payoff` must be in"),
+        ("mine.py:plain --experts 1", "needs a keyword `experts`"),
+        ("spa --cost 0.1", "A multi-class loss is"),
+        ("spa --cost 0.1 --probability mine.py:link", "for a binary loss"),
+        ("gce --num-outputs 3", "needs --decode"),
+        ("gce --decode mine.py:link", "A decoder is"),
+        ("gce --cost-table costs.csv --num-classes 3", "Leave out --num-classes"),
+        ("gce --cost-table absent.csv", "absent.csv"),
+        ("gce --cost-table gap.csv", "'cat'"),
     ],
 )
 def test_bad_input_gets_a_message(arguments, message):
