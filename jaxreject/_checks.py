@@ -242,6 +242,9 @@ def expert_answers(experts: Any, num_classes: int) -> tuple[Array, Array]:
     known = Interval(-1, num_classes, "[)", "An answer is a class index, or -1 for no answer.")
     if not is_traced(experts):
         known.check_cells("experts", experts)
+        if experts.dtype.kind == "f" and (experts % 1).any():
+            at = tuple(np.argwhere(experts % 1)[0])
+            raise InputError(f"`{_cell('experts', at)}` is {experts[at]:g}. {known.advice}")
     integers("experts", experts)
     answers = jnp.asarray(experts, int)
     valid = known.contains(answers)
