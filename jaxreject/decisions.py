@@ -149,7 +149,7 @@ def per_label(probabilities: ArrayLike, *, cost: ArrayLike) -> Array:
     shapes = (), p.shape[:-1], p.shape
     cost = _checks.broadcast("cost", _checks.as_array(cost), *shapes, meaning=meaning)
     cost = _checks.in_range("cost", cost, _checks.COST, p.dtype)
-    if cost.ndim < p.ndim:
+    if 0 < cost.ndim < p.ndim:
         cost = cost[..., None]
     # Not `1 - p < cost`: this rounds as `chow` does, so that 0.9 is a tie at a cost of 0.1.
     accept = (p < cost) | (p > 1 - cost)
