@@ -75,7 +75,7 @@ class _Trial:
             scale = self._loss.swing
         # A smooth consistent loss has a gap of about margin**2 times its scale.
         expected = scale * (margins / self._spread) ** 2
-        resolved = (rounding < 0.04 * expected) | (scale == 0)
+        resolved = (np.maximum(gaps, rounding / 4) < 0.04 * expected) | (scale == 0)
         zero = resolved & (gaps <= 1e-8 * expected + rounding)
         return _Evidence(margins, zero | (gaps <= 1e-4 * expected + rounding), zero, rounding)
 

@@ -66,7 +66,7 @@ def run(arguments, exit_code=0):
     [
         ("gce", "cost 0.2 on 3 classes\n  consistent: yes.*on 4 classes\n  consistent: yes"),
         ("rejection_surrogate --set gamma=0.5", "cost 0.2 on 3 classes\n  consistent: yes"),
-        (
+        examples.slow(
             "realizable_deferral",
             "1 expert on 3 classes\n  consistent: no.*0 & expert right.*regret",
         ),

@@ -113,6 +113,14 @@ def test_eleven_classes(weight, consistent):
     assert verify.consistency(base, num_classes=11).consistent == consistent
 
 
+@pytest.mark.slow
+def test_eleven_classes_in_float32_still_give_a_witness():
+    base = class_weighted(in_dtype(naive_ce, "float32"), 1.01)
+    witness = verify.consistency(base, num_classes=11).witness
+    assert witness.action == 1
+    assert 1.01 * witness.posterior[1] > witness.posterior.max()
+
+
 def test_nan_at_ordinary_scores_fails_and_says_where():
     result = verify.consistency(
         lambda u, y: naive_ce(u, y) + 0 * jnp.log(u[:, 0] + 2), num_classes=3

@@ -57,7 +57,7 @@ def random_table(seed):
     return (rng.uniform(size=rng.integers(2, 7, 2)) - rng.uniform()) * 10 ** rng.uniform(-4, 4)
 
 
-@pytest.mark.parametrize("seed", [0, 1, *map(slow, range(2, 12))])
+@pytest.mark.parametrize("seed", [1, *map(slow, [0, *range(2, 12)])])
 def test_the_action_surrogate_is_consistent_on_random_tables(seed):
     table, base = random_table(seed), [GCE, MAE, CE, losses.softmax_focal][seed % 4]
     assert_yes(judged(on_table(table, base), table))
@@ -86,6 +86,7 @@ def test_an_inconsistent_base_fails_in_the_action_surrogate():
     witness_of(judged(on_table(table, crammer_singer), table), table)
 
 
+@pytest.mark.slow
 def test_an_action_that_is_best_only_in_a_thin_region_is_tried():
     table = np.column_stack([1 - np.eye(3), np.full(3, 2 / 3 - 1e-3)])
     never = np.column_stack([1 - np.eye(3), np.ones(3)])
@@ -101,7 +102,7 @@ def test_equal_actions_are_both_right_and_a_dominated_one_is_wrong():
 
 @pytest.mark.parametrize(
     ("cost", "base"),
-    [(0.2, GCE), *itertools.starmap(slow, [(0, GCE), (0.01, MAE), (0.7, CE), (1, GCE)])],
+    [*itertools.starmap(slow, [(0.2, GCE), (0, GCE), (0.01, MAE), (0.7, CE), (1, GCE)])],
 )
 def test_the_rejection_surrogate_is_consistent_at_its_cost(cost, base):
     loss = functools.partial(losses.rejection_surrogate, cost=cost, base=base)
@@ -110,7 +111,7 @@ def test_the_rejection_surrogate_is_consistent_at_its_cost(cost, base):
 
 
 @pytest.mark.parametrize(
-    ("trained", "cost"), [(0.202, 0.2), slow(0.198, 0.2), slow(0.0101, 0.01), slow(0.1, 0.4)]
+    ("trained", "cost"), [slow(0.202, 0.2), slow(0.198, 0.2), slow(0.0101, 0.01), slow(0.1, 0.4)]
 )
 def test_and_at_no_other(trained, cost):
     table = rejection(3, cost)
@@ -120,6 +121,7 @@ def test_and_at_no_other(trained, cost):
     assert (witness.action == 3) == (trained < cost)
 
 
+@pytest.mark.slow
 def test_a_reject_output_judged_as_a_class_is_pointed_out():
     loss = functools.partial(losses.rejection_surrogate, cost=0.2)
     assert "for label 2. If that output rejects" in str(verify.consistency(loss, num_classes=3))
@@ -137,9 +139,9 @@ def deferral(loss, classes, experts):
 @pytest.mark.parametrize(
     ("name", "classes", "experts"),
     [
-        ("softmax", 3, 1),
+        slow("softmax", 3, 1),
         ("one_vs_all", 2, 2),
-        ("asymmetric_softmax", 3, 1),
+        slow("asymmetric_softmax", 3, 1),
         slow("softmax", 3, 2),
         slow("softmax", 4, 3),
         slow("one_vs_all", 3, 1),
@@ -190,7 +192,7 @@ def test_a_witness_against_it_in_round_numbers():
 
 @pytest.mark.parametrize(
     ("classes", "payoff", "cost"),
-    [(3, 2.5, 0.3), *itertools.starmap(slow, [(3, 2.5, 0.2), (3, 2.5, 0.4), (3, 1.25, 0.2)])],
+    [*itertools.starmap(slow, [(3, 2.5, 0.3), (3, 2.5, 0.2), (3, 2.5, 0.4), (3, 1.25, 0.2)])],
 )
 def test_the_argmax_of_deep_gamblers_is_not_chows_rule(classes, payoff, cost):
     table = rejection(classes, cost)
@@ -200,7 +202,7 @@ def test_the_argmax_of_deep_gamblers_is_not_chows_rule(classes, payoff, cost):
     assert best_softmax(witness.posterior, payouts).argmax() == witness.action
 
 
-@pytest.mark.parametrize(("classes", "payoff"), [(3, 1.25), slow(2, 1.5), slow(5, 2)])
+@pytest.mark.parametrize(("classes", "payoff"), [slow(3, 1.25), slow(2, 1.5), slow(5, 2)])
 def test_except_up_to_a_payoff_of_2_at_one_cost(classes, payoff):
     loss = functools.partial(losses.deep_gamblers, payoff=payoff)
     assert_yes(judged(loss, rejection(classes, (1 - 1 / payoff) / 2)))
@@ -251,7 +253,7 @@ HINGES = {
 @pytest.mark.parametrize(
     ("name", "threshold", "classes"),
     [
-        ("one-vs-all", 0, 3),
+        slow("one-vs-all", 0, 3),
         slow("one-vs-all", 0.9, 5),
         slow("Crammer-Singer", 0.5, 3),
         slow("Crammer-Singer", 0.5, 5),
