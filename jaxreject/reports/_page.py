@@ -4,7 +4,6 @@ import base64
 import html
 import io
 import pathlib
-import warnings
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -46,20 +45,20 @@ def _element(tag: str, text: str) -> str:
     return f"<{tag}>{html.escape(text)}</{tag}>"
 
 
-def _png(plot: Plot) -> bytes:
+def _png(figure: Figure) -> bytes:
     png = io.BytesIO()
-    with warnings.catch_warnings():
-        # A class name in a script that the font lacks shows as boxes; that must not stop a run.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        _DRAWINGS[plot.name](**plot.content).savefig(png, format="png")
+    figure.savefig(png, format="png")
     return png.getvalue()
 
 
 def _render(part: Part, plots: dict[str, bytes]) -> str:
     if isinstance(part, Plot):
-        png = plots[f"{part.name}.png"] = _png(part)
+        figure = _DRAWINGS[part.name](**part.content)
+        png = plots[f"{part.name}.png"] = _png(figure)
         encoded = base64.b64encode(png).decode()
-        return f'<img alt="{part.name.replace("_", " ")}" src="data:image/png;base64,{encoded}">'
+        image = f'<img alt="{part.name.replace("_", " ")}" src="data:image/png;base64,{encoded}">'
+        key = Table("The numbered classes", [], _plots.stand_ins(figure))
+        return image + _render(key, plots) if key.rows else image
     if isinstance(part, Table):
         rows = [[_element("th", name) for name in part.header]] if part.header else []
         rows += [[_element("td", cell) for cell in row] for row in part.rows]

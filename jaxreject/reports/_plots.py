@@ -11,6 +11,7 @@ from scipy import stats
 
 from jaxreject import metrics
 from jaxreject.decisions import REJECT
+from jaxreject.reports import _fonts
 from jaxreject.training import Epoch
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -97,14 +98,24 @@ def rejections_per_class(
     rows = np.arange(len(shown))
     panel.barh(rows, rejected[shown], color=BLUE, label="rejected")
     panel.barh(rows, wrong[shown], left=rejected[shown], color=RED, label="answered wrongly")
-    names = [f"{class_names[k]:.30}  (n = {sizes[k]:,})" for k in shown]
-    panel.set_yticks(rows, names, parse_math=False)
+    families, names = _fonts.legible({int(k): class_names[k] for k in shown})
+    ticks = [f"{names[k]:.30}  (n = {sizes[k]:,})" for k in shown]
+    panel.set_yticks(rows, ticks, parse_math=False, family=families)
+    for k, tick in zip(shown, panel.get_yticklabels(), strict=True):
+        if names[k] != class_names[k]:
+            tick.set_gid(f"{names[k]}\n{class_names[k]}")
     panel.set(xlabel="share of the class (%)", xlim=(0, max(1.05 * (rejected + wrong).max(), 1)))
     panel.invert_yaxis()
     if len(shown) < len(present):
         panel.set_title(f"the {len(shown)} most rejected of {len(present):,} classes", size=10)
     figure.legend(frameon=False, loc="outside upper center", ncols=2)
     return figure
+
+
+def stand_ins(figure: Figure) -> list[list[str]]:
+    """Each number that stands in the figure for a name that no font draws, with that name."""
+    ticks = (tick.get_gid() for panel in figure.axes for tick in panel.get_yticklabels())
+    return [pair.split("\n", 1) for pair in ticks if pair]
 
 
 def reliability_diagrams(bins_by_title: Mapping[str, metrics.Bins]) -> Figure:
