@@ -1,5 +1,6 @@
 """Kinds of problem, one a file. The data decides which it is, once; nothing later asks again."""
 
+from jaxreject._tasks._chance import mismatch
 from jaxreject._tasks._classes import Classes
 from jaxreject._tasks._deferral import Deferral
 from jaxreject._tasks._labels import Labels
@@ -21,6 +22,7 @@ __all__ = [
     "Table",
     "Task",
     "goal_of_method",
+    "mismatch",
     "of_rule",
     "pose",
 ]

@@ -44,6 +44,7 @@ class Actions(Classes):
 
     passed_on: ClassVar[str]
     other_action: ClassVar[str]
+    why_no_better = "At these costs the model is too weak to matter. Check the costs too."
 
     def is_read_by(self, rule: Rule) -> bool:
         return (goal := posthoc.goal_of_rule(rule)) is not None and goal.name == self.name
@@ -66,6 +67,16 @@ class Actions(Classes):
         """Those to show beside the rule, by their rows' names."""
         others = range(goal.num_answers, len(goal.actions))[:_MOST_SHOWN]
         return {f"always {goal.actions[action]}": action for action in others}
+
+    def mismatch(self, rule: Rule, test: Outputs) -> str | None:
+        # A model with an output for each action need have none for a class.
+        return super().mismatch(rule, test) if rule.readings(test.logits) else None
+
+    def _constants(self, goal: Goal, test: Dataset) -> dict[str, int]:
+        goal = cast(ActionGoal, goal)
+        others = self._constant_actions(goal, test).values()
+        answer = super()._constants(goal, test) if goal.num_answers else {}
+        return answer | {f"choosing {goal.actions[action]!r}": action for action in others}
 
     def evaluate(self, rule: Rule, goal: Goal, test: Outputs) -> Evaluation:
         """The rule beside the model alone, and beside each other action alone."""

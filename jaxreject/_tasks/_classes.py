@@ -1,15 +1,15 @@
 """One class for each example. The model names it, or abstains."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxreject import metrics, posthoc
-from jaxreject._tasks import _calibration
+from jaxreject._tasks import _calibration, _chance
 from jaxreject._tasks._report import Part, Plot, Section, Table, percent
-from jaxreject._tasks._task import Columns, Evaluation, Outputs, Task
+from jaxreject._tasks._task import Columns, Evaluation, Figures, Outputs, Task, blanked
 from jaxreject.data import Dataset
 from jaxreject.decisions import REJECT
 from jaxreject.methods import Method
@@ -44,6 +44,10 @@ def _abstentions(
 
 class Classes(Task):
     name, each_example_has, default_method = "classes", "one class", "ce"
+    why_no_better = (
+        "The inputs may say little about the class, or the model may lean to a rare one, as class "
+        "weights make it."
+    )
 
     def holds(self, data: Dataset, goal: Goal | None) -> bool:
         return not data.multilabel
@@ -105,6 +109,41 @@ class Classes(Task):
         figures = goal.figures(np.asarray(decisions), test.data)
         return {"scaled_thresholding": figures}
 
+    def mismatch(self, rule: Rule, test: Outputs) -> str | None:
+        (logits, data), best = test, np.asarray(rule.best_class(test.logits))
+        found = _chance.mismatch(best, data.labels, data.class_names, logits[:, : data.num_classes])
+        return found.finding if found else None
+
+    def _constants(self, goal: Goal, test: Dataset) -> dict[str, int]:
+        """Decisions that need no model, by what it is to take one always."""
+        commonest = int(np.bincount(test.labels).argmax())
+        abstain = {} if test.costs is None else {"abstaining": REJECT}
+        return {f"answering {test.class_names[commonest]!r}": commonest, **abstain}
+
+    def doubts(self, rule: Rule, goal: Goal, test: Outputs, figures: Figures) -> Iterator[str]:
+        (logits, data), key = test, goal.headline
+        constants = {
+            name: goal.figures(np.full(len(data), decision), data)[key] or 0.0
+            for name, decision in self._constants(goal, data).items()
+        }
+        if constants and figures[key] is not None:
+            name = min(constants, key=constants.__getitem__)
+            if (least := constants[name]) <= figures[key] + 1e-9:
+                yield (
+                    f"This is {'worse' if least < figures[key] - 1e-9 else 'no better'} than "
+                    f"always {name}, which has {self.cost_in_words(least)} against "
+                    f"{self.cost_in_words(figures[key])}. {self.why_no_better}"
+                )
+        scaled = rule.readings(logits).get("temperature")
+        if scaled is not None and np.max(scaled) < (1 + 1e-6) / logits.shape[1]:
+            yield (
+                "The temperature is at its limit, and all classes get the same probability: on "
+                "held-out rows a higher score was no likelier to be right."
+            )
+
+    def cost_in_words(self, cost: float) -> str:
+        return f"{cost:.2%}"
+
     def summary(self, results: Mapping[str, Any]) -> list[Part]:
         test, goal = results["test"], posthoc.goal_from_json(results)
         keys = [key for key in FIGURES if key != "zero_one_c" or test[key] is not None]
@@ -141,6 +180,10 @@ class Classes(Task):
         named = [None if index == REJECT else names[index] for index in decisions.tolist()]
         values = named, decisions == REJECT, np.asarray(rule.confidence(logits))
         return dict(zip(COLUMNS, values, strict=True))
+
+    def unanswered(self, columns: Columns, rows: NDArray[Any]) -> Columns:
+        rejected = blanked(columns["rejected"], rows, True)
+        return super().unanswered(columns, rows) | {"rejected": rejected}
 
     def wrote(self, header: list[str], rows: Iterable[list[str]], names: Sequence[str]) -> bool:
         return header[-3:] == COLUMNS and all(row[-2] in ("true", "false") for row in rows)

@@ -1,7 +1,7 @@
 """Several labels for each example. The model gives each one's probability."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxreject import decisions, metrics, posthoc
 from jaxreject._errors import InputError
-from jaxreject._tasks import _calibration
+from jaxreject._tasks import _calibration, _chance
 from jaxreject._tasks._classes import FIGURES
 from jaxreject._tasks._report import Part, Section, Table, percent
-from jaxreject._tasks._task import Columns, Evaluation, Outputs, Task
+from jaxreject._tasks._task import Columns, Evaluation, Figures, Outputs, Task
 from jaxreject.data import Dataset
 from jaxreject.methods import Method
 from jaxreject.posthoc import Goal, Rule
@@ -179,6 +179,25 @@ class Labels(Task):
         results["worst_labels"] = _worst_labels(by_label, np.asarray(readings[output]), data)
         worst = Section("Worst labels", [_worst_labels_table(results["worst_labels"])])
         return Evaluation(results, [Section("Calibration", diagrams), worst])
+
+    def mismatch(self, rule: Rule, test: Outputs) -> str | None:
+        evidence = _chance.rank_evidence(test.logits, test.data.positives(), test.data.known)
+        backwards = _chance.ranks_backwards(evidence)
+        return "The model ranks the labels worse than chance." if backwards else None
+
+    def doubts(self, rule: Rule, goal: Goal, test: Outputs, figures: Figures) -> Iterator[str]:
+        logits, data = test
+        if _chance.rank_evidence(logits, data.positives(), data.known) < 2:
+            yield (
+                "On these test examples the model ranks the labels no better than a constant "
+                "answer. The inputs may say little about them, or the examples be too few."
+            )
+        if (risk := figures.get("zero_one_c")) is None:
+            return
+        cost, known = goal.method_keywords["cost"], True if data.known is None else data.known
+        for name, least in (("no", np.mean(data.positives(), where=known)), ("undecided", cost)):
+            if least <= risk + 1e-9:
+                yield f"This is no better than {name!r} for every label, which has {least:.3%}."
 
     def summary(self, results: Mapping[str, Any]) -> list[Part]:
         names = {"labels": "mAP@y, over labels", "examples": "mAP@x, over examples"}

@@ -1,9 +1,10 @@
 """What every kind of problem says of itself."""
 
 import abc
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxreject import methods, posthoc
@@ -14,6 +15,14 @@ from jaxreject.methods import Method
 from jaxreject.posthoc import Goal, Reading, Rule
 
 Columns = dict[str, Any]
+Figures = Mapping[str, Any]
+
+
+def blanked(values: Any, rows: NDArray[Any], filler: Any = None) -> Any:
+    """A column with `filler` at these `rows`. Among floats, NaN stands for None."""
+    if isinstance(values, list):
+        return [filler if blank else value for value, blank in zip(values, rows, strict=True)]
+    return np.where(rows, np.nan if values.dtype.kind == "f" else filler, values)
 
 
 class Outputs(NamedTuple):
@@ -116,6 +125,14 @@ class Task(abc.ABC):
         return {}
 
     @abc.abstractmethod
+    def mismatch(self, rule: Rule, test: Outputs) -> str | None:
+        """How the outputs disagree with the labels, if by more than a weak model's would."""
+
+    @abc.abstractmethod
+    def doubts(self, rule: Rule, goal: Goal, test: Outputs, figures: Figures) -> Iterator[str]:
+        """Where the rule, which has these `figures`, is no better than using no model."""
+
+    @abc.abstractmethod
     def summary(self, results: Mapping[str, Any]) -> list[Part]:
         """The headline tables and remarks, from the content of a `metrics.json`."""
 
@@ -131,6 +148,10 @@ class Task(abc.ABC):
         cost: ArrayLike | None,
     ) -> Columns:
         """The columns of a prediction. `results` are those that were stored with the rule."""
+
+    def unanswered(self, columns: Columns, rows: NDArray[Any]) -> Columns:
+        """A prediction's columns with no answer where `rows` is true."""
+        return {name: blanked(values, rows) for name, values in columns.items()}
 
     @abc.abstractmethod
     def wrote(self, header: list[str], rows: Iterable[list[str]], names: Sequence[str]) -> bool:

@@ -16,6 +16,12 @@ from jaxreject.cli import _options
 @click.option("--probabilities", is_flag=True, help="The scores are probabilities, not logits.")
 @_options.scores_option
 @click.option(
+    "--classes",
+    multiple=True,
+    metavar="LABEL...",
+    help="The label that each score is for, in the scores' order.",
+)
+@click.option(
     "--test-share", type=float, help="The share kept from the fit, to test on. [default: 0.3]"
 )
 @click.option("--seed", type=int, help="Chooses those rows. [default: 0]")
@@ -26,6 +32,7 @@ from jaxreject.cli import _options
     "tag_separator",
     "class_names",
     "labels_xml",
+    "date_order",
     *_options.FOR_PICTURES,
 )
 def calibrate(source: str, out: str, **options: Any) -> None:
@@ -35,6 +42,6 @@ def calibrate(source: str, out: str, **options: Any) -> None:
     """
     from jaxreject import workflows
 
-    result = workflows.calibrate(source, out, **_options.keywords(options))
+    result = workflows.calibrate(source, out, on_message=click.echo, **_options.keywords(options))
     _options.print_results(result.metrics, result.report)
     click.echo(f"Rule: {out}")

@@ -1,6 +1,7 @@
 """Options and output that several commands share. None of it imports JAX."""
 
 import pathlib
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +24,7 @@ _READ = {
     "class_names": ("FILE", "One name a line, for classes that are numbered from 0."),
     "delimiter": ("CHAR", "Between cells; also `tab` or `space`."),
     "decimal": ("CHAR", "The decimal mark, where numbers can be read both ways."),
+    "date_order": ("ORDER", "dmy, mdy or ymd, where dates can be read several ways; or none."),
     "encoding": ("NAME", "The file's encoding. [default: Unicode, or else Windows-1252]"),
     "header_line": ("N", "The line that has the column names."),
     "sheet": ("NAME", "The xlsx sheet."),
@@ -56,7 +58,7 @@ def read_options(*without: str) -> Decorator:
                 help=text,
                 multiple=value.endswith("..."),
                 type={"N": int, "": bool}.get(value, str),
-                is_flag=not value,
+                is_flag=None if value else True,  # With False, Click would let the value be absent.
             )
             for name, (value, text) in _READ.items()
             if name not in without
@@ -103,16 +105,25 @@ class Command(click.Command):
         repeatable = {name for param in self.params if param.multiple for name in param.opts}
         missing = sum(isinstance(param, click.Argument) for param in self.params)
         flags = {n for p in self.get_params(ctx) if getattr(p, "is_flag", False) for n in p.opts}
+        valued = {n for p in self.params if isinstance(p, click.Option) for n in p.opts} - flags
         spelled_out: list[str] = []
         last, awaited = "", False
         for arg in args:
+            name, equals, value = arg.partition("=")
+            if awaited and (not arg or name in valued | flags):
+                break
             if awaited:
                 awaited = False
-            elif arg.startswith("-"):
-                last, awaited = arg, "=" not in arg and arg not in flags
+            elif arg.startswith("-") and not (last in repeatable and re.match(r"-\d", arg)):
+                last, awaited = name, name in valued and not value
+                if awaited and equals:
+                    break
             elif missing:
                 last, missing = "", missing - 1
             elif last in repeatable:
                 spelled_out.append(last)
             spelled_out.append(arg)
+        # Click would take the next option for the value.
+        if awaited:
+            raise click.UsageError(f"{last} needs a value. Give one, or leave it out.", ctx)
         return super().parse_args(ctx, spelled_out)

@@ -19,6 +19,9 @@ from jaxreject.cli import _options
 @click.option(
     "--keep", multiple=True, metavar="COLUMN...", help="Columns to copy, such as identifiers."
 )
+@click.option(
+    "--answer-outside", is_flag=True, help="Also answer rows far outside the training data."
+)
 @_options.scores_option
 @_options.read_options(
     "label",
@@ -39,7 +42,8 @@ def predict(model: str, source: str, out: str, **options: Any) -> None:
     """
     from jaxreject import workflows
 
-    columns = workflows.predict(model, source, out, **_options.keywords(options))
+    given = _options.keywords(options)
+    columns = workflows.predict(model, source, out, on_message=click.echo, **given)
     click.echo(f"Wrote {len(next(iter(columns.values()))):,} rows to {out}.")
     if options["skip_unreadable"] and (skipped := sum(map(bool, columns.get("skipped", ())))):
         click.echo(f"Warning: {skipped:,} are empty. The column `skipped` says why.")

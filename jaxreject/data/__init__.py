@@ -3,10 +3,13 @@
 from jaxreject.data._cost_table import CostTable as CostTable
 from jaxreject.data._cost_table import load_cost_table as load_cost_table
 from jaxreject.data._dataset import Dataset, Inputs, Source
+from jaxreject.data._dataset import NewRows as NewRows
 from jaxreject.data._dataset import checked_inputs as checked_inputs
 from jaxreject.data._describe import Description, describe
 from jaxreject.data._encoding import Encoder, fit_encoder
+from jaxreject.data._encoding import Wanted as Wanted
 from jaxreject.data._load import load, load_inputs
+from jaxreject.data._load import load_new_rows as load_new_rows
 from jaxreject.data._options import ReadOptions
 from jaxreject.data._readers import Reader, register_reader
 from jaxreject.data._scores import Scores as Scores

@@ -44,6 +44,7 @@ class Dataset:
         experts: `[N, J]` or None. The class that each of J experts answered, or -1 for no answer.
             The model may then defer to them. `[N]` serves for one.
         expert_names: J names. By default "expert 0", "expert 1" and so on.
+        account: What the reader took for the format and the labels, and why, for `describe`.
     """
 
     inputs: Numbers | Table
@@ -56,6 +57,7 @@ class Dataset:
     soft_labels: NDArray[Any] | None = dataclasses.field(repr=False)
     experts: NDArray[Any] | None = dataclasses.field(repr=False)
     expert_names: tuple[str, ...] = dataclasses.field(repr=False)
+    account: tuple[str, ...] = dataclasses.field(repr=False)
 
     def __init__(
         self,
@@ -70,6 +72,7 @@ class Dataset:
         soft_labels: ArrayLike | None = None,
         experts: ArrayLike | None = None,
         expert_names: Sequence[str] | None = None,
+        account: Sequence[str] = (),
     ) -> None:
         inputs = inputs if isinstance(inputs, Table) else checked_inputs(inputs)
         labels, size = _checks.as_numpy(labels), inputs.shape[0]
@@ -100,6 +103,7 @@ class Dataset:
             known=known,
             feature_names=None if feature_names is None else tuple(feature_names),
             notes=tuple(notes),
+            account=tuple(account),
             soft_labels=soft_labels,
             experts=experts,
             expert_names=() if experts is None else tuple(map(str, expert_names or ())),
@@ -126,7 +130,7 @@ class Dataset:
     def take(self, rows: NDArray[Any] | slice) -> "Dataset":
         """The examples at `rows`, with the same classes."""
         taken = {name: array[rows] for name, array in self._per_example().items()}
-        return dataclasses.replace(self, inputs=self.inputs[rows], notes=(), **taken)
+        return dataclasses.replace(self, inputs=self.inputs[rows], notes=(), account=(), **taken)
 
     def fingerprint(self) -> str:
         """A hash that changes with any input, label, class name or cost."""
@@ -288,3 +292,25 @@ class Inputs(NamedTuple):
     costs: NDArray[Any] | None
     kept: dict[str, list[str]]
     skipped: Mapping[int, str] = types.MappingProxyType({})
+
+
+class NewRows(NamedTuple):
+    """`Inputs`, with all else that a prediction needs to know of its source.
+
+    Attributes:
+        empty: Where the source's empty rows stand among all. They are in no other field.
+        account: How the source was read, and why.
+        notes: What the reader assumed or left out.
+        changes: How whole columns differ from the training data's.
+        outside: Why each row of `inputs` that is far outside the training data is so.
+    """
+
+    inputs: Numbers | Table
+    costs: NDArray[Any] | None
+    kept: dict[str, list[str]]
+    skipped: Mapping[int, str] = types.MappingProxyType({})
+    empty: Sequence[int] = ()
+    account: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    changes: Sequence[str] = ()
+    outside: Mapping[int, str] = types.MappingProxyType({})

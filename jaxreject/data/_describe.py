@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 
 from jaxreject.data._dataset import Dataset, Numbers, Source
 from jaxreject.data._names import IDENTIFIER, folded, listing
-from jaxreject.data._raw_table import NUMERIC, Column, Table
+from jaxreject.data._raw_table import NUMERIC, Column, Table, as_shown
 from jaxreject.data._stream import Stream
 
 _RARE = 5
 _ROWS_TO_JUDGE = 20
 _ROWS_COMPARED = 20_000
-_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?")
 _MEASURE = re.compile(r"[-+]?[\d.,]+ ?[^\d\s]{1,6}")
 
 
@@ -36,10 +35,6 @@ def _counts(data: Dataset) -> NDArray[Any]:
     return np.bincount(data.labels, minlength=data.num_classes)
 
 
-def _missing(column: Column) -> NDArray[Any]:
-    return np.isnan(column.values) if column.kind in NUMERIC else column.values == ""
-
-
 def _input_lines(inputs: Numbers | Table) -> Iterator[str]:
     if not isinstance(inputs, np.ndarray | Stream | Table):
         size, width = inputs.shape
@@ -51,12 +46,17 @@ def _input_lines(inputs: Numbers | Table) -> Iterator[str]:
         for kind in (*NUMERIC, "category", "text"):
             if names := [name for name, column in inputs.columns.items() if column.kind == kind]:
                 yield f"{kind.capitalize()} columns ({len(names):,}): {listing(names)}."
-        gaps = {name: n for name, c in inputs.columns.items() if (n := _missing(c).sum())}
+        for name, column in inputs.columns.items():
+            if column.kind == "date":
+                first, last = (as_shown("date", f(column.values)) for f in (np.nanmin, np.nanmax))
+                yield f"Dates in {name!r}: from {first} to {last}."
+        gaps = {name: n for name, c in inputs.columns.items() if (n := c.missing().sum())}
         if gaps:
             yield f"Missing values ({sum(gaps.values()):,}) in {listing(gaps)}."
 
 
 def _summary(train: Dataset, test: Dataset | None) -> Iterator[str]:
+    yield from (*train.account, *(test.account if test else ()))
     yield f"Rows: {len(train):,}" + (f", and {len(test):,} to test on." if test else ".")
     yield from _input_lines(train.inputs)
     if train.multilabel:
@@ -91,8 +91,8 @@ def _class_warnings(train: Dataset, test: Dataset | None) -> Iterator[str]:
 
 
 def _is_identifier(name: str, column: Column) -> bool:
-    values = column.values[~_missing(column)]
-    if column.kind == "text" or len(values) < _ROWS_TO_JUDGE:
+    values = column.values[~column.missing()]
+    if column.kind in ("text", "date") or len(values) < _ROWS_TO_JUDGE:
         return False
     if column.kind == "category":
         return len(set(values)) > 0.9 * len(values)
@@ -132,12 +132,10 @@ def _columns(train: Dataset) -> dict[str, Column]:
 
 
 def _doubt(name: str, column: Column) -> str | None:
-    present = column.values[~_missing(column)]
+    present = column.values[~column.missing()]
     if not len(present):
         return "Empty, and left out: {}."
     values = set(present) if column.kind == "category" else set()
-    if values and all(map(_DATE.fullmatch, values)):
-        return "Dates, read as categories: {}. To use their order, give numbers."
     if len(values) > 10 and all(map(_MEASURE.fullmatch, values)):
         return "Numbers with units, read as categories: {}. To use their size, remove the units."
     if _is_identifier(name, column):

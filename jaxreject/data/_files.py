@@ -6,6 +6,7 @@ import contextlib
 import gzip
 import itertools
 import lzma
+import math
 import pathlib
 import re
 import warnings
@@ -23,13 +24,8 @@ _OPENERS: dict[bytes, Any] = {
     rb"BZh\d1AY": bz2.open,
     rb"\xfd7zXZ": lzma.open,
 }
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+# In the order of preference. The library takes the first two only after a byte-order mark.
+_ENCODINGS = ("utf_32", "utf_16", "ascii", "utf_8", "cp1252", "utf_16_le", "utf_16_be")
 # zipfile raises RuntimeError for an encrypted member, or one whose flags are damaged.
 UNPACKING_ERRORS = (
     EOFError,
@@ -43,11 +39,6 @@ UNPACKING_ERRORS = (
 ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 PARQUET = b"PAR1"
 BINARY = (*ZIP, PARQUET, b"\xd0\xcf\x11\xe0", b"\x93NUMPY")  # The last are .xls and .npy.
-# Western text has accents between ASCII letters. Long runs of high bytes are another script, and
-# well-formed pairs are UTF-8 with some other lines pasted in.
-_NOT_WESTERN = re.compile(
-    rb"[\xa1-\xff]{5}|(?:[\x81-\x9f].){5}|\xc3[\x80-\xbf]|\xe2\x80[\x90-\xa6]"
-)
 _WORD = re.compile(r"""[^ \t\n,;|"']+""")
 _HEAD = 1 << 18
 FORMATS = "Save it as CSV, TSV, Parquet, xlsx, ARFF, LIBSVM or .npz."
@@ -67,76 +58,71 @@ def damaged(path: pathlib.Path, error: Exception) -> InputError:
     return InputError(f"{path} is truncated or damaged ({error!s:.200}). Save or copy it again.")
 
 
+def _opener(path: pathlib.Path) -> Any:
+    with path.open("rb") as file:
+        start = file.read(8)
+    return next((opener for magic, opener in _OPENERS.items() if re.match(magic, start)), open)
+
+
 def read_bytes(path: pathlib.Path, *, head: bool = False) -> bytes:
-    with explaining_failures(path):
-        if not head:
-            _limits.BYTES.check(path, path.stat().st_size)
-        with path.open("rb") as file:
-            start = file.read(8)
-        opener = next((o for magic, o in _OPENERS.items() if re.match(magic, start)), open)
-        with opener(path, "rb") as file:
-            if head or opener is open:
-                return file.read(_HEAD if head else -1)
-            pieces: list[bytes] = []
-            while piece := file.read(_HEAD):
-                _limits.BYTES.check(path, len(pieces) * _HEAD + len(piece))
-                pieces.append(piece)
-            return b"".join(pieces)
+    with explaining_failures(path), (opener := _opener(path))(path, "rb") as file:
+        if head:
+            return file.read(_HEAD)
+        # To seek in a packed file is to unpack it without holding it, up to its end at most.
+        size = path.stat().st_size if opener is open else file.seek(_limits.BYTES.most + 1)
+        _limits.BYTES.check(path, size)
+        file.seek(0)
+        return file.read()
 
 
-def wide_encoding(content: bytes) -> str | None:
-    """The encoding that a byte-order mark, or the zero bytes of UTF-16, give away."""
-    for mark, encoding in _MARKS.items():
-        if content.startswith(mark):
-            return encoding
-    even, odd = content[0:400:2], content[1:400:2]
-    for high, low, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if high.count(0) > len(high) / 2 and low.count(0) < len(low) / 10:
-            return encoding
-    return None
+class _Reading(NamedTuple):
+    encoding: str | None
+    marked: bool = False
 
 
-def _utf8_fault(content: bytes) -> int | None:
-    """Where the bytes stop being UTF-8."""
-    try:
-        content.decode()
-    except UnicodeDecodeError as error:
-        return error.start
-    return None
+def _reading(content: bytes) -> _Reading:
+    """The first of `_ENCODINGS` in which the bytes are text, if there is one.
 
-
-def _encoding(path: pathlib.Path, content: bytes, stated: str | None) -> tuple[str, str | None]:
-    """The encoding to read in, and a reason to doubt it.
-
-    charset-normalizer weighs how tidy each reading looks, and so takes the "£5" of a valid UTF-8
-    file for Windows-1252.
+    The library's own ranking is by how tidy a reading looks, and takes a UTF-8 "£5" for cp1252.
     """
-    wide = wide_encoding(content)
-    # A stated "utf-16" leaves the order of the bytes open.
-    if wide and (wide in _MARKS.values() or wide.startswith(codecs.lookup(stated or wide).name)):
-        return wide, None
-    if content.isascii():
-        return stated or "utf-8", None
-    fault = _utf8_fault(content)
-    if stated:
-        odd = fault is None and not codecs.lookup(stated).name.startswith("utf-8")
-        return stated, "is valid UTF-8 too. If that is wrong, leave out --encoding" if odd else None
-    if fault is None:
-        return "utf-8", None
-    if _NOT_WESTERN.search(content):
-        line = content.count(b"\n", 0, fault) + 1
-        raise InputError(
-            f"{path}, line {line}: this is not UTF-8, and the file does not look like "
-            "Windows-1252. Save it as UTF-8, or name its encoding with --encoding."
-        )
-    return "cp1252", "is not UTF-8. If that is wrong, name its encoding with --encoding"
+    from charset_normalizer import from_bytes
+
+    matches = from_bytes(
+        content, threshold=math.inf, cp_isolation=list(_ENCODINGS), preemptive_behaviour=False
+    )
+    by_name = {name: match for match in matches for name in match.could_be_from_charset}
+    for name in filter(by_name.__contains__, _ENCODINGS):
+        match = by_name[name]
+        # Nearly any bytes decode as UTF-16, but only its own give lines or words.
+        parted = not name.startswith("utf_16_") or re.search("[\r\n ]", str(match))
+        if match.bom or (parted and "\0" not in str(match)):
+            return _Reading(name, match.bom)
+    return _Reading(None)
+
+
+def _encoding(content: bytes, stated: str | None) -> tuple[str, str, str | None]:
+    """The encoding to read in, the reason for it, and a reason to doubt it."""
+    found, marked = _reading(content)
+    found = found and codecs.lookup(found).name
+    if found == "cp1252" and not stated:
+        doubt = "is not UTF-8. If that is wrong, name its encoding with --encoding"
+        return found, "the first that fits", doubt
+    if marked or not stated:
+        return found or "utf-8", "by its byte-order mark" if marked else "the first that fits", None
+    family = codecs.lookup(stated).name
+    if found and found.startswith(f"{family}-"):  # "utf-16" leaves the order of the bytes open.
+        return found, "by --encoding", None
+    odd = found == "utf-8" and not family.startswith("utf-8")
+    doubt = "is valid UTF-8 too. If that is wrong, leave out --encoding"
+    return stated, "by --encoding", doubt if odd else None
 
 
 class Text(NamedTuple):
-    """UTF-8 with Unix line ends, and what to tell the user if it may be garbled."""
+    """UTF-8 with Unix line ends, a doubt if it may be garbled, and its encoding in words."""
 
     content: bytes
     doubt: str | None
+    encoding: str
 
 
 def _words(content: bytes) -> str:
@@ -150,37 +136,38 @@ def _words(content: bytes) -> str:
 def read_text(path: pathlib.Path, encoding: str | None) -> Text:
     """Only a byte-order mark overrides `encoding`."""
     content = read_bytes(path)
-    actual, doubt = _encoding(path, content, encoding)
-    if encoding or actual != "utf-8":
-        try:
+    actual, why, doubt = _encoding(content, encoding)
+    try:
+        if encoding or actual != "ascii":
             content = content.decode(actual).encode()
-        except UnicodeError as error:
-            raise InputError(
-                f"{path} is not valid {actual} ({error}). Name its encoding with --encoding."
-            ) from None
+    except UnicodeError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InputError(
+            f"{path}, line {line}: this is not valid {actual}. Save the file as UTF-8, or name its "
+            "encoding with --encoding."
+        ) from None
     if b"\0" in content:
         line = content.count(b"\n", 0, content.index(0)) + 1
         raise InputError(f"{path}, line {line}: a zero byte, which text does not have. {FORMATS}")
     # Joined files carry a mark at each joint, and DOS programs end theirs with Ctrl-Z.
     content = content.replace(codecs.BOM_UTF8, b"").removesuffix(b"\x1a")
     content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return Text(content, doubt and f"{path}, read as {actual}, has {_words(content)}. It {doubt}.")
+    doubt = doubt and f"{path}, read as {actual}, has {_words(content)}. It {doubt}."
+    return Text(content, doubt, f"{actual} ({why})")
 
 
 def is_utf8(path: pathlib.Path) -> bool:
-    return _utf8_fault(read_bytes(path)) is None
+    return _reading(read_bytes(path)).encoding in ("ascii", "utf_8")
 
 
 def carried_over(encoding: str | None, path: pathlib.Path) -> str | None:
     """An encoding that was stated for another file, unless this one is plainly Unicode."""
     if encoding is None or not path.is_file() or read_bytes(path, head=True).startswith(BINARY):
         return encoding
-    content = read_bytes(path)
-    if wide_encoding(content):
-        return None
-    if content.isascii():  # So are the escapes of ISO-2022.
+    found = _reading(read_bytes(path)).encoding
+    if found == "ascii":  # So are the escapes of ISO-2022.
         return encoding if "a".encode(encoding) == b"a" else None
-    return None if _utf8_fault(content) is None else encoding
+    return encoding if found in (None, "cp1252") else None
 
 
 def warn_of(doubt: str | None) -> None:

@@ -1,27 +1,34 @@
 """From what the user typed to examples, through the reader that claims it."""
 
 import dataclasses
+import os
 import pathlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from jaxreject._errors import InputError
 from jaxreject.data import _files, _matrices
-from jaxreject.data._dataset import Dataset, Inputs, Source, with_classes
+from jaxreject.data._dataset import Dataset, Inputs, NewRows, Source, checked_inputs, with_classes
 from jaxreject.data._encoding import Encoder, Wanted
-from jaxreject.data._names import listing, plain
+from jaxreject.data._names import Names, listing, plain
 from jaxreject.data._options import DEFAULTS, ReadOptions, as_names, for_later_file
 from jaxreject.data._raw_table import Table
-from jaxreject.data._readers import Location, Reader, find, joined
+from jaxreject.data._readers import Location, Reader, find, joined, read_in_memory
 
 
 def _read(sources: Sequence[Location], options: ReadOptions) -> Source:
     parts = [find(source) for source in sources]
     (first, _), (last, _) = parts[0], parts[-1]
     if first._joins(last):
-        return first._source(parts, options)
+        train, test = first._source(parts, options)
+        if not (train.account or isinstance(first, Reader)):  # A user's own gives its own, or none.
+            train = dataclasses.replace(
+                train, account=(f"Read {parts[0][1].path.name} as {first.name}.",)
+            )
+        return Source(train, test)
     if isinstance(first, Reader) or isinstance(last, Reader):
         return joined([reader._source([(reader, place)], options) for reader, place in parts])
     raise InputError(
@@ -35,7 +42,7 @@ def _with_names(data: Dataset, options: ReadOptions) -> Dataset:
     if options.class_names is None:
         return data
     path = pathlib.Path(options.class_names).expanduser()
-    content, doubt = _files.read_text(path, _files.carried_over(options.encoding, path))
+    content, doubt, _ = _files.read_text(path, _files.carried_over(options.encoding, path))
     names = {str(i): line.strip() for i, line in enumerate(content.decode().strip().split("\n"))}
     if unnamed := [number for number in data.class_names if plain(number) not in names]:
         raise InputError(
@@ -105,8 +112,46 @@ def load(
     return Source(*(_with_names(part, options) for part in parts if part is not None))
 
 
+def _in_memory(rows: Any, wanted: Wanted) -> NewRows:
+    encoder = wanted.encoder
+    if isinstance(rows, Dataset):
+        return NewRows(rows.inputs, rows.costs, {})
+    if isinstance(rows, Table):
+        return NewRows(rows, None, {})
+    names, own = encoder.feature_names, Names(map(str, getattr(rows, "columns", ())), "")
+    by_name = names and len(own.among(names)) == len(names)
+    if by_name or encoder.columns:
+        return read_in_memory(rows, wanted)
+    if wanted.keep:
+        raise InputError("The model reads these rows as an array, with no names. Leave out `keep`.")
+    return NewRows(checked_inputs(rows), None, {})
+
+
+def _raw_rows(source: Any, wanted: Wanted, encoding: str | None) -> NewRows:
+    if not isinstance(source, str | os.PathLike):
+        return _in_memory(source, wanted)
+    reader, place = find(source)
+    options = for_later_file(wanted.options, place.path, encoding)
+    return reader._inputs(place, wanted._replace(options=options))
+
+
+def _encoded(raw: NewRows, encoder: Encoder) -> Any:
+    inputs = raw.inputs
+    if isinstance(inputs, np.ndarray) and encoder.feature_names and np.isnan(inputs).any():
+        # Only a table's gaps get here. Any other source refuses NaN.
+        inputs = np.where(np.isnan(inputs), np.array(encoder.fills or 0, np.float32), inputs)
+    return encoder.encode(inputs)
+
+
+def load_new_rows(source: Any, wanted: Wanted, encoding: str | None = None) -> NewRows:
+    """As `load_inputs`, with the rows compared to the training data. It also takes a `Dataset`."""
+    raw = _raw_rows(source, wanted._replace(keep=as_names(wanted.keep)), encoding)
+    inputs, verdict = _encoded(raw, wanted.encoder), wanted.encoder._compared(raw.inputs)
+    return raw._replace(inputs=inputs, changes=verdict.warnings, outside=verdict.outside)
+
+
 def load_inputs(
-    source: Location,
+    source: Location | Any,
     encoder: Encoder,
     *,
     options: ReadOptions = DEFAULTS,
@@ -119,6 +164,7 @@ def load_inputs(
     Args:
         source: As for `load`. Of a source with its own test split, that split is read. It
             may also be one picture, or a folder: then all pictures under it are read, by name.
+            Or a DataFrame or an array, whose columns are those of the training table.
         encoder: The training run's. Columns are matched to it by name.
         options: The training run's. Where they do not fit this file, its dialect is detected.
         keep: Columns to hand back as text, such as identifiers.
@@ -126,7 +172,5 @@ def load_inputs(
             carry over, since it would shift the rows unasked.
         encoding: This file's own. That of `options` is passed over where the file is Unicode.
     """
-    reader, place = find(source)
-    options = for_later_file(options, place.path, encoding)
-    raw = reader._inputs(place, Wanted(encoder, options, as_names(keep), skip_unreadable))
-    return raw._replace(inputs=encoder.encode(raw.inputs))
+    raw = _raw_rows(source, Wanted(encoder, options, as_names(keep), skip_unreadable), encoding)
+    return Inputs(_encoded(raw, encoder), raw.costs, raw.kept, raw.skipped)

@@ -43,9 +43,12 @@ def is_yes_no(values: Iterable[str]) -> bool:
     return all(truth(value) is not None for value in lower) and not mixed_letters
 
 
-def class_index(classes: Sequence[str]) -> Callable[[str], int | None]:
-    """Finds the class that a cell spells: exactly, or else as the one that it is like."""
-    yes_no = is_yes_no(classes)
+def class_index(classes: Sequence[str], *, truths: bool = True) -> Callable[[str], int | None]:
+    """Finds the class that a cell spells: exactly, or else as the one that it is like.
+
+    With `truths`, all spellings of yes are alike, and all of no.
+    """
+    yes_no = truths and is_yes_no(classes)
 
     def likeness(text: str) -> object:
         return truth(text.strip()) if yes_no else folded(plain(text.strip()))
@@ -95,6 +98,12 @@ class Names:
         if (found := self.get(name)) is not None:
             return found
         advice = " If it has no header, name its columns with --columns." * (self.noun == "column")
+        if re.fullmatch(r"-?\d+", name) and -len(self.all) <= int(name) < len(self.all):
+            place = "the last" if name == "-1" else f"the one at index {name}"
+            raise InputError(
+                f"{self.owner} has no {self.noun} {name!r} ({purpose}). Give a name, and not a "
+                f"place: {place} is {self.all[int(name)]!r:.60}.{advice}"
+            )
         raise InputError(
             f"{self.owner} has no {self.noun} {name!r} ({purpose}). It has {listing(self.all)}."
             f"{suggestion(name, self.all[:1000]) or advice}"

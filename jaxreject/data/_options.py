@@ -45,6 +45,8 @@ class ReadOptions:
             pictures' own, if they share a size of at most 224 pixels, and else 224.
         skip_unreadable: Leave out missing, damaged and oversized pictures, with a warning.
         expert: Columns with the classes that experts answered, empty where one did not.
+        date_order: How to read dates such as 01/02/2024 where no cell shows it: `dmy`, `mdy` or
+            `ymd`. With `none`, dates are categories.
 
     Examples:
         >>> ReadOptions(label="species", delimiter="tab").label
@@ -70,6 +72,7 @@ class ReadOptions:
     image_size: int | None = None
     skip_unreadable: bool = False
     expert: Sequence[str] = ()
+    date_order: str | None = None
 
     def __post_init__(self) -> None:
         # Tuples, so that options read back from JSON equal those that were written.
@@ -91,6 +94,8 @@ class ReadOptions:
             )
         if self.decimal is not None:
             check_choice("--decimal", self.decimal, (".", ","))
+        if self.date_order is not None:
+            check_choice("--date-order", self.date_order, ("dmy", "mdy", "ymd", "none"))
         if self.header_line is not None:
             _checks.count("--header-line", self.header_line)
         if self.image_size is not None:
@@ -120,7 +125,7 @@ def for_later_file(options: ReadOptions, path: pathlib.Path, encoding: str | Non
 def refuse_others(options: ReadOptions, allowed: Collection[str], reason: str) -> None:
     """An option that would do nothing is a misunderstanding."""
     for name, value in vars(options).items():
-        if value and name not in allowed:
+        if value and name not in allowed and (name, value) != ("date_order", "none"):
             raise InputError(f"{reason}. Leave out --{name.replace('_', '-')}.")
 
 

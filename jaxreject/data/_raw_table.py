@@ -3,24 +3,40 @@
 import dataclasses
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
-Kind = Literal["number", "yes/no", "category", "text"]
-NUMERIC = ("number", "yes/no")
+Kind = Literal["number", "yes/no", "date", "category", "text"]
+NUMERIC = ("number", "yes/no", "date")
 
 
 class Column(NamedTuple):
-    """Floats with NaN where missing if the kind is numeric, else strings with "" there."""
+    """Floats with NaN where missing if the kind is numeric, else strings with "" there.
+
+    A date is a number of days since 1970.
+    """
 
     kind: Kind
     values: NDArray[Any]
 
+    def missing(self) -> NDArray[Any]:
+        return np.isnan(self.values) if self.kind in NUMERIC else self.values == ""
+
+
+def as_shown(kind: Kind, value: float) -> str:
+    """One of a numeric column's values, for a message."""
+    return str(np.datetime64(int(value // 1), "D")) if kind == "date" else f"{value:.6g}"
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Table:
-    """One or more columns of equal length, by name. An `Encoder` makes network inputs of them."""
+    """One or more columns of equal length, by name. An `Encoder` makes network inputs of them.
+
+    `date_orders` has the order of day and month, such as "dmy", for each column that showed one.
+    """
 
     columns: dict[str, Column]
+    date_orders: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())).values)
@@ -30,4 +46,5 @@ class Table:
         return len(self), len(self.columns)
 
     def __getitem__(self, rows: NDArray[Any] | slice) -> "Table":
-        return Table({name: Column(c.kind, c.values[rows]) for name, c in self.columns.items()})
+        taken = {name: Column(c.kind, c.values[rows]) for name, c in self.columns.items()}
+        return Table(taken, self.date_orders)

@@ -14,7 +14,9 @@ from jaxreject import _checks, _numerics, decisions, metrics
 from jaxreject._errors import InputError
 from jaxreject.posthoc._goal import Figures, Fitted, Goal, Rows
 from jaxreject.posthoc._rule import Rule, apply_rule
-from jaxreject.posthoc._temperature import fit_temperature
+from jaxreject.posthoc._temperature import fit_temperature, zero_share
+
+_SHARE = _checks.Interval(0, 1)
 
 
 @jax.tree_util.register_dataclass
@@ -22,11 +24,13 @@ from jaxreject.posthoc._temperature import fit_temperature
 class CostRule(Rule):
     """Reads K logits by Chow's rule on `softmax(logits / temperature)`.
 
-    With a `cost` of None, each call must bring its own.
+    With a `cost` of None, each call must bring its own. No temperature lifts a probability of 0,
+    so the classes of a row that have a logit of `-inf` share `zero_share` of its probability.
     """
 
     cost: float | None
     temperature: float = 1.0
+    zero_share: float = 0.0
 
     def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
         cost = self.cost if cost is None else cost
@@ -42,9 +46,14 @@ class CostRule(Rule):
     def probabilities(self, logits: ArrayLike) -> Array:
         """The temperature-scaled class probabilities."""
         u = _checks.class_scores("logits", logits)
-        return _numerics.softmax(
+        p = _numerics.softmax(
             u / _checks.scalar("temperature", self.temperature, _checks.POSITIVE, u.dtype)
         )
+        if not _checks.is_traced(self.zero_share) and self.zero_share == 0:
+            return p
+        share = _checks.scalar("zero_share", self.zero_share, _SHARE, u.dtype)
+        zeros = jnp.sum(zero := jnp.isneginf(u), axis=-1, keepdims=True, dtype=u.dtype)
+        return p * (1 - share * (zeros > 0)) + zero * share / jnp.maximum(zeros, 1)
 
     def confidence(self, logits: ArrayLike) -> Array:
         return jnp.max(self.probabilities(logits), axis=-1)
@@ -56,6 +65,10 @@ class CostRule(Rule):
     def without_cost(self) -> Rule:
         return dataclasses.replace(self, cost=None)
 
+    def to_json(self) -> dict[str, Any]:
+        # Without the share, earlier releases can read the file.
+        return {name: v for name, v in super().to_json().items() if v or name != "zero_share"}
+
     def readings(self, logits: ArrayLike) -> dict[str, Array]:
         plain = CostRule(None).confidence(logits)
         return {"softmax": plain, "temperature": self.confidence(logits)}
@@ -66,7 +79,7 @@ def fit_cost_rule(logits: ArrayLike, labels: ArrayLike, *, cost: ArrayLike) -> C
 
     Args:
         logits: `[..., K]`, on rows that the model was not trained on. For probabilities, pass their
-            logarithm.
+            logarithm. Rows whose true class has a probability of 0 set the rule's `zero_share`.
         labels: `[...]`, integers in [0, K).
         cost: The cost of abstaining. One number becomes the rule's own. With one for each row, the
             rule has none, and each call brings its rows' costs: `rule(logits, cost=costs)`.
@@ -78,7 +91,8 @@ def fit_cost_rule(logits: ArrayLike, labels: ArrayLike, *, cost: ArrayLike) -> C
     """
     costs = _checks.cost_shape(cost, np.shape(labels))
     _checks.COST.check("cost", costs)
-    return CostRule(None if costs.ndim else float(costs), fit_temperature(logits, labels))
+    own = None if costs.ndim else float(costs)
+    return CostRule(own, fit_temperature(logits, labels), zero_share(logits, labels))
 
 
 @dataclasses.dataclass(frozen=True)

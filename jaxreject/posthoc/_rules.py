@@ -1,8 +1,12 @@
 """The table of rules, and their versioned JSON files: numbers and names, never code."""
 
+import dataclasses
 import json
 import pathlib
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
+
+import jax
+import numpy as np
 
 from jaxreject import _storage
 from jaxreject._errors import InputError
@@ -106,13 +110,29 @@ class RuleFile(NamedTuple):
         try:
             fields = dict(self.record["rule"])
             if (kind := fields.pop("kind")) in _RULES:
-                return _RULES[kind].from_json(fields)
+                return _checked(_RULES[kind].from_json(fields))
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise _not_whole(self.path, error) from None
         raise InputError(
             f"{self.path} holds a rule of the kind {kind!r}, which is not known here. If it is "
             "your own, pass its class to `posthoc.register_rule` first; else upgrade jaxreject."
         )
+
+
+def _checked(rule: Rule) -> Rule:
+    """Refuses anything else where one of our rules declares a number, or computes with one."""
+    if not type(rule).__module__.startswith(f"{__package__}."):
+        return rule
+    for field in dataclasses.fields(cast(Any, rule)):
+        value = getattr(rule, field.name)
+        is_optional = field.type == float | None
+        is_number = isinstance(value, int | float) or (is_optional and value is None)
+        if (field.type in (float, int) or is_optional) and not is_number:
+            raise ValueError(f"its {field.name} is {value!r:.40}, which is no number")
+    for path, leaf in jax.tree.leaves_with_path(rule):
+        if isinstance(leaf, str | np.ndarray) and np.asarray(leaf).dtype.kind not in "biuf":
+            raise ValueError(f"its {jax.tree_util.keystr(path)[1:]} is {leaf!r:.40}, and no number")
+    return rule
 
 
 def _not_whole(path: pathlib.Path, error: Exception) -> InputError:

@@ -34,6 +34,13 @@ def held_out(logits: ArrayLike, labels: ArrayLike) -> tuple[NDArray[np.float64],
     return scores, classes.ravel()
 
 
+def zero_share(logits: ArrayLike, labels: ArrayLike) -> float:
+    """Of the rows that give some class a probability of 0, the share in which that one is true."""
+    scores, classes = held_out(logits, labels)
+    zero = np.isneginf(scores)
+    return float(zero[np.arange(len(zero)), classes].sum() / max(zero.any(axis=1).sum(), 1))
+
+
 def _crossing(rising: Callable[[float], float]) -> float:
     """Where a rising function crosses 0, or the nearest end of the search range."""
     if rising(-_REACH) >= 0:
@@ -53,7 +60,7 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> float:
 
     Args:
         logits: `[..., K]`. `-inf` stands for a probability of 0. A row whose label has it is left
-            out, since no temperature changes its loss.
+            out, since no temperature changes its loss. `fit_cost_rule` counts such rows apart.
         labels: `[...]`, integers in [0, K).
 
     Examples:

@@ -22,7 +22,7 @@ _ROWS_AT_ONCE = 1024
 def _cell(value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
-    text = "" if value is None else str(value)
+    text = "" if value is None or value != value else str(value)
     if isinstance(value, float | np.floating) or _NUMBER.fullmatch(text):
         return text
     return f"'{text}" if _FORMULA.match(text) else text
@@ -30,7 +30,7 @@ def _cell(value: Any) -> str:
 
 def cells(values: Any) -> list[str]:
     if isinstance(values, np.ndarray) and values.dtype.kind in "iuf":
-        return values.astype(str).tolist()
+        return np.where(np.isnan(values), "", values.astype(str)).tolist()
     return [_cell(value) for value in values]
 
 
@@ -44,7 +44,7 @@ def write_table(path: _storage.Path, columns: Mapping[str, Any]) -> None:
     """Writes columns of equal length as UTF-8 CSV. The file appears whole or not at all.
 
     Text that a spreadsheet would run as a formula gets an apostrophe before it, in the header too.
-    Numbers stay numbers, booleans are `true` and `false`, and None is an empty cell.
+    Numbers stay numbers, booleans are `true` and `false`, and None or NaN is an empty cell.
     """
     path = pathlib.Path(path).expanduser()
     arrays = [np.asarray(c) if hasattr(c, "__array__") else c for c in columns.values()]

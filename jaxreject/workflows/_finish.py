@@ -51,8 +51,13 @@ def _judge(
         kept_epoch=fitted.kept_epoch,
         history=[epoch._asdict() for epoch in fitted.history],
     )
-    if goal.gains_nothing(evaluation.results["test"]):
-        evaluation.results["notes"].append(_no_gain(job.plan))
+    figures, remarks = evaluation.results["test"], evaluation.results["notes"]
+    if goal.gains_nothing(figures):
+        remarks.append(_no_gain(job.plan))
+    with posthoc.full_products():
+        if finding := task.mismatch(rule, test):
+            remarks.append(f"{finding} Check that the test data's labels mean the same.")
+        remarks += task.doubts(rule, goal, test, figures)
     evaluation.sections.append(_learning(fitted, job.plan))
     return rule, evaluation
 

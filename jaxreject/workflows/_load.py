@@ -1,16 +1,19 @@
 """A finished run, read back from its folder."""
 
 import dataclasses
-import os
 import pathlib
+import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from jaxreject import models, posthoc, runs
 from jaxreject._errors import InputError
 from jaxreject._storage import Path
-from jaxreject.data import Encoder, load_inputs
+from jaxreject.data import Dataset, Encoder, NewRows, Wanted, load_inputs, load_new_rows
+from jaxreject.decisions import REJECT
 from jaxreject.training import Classifier
 from jaxreject.workflows._config import TrainConfig, config_from_json
 from jaxreject.workflows._networks import assemble, own_network
@@ -22,7 +25,7 @@ class Run(Classifier):
     """A `Classifier` with the record of the run that made it.
 
     Its `predict` and `logits` take data as it was before training: a path or a source's name, a
-    `Dataset`, or an array.
+    `Dataset`, a DataFrame or an array.
 
     Attributes:
         path: The run folder.
@@ -37,10 +40,45 @@ class Run(Classifier):
     encoder: Encoder = dataclasses.field(repr=False)
 
     def _inputs_and_costs(self, data: Any) -> tuple[Any, Any]:
-        if isinstance(data, str | os.PathLike):
-            return load_inputs(data, self.encoder, options=self.config.read)[:2]
-        inputs, costs = super()._inputs_and_costs(data)
-        return self.encoder.encode(inputs), costs
+        return load_inputs(data, self.encoder, options=self.config.read)[:2]
+
+    def predict(
+        self, data: Any, *, cost: ArrayLike | None = None, answer_outside: bool = False
+    ) -> NDArray[Any]:
+        """As `Classifier.predict`, with a warning where the rows are unlike the training data.
+
+        A row that is empty or, without `answer_outside`, far outside the training data gets
+        `REJECT`, or NaN for its probabilities. A `Dataset` is answered whole, as in the report.
+        """
+        new = load_new_rows(data, Wanted(self.encoder, self.config.read, (), False))
+        logits = self._logits(new.inputs)
+        output = posthoc.apply_rule(self.rule, logits, row_costs=new.costs, cost=cost)
+        if isinstance(data, Dataset):
+            new = new._replace(outside={})
+        warn_of_changes(new, answer_outside, "`answer_outside=True`")
+        withheld = [] if answer_outside else list(new.outside)
+        if not (withheld or new.empty):
+            return output
+        none, output = np.nan if output.dtype.kind == "f" else REJECT, output.copy()
+        output[withheld] = none
+        return np.insert(output, rows_after(new.empty), none, axis=0)
+
+
+def rows_after(empty: Sequence[int]) -> NDArray[Any]:
+    """For each empty row, the number of the next among the rows that are not."""
+    return np.array(empty, int) - np.arange(len(empty))
+
+
+def warn_of_changes(new: NewRows, answered: bool, flag: str) -> None:
+    messages = list(new.changes)
+    if new.outside:
+        fate = "Their answers may be wrong" if answered else f"They get no answer without {flag}"
+        messages.append(
+            f"{len(new.outside):,} of {new.inputs.shape[0]:,} rows are unlike all in training. "
+            f"{fate}. In the first, {new.outside[min(new.outside)]}."
+        )
+    for message in messages:
+        warnings.warn(message, UserWarning, stacklevel=3)
 
 
 class Stored(NamedTuple):

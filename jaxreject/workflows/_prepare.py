@@ -99,12 +99,15 @@ def prepare(request: TrainConfig, own: Own, earlier: runs.Record | None) -> Job:
     if weights is not None and request.model is None:
         request = dataclasses.replace(request, model=models.backbone_of(weights))
 
-    source = data.load(request.data, test=request.test, options=request.read)
+    # Format 1 read dates as categories and kept every feature, and its checkpoints depend on both.
+    is_format_1 = earlier is not None and earlier["request"] is None
+    read = dataclasses.replace(request.read, date_order="none") if is_format_1 else request.read
+    source = data.load(request.data, test=request.test, options=read)
     if stored is None:
         request = _defaults.with_recipe(request, source.train)
     framing = stored or _defaults.frame(request, source, own.method)
     raw = data.split(source, **vars(framing.split))
-    encoder = data.fit_encoder(raw.train)
+    encoder = data.fit_encoder(raw.train, compact=own.model is None and not is_format_1)
     splits = data.Splits._make(part and encoder(part) for part in raw)
     own_model = own.model is not None
     plan = stored or _defaults.complete(request, framing, splits.train, own_model=own_model)

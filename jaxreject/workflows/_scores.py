@@ -1,30 +1,82 @@
 """From another framework's saved outputs to the logits that a rule reads."""
 
+import itertools
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxreject import _checks
-from jaxreject._errors import InputError
+from jaxreject._errors import InputError, check_choice
 from jaxreject.data import Scores, TopScores
+
+_KINDS = {
+    "logits": "logits",
+    "probabilities": "probabilities",
+    "top": "the probability of the predicted class, with the rest spread over the others",
+    "one logit": "the log-odds of one of two classes",
+    "one probability": "the probability of one of two classes",
+}
+# Past this many, the classes that share the doubt of a top score only take memory.
+_MOST_RANKS = 100
+_CELLS_AT_ONCE = 1 << 22
 
 
 class Form(NamedTuple):
     """What a score file holds. A rule's file notes it, so that later files are read alike.
 
     Attributes:
-        kind: "logits", "probabilities", or "top" for only the best class and its probability.
-        class_names: In the order of the scores.
+        kind: A key of `_KINDS`.
+        class_names: Those to answer with, in the order of the scores.
+        score_classes: What the scores' own names call them, where that differs.
+        ranks: For "top", the number of logits. Without it there is one for each class.
     """
 
     kind: str
     class_names: tuple[str, ...]
+    score_classes: tuple[str, ...] = ()
+    ranks: int | None = None
+
+    @classmethod
+    def from_json(cls, noted: Mapping[str, Any]) -> "Form":
+        """A rule that was saved from Python has no note of its scores, and reads logits."""
+        check_choice("kind of scores", kind := noted.get("kind", "logits"), _KINDS)
+        names = (tuple(map(str, noted.get(key, ()))) for key in ("class_names", "score_classes"))
+        return cls(kind, next(names), next(names), noted.get("ranks") and int(noted["ranks"]))
+
+    @property
+    def has_one_score(self) -> bool:
+        return self.kind.startswith("one ")
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The name of each logit: its class, or for "top" its rank."""
+        if self.kind != "top":
+            return self.class_names
+        return tuple(map(str, range(self.ranks or max(len(self.class_names), 2))))
+
+    @property
+    def meaning(self) -> str:
+        return _KINDS[self.kind]
+
+
+def _are_shares(scores: NDArray[Any]) -> bool:
+    return bool(scores.min() >= 0 and scores.max() <= 1)
 
 
 def form_of(file: Scores | TopScores, *, probabilities: bool) -> Form:
-    kind = "top" if isinstance(file, TopScores) else "probabilities" if probabilities else "logits"
-    return Form(kind, file.class_names)
+    if isinstance(file, TopScores):
+        return Form("top", file.class_names, ranks=min(max(len(file.class_names), 2), _MOST_RANKS))
+    if file.scores.shape[1] == 1:
+        # Log-odds that all lie in [0, 1] would never favour the first class.
+        is_share = _are_shares(file.scores) and not re.search("logit|odds", file.names[0], re.I)
+        return Form(
+            "one probability" if probabilities or is_share else "one logit", file.class_names
+        )
+    own = () if file.score_classes == file.class_names else file.score_classes
+    return Form("probabilities" if probabilities else "logits", file.class_names, own)
 
 
 def _log(probabilities: NDArray[Any]) -> NDArray[Any]:
@@ -33,27 +85,61 @@ def _log(probabilities: NDArray[Any]) -> NDArray[Any]:
         return np.log(probabilities.clip(0, 1))
 
 
-def _from_top(file: TopScores, num_classes: int) -> NDArray[Any]:
+def _from_top(confidence: NDArray[Any], ranks: int) -> NDArray[Any]:
     """The best class in column 0, and the rest of the probability spread over the others."""
-    top, rest = _log(file.confidence), _log((1 - file.confidence) / (num_classes - 1))
-    return np.column_stack([np.maximum(top, rest), *[rest] * (num_classes - 1)])
+    top, rest = _log(confidence), _log((1 - confidence) / (ranks - 1))
+    logits = np.repeat(rest[:, None], ranks, axis=1)
+    logits[:, 0] = np.maximum(top, rest)
+    return logits
 
 
-def _in_order(file: Scores, names: tuple[str, ...]) -> NDArray[Any]:
-    """The columns matched to `names`: by name, or by place where either side only has numbers."""
-    if set(file.class_names) == set(names):
-        return file.scores[:, [file.class_names.index(name) for name in names]]
-    if tuple(map(str, range(len(names)))) in (names, file.class_names) and len(file.names) == len(
-        names
-    ):
-        return file.scores
+def _in_order(file: Scores, form: Form) -> NDArray[Any]:
+    """The columns matched to the rule's: by name, or by place where a side only has numbers."""
+    names = form.score_classes or form.class_names
+    if len(file.names) == len(names):
+        for own, fold in itertools.product((file.score_classes, file.names), (False, True)):
+            ours, theirs = ([n.casefold() if fold else n for n in side] for side in (names, own))
+            places = {name: place for place, name in enumerate(theirs)}
+            if len(places) == len(ours) and places.keys() == set(ours):
+                return file.scores[:, np.array([places[name] for name in ours])]
+        if tuple(map(str, range(len(names)))) in (names, file.score_classes):
+            return file.scores
     raise InputError(
         f"The rule reads scores of {len(names)} classes ({', '.join(names):.80}), and this file "
         f"has {len(file.names)} ({', '.join(file.names):.80}). Name its scores with --scores."
     )
 
 
-def logits_of(file: Scores | TopScores, form: Form) -> NDArray[Any]:
+def _sum_to(total: float, scores: NDArray[Any], slack: float) -> NDArray[Any]:
+    """Which rows would sum to `total` but for `slack`, or but for the rounding that they show."""
+    sample = scores[:: max(1, scores.size // _CELLS_AT_ONCE)]
+    places = (d for d in range(int(total == 1), 7) if abs(sample - sample.round(d)).max() < 1e-7)
+    half = 0.5 * 10.0 ** -next(places, 7)
+    excess = scores.sum(axis=1) - total
+    # A zero cannot have been rounded up.
+    allowed = half * np.where(excess > 0, np.count_nonzero(scores, axis=1), scores.shape[1])
+    return abs(excess) <= np.maximum(allowed, slack * total) + 1e-9
+
+
+def _from_probabilities(scores: NDArray[Any]) -> NDArray[Any]:
+    logits = _log(scores)
+    if not (fits := _sum_to(1, scores, 0.05)).all():
+        raise InputError(
+            f"Row {fits.argmin()} of `probabilities` sums to {scores[fits.argmin()].sum():.3g}, "
+            "not 1, and rounding does not explain that. Class probabilities come from a softmax "
+            "over all classes."
+        )
+    logits[~scores.any(axis=1)] = 0  # All rounded away, so none stood out.
+    return logits
+
+
+def _from_one(score: NDArray[Any], form: Form) -> NDArray[Any]:
+    if form.kind == "one logit":
+        return np.hstack([np.zeros_like(score), score])
+    return np.hstack([_log(1 - score.clip(0, 1)), _log(score)])
+
+
+def logits_of(file: Scores | TopScores, form: Form, rows: slice = slice(None)) -> NDArray[Any]:
     """The file's scores as logits, if they are of this form."""
     if isinstance(file, TopScores) != (form.kind == "top"):
         raise InputError(
@@ -61,18 +147,47 @@ def logits_of(file: Scores | TopScores, form: Form) -> NDArray[Any]:
             "class's confidence. Give a file like the one that was calibrated."
         )
     if isinstance(file, TopScores):
-        return _from_top(file, max(len(form.class_names), 2))
-    scores = _in_order(file, form.class_names)
-    if form.kind == "probabilities":
-        logits = _log(scores)
-        _checks.rows_sum_to_one(scores)
-        return logits
-    if scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=0.01):
+        return _from_top(file.confidence[rows], len(form.outputs))
+    if form.has_one_score and file.scores.shape[1] == 1:
+        return _from_one(file.scores[rows], form)
+    scores = _in_order(file, form)[rows]
+    if form.kind in ("probabilities", "one probability"):
+        return _from_probabilities(scores)
+    if scores.min() >= 0 and scores.max() <= 1.01 and _sum_to(1, scores, 0.01).all():
         raise InputError(
             "These scores look like probabilities: none is negative, and each row sums to 1. Give "
             "logits, or calibrate with --probabilities."
         )
     return scores
+
+
+def pieces(file: Scores | TopScores, form: Form) -> list[slice]:
+    """Rows to decide at once. An older rule makes of each top score a logit for every class."""
+    if not isinstance(file, TopScores):
+        return [slice(None)]
+    step = max(1, _CELLS_AT_ONCE // len(form.outputs))
+    return [slice(start, start + step) for start in range(0, len(file.confidence), step)]
+
+
+def doubts(file: Scores | TopScores, form: Form) -> Iterator[str]:
+    """Signs that the scores are not what they are read as."""
+    yield from file.doubts
+    if isinstance(file, TopScores):
+        low = np.mean(file.confidence < 1 / len(form.class_names) - 0.005)
+        if low > 0.01 and len(form.class_names) > 1:
+            yield (
+                f"{low:.0%} of the confidences are under 1/{len(form.class_names):,}, which the "
+                "likeliest of that many classes cannot be. Check that they are the predicted "
+                "class's probabilities."
+            )
+    elif form.kind == "logits" and file.scores.min() >= 0 and len(file.scores) >= 20:
+        if _sum_to(100, file.scores, 0.01).all():
+            yield "Each row of scores sums to 100. Divide them by 100, and give --probabilities."
+        elif file.scores.max() <= 1:
+            yield (
+                "All scores lie in [0, 1], which logits seldom do. If they are probabilities, "
+                "divide each row by its sum and give --probabilities."
+            )
 
 
 def labels_of(file: Scores | TopScores) -> Any:

@@ -98,3 +98,38 @@ def test_bad_xml(tmp_path, xml, message):
     write(tmp_path, xml, "set.xml")
     with pytest.raises(InputError, match=message):
         read(tmp_path, MEKA.replace("-C 2", "") + DENSE, "set.arff")
+
+
+@pytest.mark.parametrize("count", [2, 9])
+def test_the_xml_wins_over_a_stale_count_with_a_notice(tmp_path, count):
+    write(tmp_path, XML, "set.xml")
+    body = f"{FEATURES}{LABELS}@data\n0.5,u,0,1\n?,'v, 5%',1,?\n0,u,0,0\n"
+    table = read(tmp_path, f"@relation 's-weka.filters.Remove -C {count}'\n{body}", "set.arff")
+    assert_is_the_sample(table)
+    assert f"-C {count} in its @relation means others" in table.notes[0]
+    assert not read(tmp_path, f"@relation 's: -C -2'\n{body}", "set.arff").notes
+
+
+def test_the_count_serves_beside_an_xml_that_does_not_fit_with_a_notice(tmp_path):
+    write(tmp_path, '<labels><label name="zz"/></labels>', "set.xml")
+    table = read(tmp_path, MEKA + DENSE, "set.arff")
+    assert_is_the_sample(table)
+    assert "not the XML file's" in table.notes[0]
+
+
+@pytest.mark.parametrize(
+    "rows", ["1,'?'\n2,?\n3,p\n", "1\t'?'\n2 ?\n3\tp\n", "{0 1}\n{0 2,1 ?}\n{0 3,1 p}\n"]
+)
+def test_a_quoted_question_mark_is_a_class_and_a_bare_one_is_none(tmp_path, rows):
+    table = read(tmp_path, "@relation r\n@attribute x real\n@attribute c {'?',p}\n@data\n" + rows)
+    assert (table.inputs.tolist(), classes_of(table)) == ([[1], [3]], ["?", "p"])
+
+
+@pytest.mark.parametrize(
+    "row", ["1\t'a b'\tp", "1 'a b' p", "1,'a b' p", "1,a b,p", "1\t'a,b,c'\tp"]
+)
+def test_blanks_part_values_as_commas_do(tmp_path, row):
+    head = "@relation r\n@attribute x real\n@attribute s string\n@attribute c {p q}\n@data\n"
+    table = read(tmp_path, head + row)
+    assert columns_of(table)["s"][1] == ["a,b,c" if "b,c" in row else "a b"]
+    assert classes_of(table) == ["p"]

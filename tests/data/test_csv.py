@@ -84,10 +84,10 @@ def test_columns_names_a_file_with_or_without_a_header(tmp_path, content):
             ["1", "2", "ten"],
         ),
         (
-            "x,y\nЖизнь,a\n".encode("cp1251"),
+            "x,y\nЃорѓи,a\n".encode("cp1251"),  # noqa: RUF001
             "line 2.*--encoding",
             {"encoding": "cp1251"},
-            ["Жизнь"],
+            ["Ѓорѓи"],
         ),
         ("By,me\nx,y\n1,a\n2,b\n", "--label", {"header_line": 2}, [1, 2]),
         ("x y\n1  a\n2 b\n", "--label", {"delimiter": "space"}, [1, 2]),
@@ -146,7 +146,7 @@ def test_many_commas_do_not_stall_the_format_check(tmp_path):
         ("x;y\n1.5;a\n2.5;a\n3,5;b\n", {}, "line 4.*another decimal mark"),
         ("x,y\n1,a\ninf,b\n", {}, "line 3.*too large"),
         ("x,y\n1,a\n2\0,b\n", {}, "line 3: a zero byte"),
-        ("x,y\né,a\n".encode() + "é,b\n".encode("cp1252"), {}, "line 3.*--encoding"),
+        ("x,y\nÁ,a\n".encode() + "é,b\n".encode("cp1252"), {}, "line 3.*--encoding"),
         (gzip.compress(CLEAN.encode())[:-9], {}, "truncated"),
         (b"\xd0\xcf\x11\xe0old Excel", {}, "Save it as CSV"),
         (CLEAN, {"label": "speceis"}, "Did you mean 'species'"),

@@ -16,6 +16,8 @@ def warnings_about(folder, column, classes=CLASSES):
 def test_the_summary_says_what_was_understood(tmp_path):
     description = data.describe(read(tmp_path, [["Title"], HEADER, *ROWS], label="species"))
     assert description.summary == (
+        "Read data.csv as text in utf-8 (the first that fits), with ',' between cells.",
+        "The labels are in 'species', by --label.",
         "Rows: 4.",
         "Number columns (2): 'length', 'income'.",
         "Yes/no columns (1): 'member'.",
@@ -33,7 +35,7 @@ def test_the_summary_says_what_was_understood(tmp_path):
         (RNG.permutation(60) + 1000, "identifier: 'z'"),
         ([f"u{i}" for i in range(60)], "identifier: 'z'"),
         ([ord(name) for name in CLASSES], "copy of the label: 'z'"),
-        ([f"2024-01-{i % 28 + 1}" for i in range(60)], "Dates"),
+        ([f"{i % 12 + 1}/02/2024" for i in range(60)], "Dates"),
         ([f"{i % 20} kg" for i in range(60)], "units"),
         (["Red", "red", "blue"] * 20, "differ only in case"),
         ([""] * 60, "Empty"),

@@ -123,4 +123,4 @@ def test_images_pass_through(tmp_path, encoder):
     with pytest.raises(InputError, match="no column names"):
         data.load_inputs(write(tmp_path, TRAIN), images)
     with pytest.raises(InputError, match="Upgrade"):
-        data.Encoder.from_json(encoder.to_json() | {"version": 2})
+        data.Encoder.from_json(encoder.to_json() | {"version": 3})

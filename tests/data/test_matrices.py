@@ -1,12 +1,17 @@
 """LIBSVM and .npz."""
 
+import bz2
+import gzip
+import lzma
 import tracemalloc
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import sparse
 
 from jaxreject import InputError, data
+from jaxreject.data import _limits
 from tests.data.files import classes_of, dense, read, write
 
 X = np.array([[0.5, 0, 2], [0, 1, 0], [3, 0, 0]], np.float32)
@@ -148,3 +153,32 @@ def test_sparse_multilabel_npz(tmp_path, layout):
 def test_bad_npz(tmp_path, arrays, message):
     with pytest.raises(InputError, match=message):
         data.load(saved(tmp_path, **arrays))
+
+
+def test_bfloat16_gets_advice(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.ones((4, 2), jnp.bfloat16), y=[0, 1, 0, 1])
+    for load in (data.load, data.load_scores):
+        with pytest.raises(InputError, match=r"'x' holds.*bfloat16.*float32"):
+            load(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_compact_encoder_keeps_only_the_features_that_are_used(tmp_path, first):
+    train = read(tmp_path, f"0 {first}:1 99999:4\n1 7:2\n", "a.txt")
+    encoder = data.Encoder.from_json(data.fit_encoder(train, compact=True).to_json())
+    assert encoder(train).inputs.toarray().tolist() == [[1, 0, 1], [0, 1, 0]]
+    later = write(tmp_path, "0 7:1 8:5 99999:1 200000:1\n", "b.txt")
+    assert data.load_inputs(later, encoder).inputs.toarray().tolist() == [[0, 0.5, 0.25]]
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress])
+def test_a_packed_file_past_the_limit_is_never_held(tmp_path, monkeypatch, pack):
+    most = 1 << 25
+    monkeypatch.setattr(_limits, "BYTES", _limits.BYTES._replace(most=most))
+    path = write(tmp_path, pack(b"0 1:1\n" * (1 << 17)) * 50, "a.txt")
+    tracemalloc.start()
+    with pytest.raises(InputError, match="when unpacked"):
+        data.load(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < most * 0.6

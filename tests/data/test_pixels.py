@@ -9,6 +9,7 @@ import PIL.Image
 import pytest
 
 from jaxreject import InputError, data
+from jaxreject.data._images import _pixels
 from tests.data.pictures import classes, picture
 
 QUARTERS = np.array([[[255, 0, 0], [0, 255, 0]], [[0, 0, 255], [120, 120, 120]]], np.uint8)
@@ -146,3 +147,40 @@ def test_the_default_size(tmp_path, sizes, side):
         picture(tmp_path / f"train/{index}/x.png", 0, size)
     picture(tmp_path / "test/0/x.png", 0, (5, 5))
     assert [part.inputs.shape[1:] for part in data.load(tmp_path)] == [(side, side, 3)] * 2
+
+
+@pytest.mark.parametrize("block", [b"Exif\0\0" + bytes(64), b"Exif\0\0II*\0" + b"\xff" * 9])
+@pytest.mark.parametrize("name", ["x.jpg", "x.png", "x.webp"])
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+def test_a_damaged_exif_block_is_passed_over(tmp_path, name, block):
+    found = quarters(tmp_path, PIL.Image.fromarray(UPRIGHT), name, exif=block)
+    np.testing.assert_allclose(found, QUARTERS, atol=8)
+
+
+@pytest.mark.parametrize(("levels", "warned"), [((60, 220), True), ((60, 22_000), False)])
+def test_dim_16_bit_pictures_draw_a_warning(tmp_path, levels, warned):
+    for level in levels:
+        (tmp_path / str(level)).mkdir()
+        PIL.Image.fromarray(np.full((8, 8), level, np.uint16)).save(tmp_path / f"{level}/x.tif")
+    assert ("2 of 2 pictures are black" in str(data.describe(data.load(tmp_path)))) == warned
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "I;16"])
+def test_a_large_picture_is_converted_in_strips_to_the_same_pixels(tmp_path, monkeypatch, mode):
+    (tmp_path / "a").mkdir()
+    image = PIL.Image.fromarray(np.dstack([NOISE, NOISE[::-1, :, 0]])[:61])
+    deep = PIL.Image.fromarray(NOISE[..., 0].astype(np.uint16) * 257)
+    (deep if mode == "I;16" else image.convert(mode)).save(tmp_path / "a/x.png")
+    inputs = data.load(tmp_path, options=data.ReadOptions(image_size=9)).train.inputs
+    whole = inputs.read()
+    monkeypatch.setattr(_pixels, "_LARGE", 2000)
+    np.testing.assert_array_equal(inputs.read(), whole)
+
+
+@pytest.mark.parametrize("others", [["val"], ["val", "test"]])
+def test_a_split_with_one_folder_of_pictures_adds_no_class(tmp_path, others):
+    for grey, folder in enumerate(["train/n01", "train/n02", *others], 20):
+        picture(tmp_path / folder / "images/x.png", grey)
+    train, test = data.load(tmp_path)
+    assert (classes(train), test) == ({20: "n01", 21: "n02"}, None)
+    assert "no labelled split" in train.notes[0]

@@ -71,7 +71,7 @@ def test_the_top_class_alone(tmp_path, content):
         ("a,b,label\n0.1,inf,0\n", r"line 2.*\+inf"),
         ("a,b,fold,label\n0.1,0.9,1,0\n", "--scores"),
         ("p_a,p_b,logit_a,logit_b,label\n0.5,0.5,0,0,0\n", "--scores"),
-        ("score,label\n0.9,1\n", "one score for each example"),
+        ("score,label\n0.9,1\n0.2,2\n0.1,3\n", "one score for each example"),
         ("label,pred,confidence\ncat,0,0.5\n", "no class is in both"),
         ({"logits": [[0, np.nan]], "y": [0]}, "example 0.*NaN"),
         ({"logits": SCORES, "y": [0, 1, 1]}, "each of the 2 examples"),

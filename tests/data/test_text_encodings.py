@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from jaxreject import InputError, data
@@ -11,7 +12,11 @@ CP1250 = data.ReadOptions(encoding="cp1250")
 @pytest.mark.parametrize("form", [TABLE, ARFF, "{} 1:1\n{} 1:2\n"])
 @pytest.mark.parametrize(
     ("words", "encoding", "shown"),
-    [(["да", "нет"], "cp1251", "'äà'"), (["żółty", "szary"], "cp1250", "'¿ó³ty'")],
+    [
+        (["да", "нет"], "cp1251", "'äà'"),
+        (["Жизнь", "да"], "cp1251", "'Æèçíü'"),
+        (["żółty", "szary"], "cp1250", "'¿ó³ty'"),
+    ],
 )
 def test_another_code_page_draws_a_notice_that_shows_a_word(tmp_path, form, words, encoding, shown):
     content = form.format(*words).encode(encoding)
@@ -74,3 +79,34 @@ def test_files_to_predict_on_and_scores_warn_and_obey(tmp_path):
         path.write_bytes("id,p0,p1\nÃ©,0.1,0.9\n".encode("cp1252"))
         with pytest.warns(UnicodeWarning, match="valid UTF-8 too"):
             assert load(encoding="cp1252").kept == {"id": ["Ã©"]}
+
+
+def test_utf8_with_a_line_in_another_encoding_draws_the_notice(tmp_path):
+    (notice,) = read(tmp_path, "x,y\n1,é\n".encode() + "2,é\n".encode("cp1252")).notes
+    assert "'Ã©'" in notice
+
+
+def test_any_unicode_text_reads_as_itself(tmp_path):
+    rng = np.random.default_rng(0)
+    words = [
+        "£5",
+        "°C±2",
+        "$$$",
+        "?!?",
+        "é",
+        "€9",
+        "да",
+        "一",
+        "猫",
+        "😀",
+        "ไทย",
+        "→∑",
+        "~^",
+        "ÀÉÎ",
+    ]
+    for size in rng.choice([1, 2, 5, 200], 30):
+        labels = rng.choice(words, size).tolist()
+        text = "x,y\n" + "".join(f"1,{label}\n" for label in labels)
+        for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"):
+            table = read(tmp_path, text.encode(encoding))
+            assert (classes_of(table), table.notes) == (labels, ())

@@ -11,14 +11,16 @@ from jaxreject import _storage
 from jaxreject._errors import InputError
 from jaxreject.data import _matrices
 from jaxreject.data._dataset import Dataset, Numbers, checked_inputs
-from jaxreject.data._encoding import _features
+from jaxreject.data._encoding import _features, _seen
 from jaxreject.data._names import Names, listing
 from jaxreject.data._options import ReadOptions
-from jaxreject.data._raw_table import NUMERIC, Table
+from jaxreject.data._raw_table import NUMERIC, Column, Table
 from jaxreject.data._stream import Stream
 
-_VERSION = 1
+_VERSION = 2
 _ROWS_SAMPLED = 2000
+# Past this many features, unused ones are worth dropping and single ones not worth watching.
+_MANY_FEATURES = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +35,9 @@ class Encoder:
         fills: For a dense matrix with names, the means that stand in for a later file's gaps.
         scales: For a sparse matrix, each feature's largest magnitude.
         pixels: Whether the inputs are grey or RGB bytes, so that picture files can stand for them.
+        table_names: For a table, all its input columns in order, used or not.
+        seen: For a dense matrix, what each feature looked like. A table has that in `columns`.
+        used: For a sparse matrix that is compacted, the features that are kept, of `width`.
     """
 
     shape: tuple[int, ...]
@@ -42,6 +47,10 @@ class Encoder:
     fills: list[float] | None = dataclasses.field(default=None, repr=False)
     scales: list[float] | None = dataclasses.field(default=None, repr=False)
     pixels: bool = dataclasses.field(default=False, repr=False)
+    table_names: list[str] | None = dataclasses.field(default=None, repr=False)
+    seen: list[_features.Record] | None = dataclasses.field(default=None, repr=False)
+    used: list[int] | None = dataclasses.field(default=None, repr=False)
+    width: int | None = dataclasses.field(default=None, repr=False)
 
     def __call__(self, data: Dataset) -> Dataset:
         inputs = self.encode(data.inputs)
@@ -50,10 +59,13 @@ class Encoder:
     def encode(self, inputs: ArrayLike | Numbers | Table) -> Numbers:
         """Encodes inputs that have no labels: a `Table`, an array or a sparse matrix."""
         if self.columns is not None:
-            return _matrices.side_by_side(_blocks(self.columns, inputs), csr=self.sparse)
+            blocks = map(_features.encode, self.columns, _matched(self.columns, inputs))
+            return _matrices.side_by_side(list(blocks), csr=self.sparse)
         inputs = checked_inputs(inputs)
+        if self.used is not None and inputs.shape[1:] == (self.width,):
+            inputs = _matrices.as_csr(inputs)[:, self.used]
         if inputs.shape[1:] != self.shape:
-            wanted = ", ".join(map(str, ("N", *self.shape)))
+            wanted = ", ".join(map(str, ("N", *([self.width] if self.width else self.shape))))
             raise InputError(
                 f"The inputs must have shape ({wanted}); got {inputs.shape}. "
                 "Give data like the training data."
@@ -66,6 +78,16 @@ class Encoder:
         matrix.data /= np.where(scales > 0, scales, np.inf)[matrix.indices]
         matrix.eliminate_zeros()
         return matrix
+
+    def _compared(self, inputs: Numbers | Table) -> _seen.Verdict:
+        """How inputs, before they are encoded, differ from the training rows, if it knows those."""
+        if self.columns and "seen" in self.columns[0]:
+            return _seen.compare(self.columns, _matched(self.columns, inputs))
+        if not self.seen or isinstance(inputs, Table | Stream) or inputs.shape[1:] != self.shape:
+            return _seen.Verdict((), {})
+        names = self.feature_names or [f"feature {index}" for index in range(len(self.seen))]
+        records = [{"name": n, "seen": seen} for n, seen in zip(names, self.seen, strict=True)]
+        return _seen.compare(records, [Column("number", v) for v in _matrices.as_dense(inputs).T])
 
     def to_json(self) -> dict[str, Any]:
         """Plain lists, numbers and strings, for `json.dump`."""
@@ -91,13 +113,14 @@ class Wanted(NamedTuple):
     skip_unreadable: bool
 
 
-def _blocks(records: list[_features.Record], table: object) -> list[_matrices.Matrix]:
+def _matched(records: list[_features.Record], table: object) -> list[Column]:
+    """The table's column for each record."""
     if not isinstance(table, Table):
         raise InputError(
             f"The training data had the columns {listing(r['name'] for r in records)}. "
             "Give a file that has them."
         )
-    names, blocks = Names(table.columns, "The table", "input column"), []
+    names, columns = Names(table.columns, "The table", "input column"), []
     for record in records:
         column = table.columns[names.one(record["name"], "an input of the training data")]
         if (column.kind in NUMERIC) != (record["kind"] in NUMERIC):
@@ -105,8 +128,8 @@ def _blocks(records: list[_features.Record], table: object) -> list[_matrices.Ma
                 f"Column {record['name']!r} is a {column.kind} here and was a {record['kind']} in "
                 "training. Read the file with `data.load_inputs`."
             )
-        blocks.append(_features.encode(record, column._replace(kind=record["kind"])))
-    return blocks
+        columns.append(column._replace(kind=record["kind"]))
+    return columns
 
 
 def _fit_table(table: Table) -> Encoder:
@@ -123,9 +146,30 @@ def _fit_table(table: Table) -> Encoder:
         )
     sample, width, nonzeros = table[:: max(1, len(table) // _ROWS_SAMPLED)], 0, 0
     for record in records:
+        record["seen"] = _seen.of_column(record, table.columns[record["name"]])
+        if order := table.date_orders.get(record["name"]):
+            record["order"] = order
         block = _features.encode(record, sample.columns[record["name"]])
         width, nonzeros = width + block.shape[1], nonzeros + _matrices.nonzeros_in(block)
-    return Encoder((width,), _matrices.is_sparse(nonzeros, (len(sample), width)), records)
+    is_sparse = _matrices.is_sparse(nonzeros, (len(sample), width))
+    return Encoder((width,), is_sparse, records, table_names=list(table.columns))
+
+
+def _fit_sparse(inputs: Any, names: list[str] | None, compact: bool) -> Encoder:
+    width = int(inputs.shape[1])
+    scales = np.zeros(width, np.float32)
+    np.maximum.at(scales, inputs.indices, abs(inputs.data.astype(np.float32)))
+    used = np.flatnonzero(scales).tolist()
+    if not (compact and width > _MANY_FEATURES and 0 < len(used) < width / 2):
+        return Encoder((width,), True, feature_names=names, scales=scales.tolist())
+    names, kept = names and [names[index] for index in used], scales[used].tolist()
+    return Encoder((len(used),), True, feature_names=names, scales=kept, used=used, width=width)
+
+
+def _features_seen(inputs: Numbers) -> list[_features.Record] | None:
+    if not isinstance(inputs, np.ndarray) or inputs.ndim != 2 or inputs.shape[1] > _MANY_FEATURES:
+        return None
+    return [_seen.of_numbers(values) for values in inputs.T]
 
 
 def _are_pixels(inputs: Numbers) -> bool:
@@ -135,12 +179,15 @@ def _are_pixels(inputs: Numbers) -> bool:
     return isinstance(inputs, Stream) or bool(inputs.max() > 16)
 
 
-def fit_encoder(train: Dataset) -> Encoder:
+def fit_encoder(train: Dataset, *, compact: bool = False) -> Encoder:
     """Fits on the training split, and on nothing else.
 
     In a table, numbers are standardised, with the mean and a flag where they are missing;
     categories become one-hot and text TF-IDF. Each sparse feature is divided by its largest
     magnitude. Dense arrays and images pass through.
+
+    With `compact`, of over 10,000 sparse features only those that `train` uses are kept, if they
+    are under half.
 
     Examples:
         >>> from scipy import sparse
@@ -154,11 +201,10 @@ def fit_encoder(train: Dataset) -> Encoder:
     shape = tuple(map(int, inputs.shape[1:]))
     names = None if train.feature_names is None else list(train.feature_names)
     if not isinstance(inputs, np.ndarray | Stream):
-        scales = np.zeros(shape, np.float32)
-        np.maximum.at(scales, inputs.indices, abs(inputs.data.astype(np.float32)))
-        return Encoder(shape, True, feature_names=names, scales=scales.tolist())
+        return _fit_sparse(inputs, names, compact)
+    seen = _features_seen(inputs)
     if names is None:
-        return Encoder(shape, pixels=_are_pixels(inputs))
+        return Encoder(shape, pixels=_are_pixels(inputs), seen=seen)
     if isinstance(inputs, Stream):
         inputs = inputs.read(slice(None, None, max(1, len(inputs) // _ROWS_SAMPLED)))
-    return Encoder(shape, feature_names=names, fills=inputs.mean(0, np.float64).tolist())
+    return Encoder(shape, feature_names=names, fills=inputs.mean(0, np.float64).tolist(), seen=seen)

@@ -49,15 +49,30 @@ def _fit_number(values: NDArray[Any], wide: bool) -> Record | None:
 def _numbers(record: Record, values: NDArray[Any]) -> NDArray[Any]:
     missing = np.isnan(values)
     filled = np.where(missing, record["fill"], values.astype(np.float64))
+    if "within" in record:  # New dates are nearly always later, and a network extrapolates badly.
+        filled = filled.clip(*record["within"])
     # Of a column that was constant in training the network knows nothing, so it stays 0.
     scaled = (filled - record["centre"]) / (record["scale"] or np.inf)
     return np.stack([scaled, missing] if record["flag_missing"] else [scaled], 1, dtype=np.float32)
 
 
+def _unpadded(value: str) -> str:
+    """As a spreadsheet would save a code such as 02131."""
+    return re.sub(r"^0+(?=\d+$)", "", folded(plain(value)))
+
+
 def _one_hot(record: Record, values: NDArray[Any]) -> sparse.csr_array:
     exact = {category: i for i, category in enumerate(record["categories"])}
     alike = {folded(plain(category)): i for category, i in exact.items()}
-    index = {value: exact.get(value, alike.get(folded(plain(value)), -1)) for value in set(values)}
+    unpadded: dict[str, int] = {}
+    for category, i in exact.items() if "seen" in record else ():  # Older runs answer as they did.
+        unpadded[_unpadded(category)] = -1 if _unpadded(category) in unpadded else i
+    index = {
+        value: exact[value]
+        if value in exact
+        else alike.get(folded(plain(value)), unpadded.get(_unpadded(value), -1))
+        for value in set(values)
+    }
     codes = np.array([index[value] for value in values])
     (rows,) = np.nonzero(codes >= 0)
     ones = np.ones(len(rows), np.float32)
@@ -89,6 +104,8 @@ def _tf_idf(record: Record, values: NDArray[Any]) -> sparse.csr_array:
 
 def fit(column: Column, *, wide: bool) -> Record | None:
     """None if nothing in the column can carry over to another row."""
+    if column.kind == "date" and (record := _fit_number(column.values, wide=False)):
+        return record | {"within": [float(f(column.values)) for f in (np.nanmin, np.nanmax)]}
     if column.kind in NUMERIC:
         return _fit_number(column.values, wide)
     if column.kind == "text":

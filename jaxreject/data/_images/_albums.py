@@ -118,17 +118,24 @@ class _Decoded:
             raise InputError(f"{name} {error}, but could be read at first. Put it back.") from None
 
 
-def _check(album: Album, indices: NDArray[Any]) -> tuple[str, set[Any], dict[int, str]]:
-    """A hash of the readable pictures, two of their sizes, and each other's fault by its row."""
+class _Survey(NamedTuple):
+    """Of the readable pictures a hash, two sizes and how many are dark; of each other its fault."""
 
-    def check(index: int) -> tuple[bytes, Any] | str:
+    fingerprint: str
+    sizes: set[tuple[int, int]]
+    dark: int
+    faults: dict[int, str]
+
+
+def _check(album: Album, indices: NDArray[Any]) -> _Survey:
+    def check(index: int) -> tuple[bytes, _pixels.Checked] | str:
         try:
             content = album.content(index)
-            return hashlib.sha256(content).digest(), _pixels.checked_size(content)
+            return hashlib.sha256(content).digest(), _pixels.checked(content)
         except _pixels.Unreadable as error:
             return f"{album.name(index)} {error}"
 
-    digest, sizes, faults = hashlib.sha256(), set[Any](), {}
+    digest, sizes, dark, faults = hashlib.sha256(), set[Any](), 0, {}
     with warnings.catch_warnings(), concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
         warnings.filterwarnings("ignore", module="PIL")
         for start in range(0, len(indices), _CHECKED_AT_ONCE):
@@ -138,9 +145,10 @@ def _check(album: Album, indices: NDArray[Any]) -> tuple[str, set[Any], dict[int
                     faults[row] = outcome
                     continue
                 digest.update(outcome[0])
+                dark += outcome[1].dark
                 if len(sizes) < 2:
-                    sizes.add(outcome[1])
-    return digest.hexdigest(), sizes, faults
+                    sizes.add(outcome[1].size)
+    return _Survey(digest.hexdigest(), sizes, dark, faults)
 
 
 def _some(faults: dict[int, str]) -> str:
@@ -150,9 +158,9 @@ def _some(faults: dict[int, str]) -> str:
 
 def stream(
     album: Album, indices: NDArray[Any], shape: tuple[int, ...] | None, *, skip: bool
-) -> tuple[Stream, dict[int, str]]:
-    """The readable pictures at `indices`, and the fault of each one that is skipped, by its row."""
-    fingerprint, sizes, faults = _check(album, indices)
+) -> tuple[Stream, dict[int, str], list[str]]:
+    """The readable pictures at `indices`, each skipped one's fault by its row, and any notes."""
+    fingerprint, sizes, dark, faults = _check(album, indices)
     if len(faults) == len(indices):
         raise InputError(f"No picture can be read: {_some(faults)}. Check the paths and the files.")
     if faults and not skip:
@@ -161,10 +169,14 @@ def stream(
             "Replace them, or leave them out with --skip-unreadable."
         )
     if shape is None:
-        side = min(max(*sizes), _USUAL_SIDE) if len(sizes) == 1 else _USUAL_SIDE
+        side = min(max(sizes.pop()), _USUAL_SIDE) if len(sizes) == 1 else _USUAL_SIDE
         shape = (side, side, 3)
     source = _Decoded(album, np.delete(indices, list(faults)), shape)
-    return Stream(source, fingerprint=fingerprint), faults
+    note = (
+        f"{dark:,} of {len(source):,} pictures are black or nearly so. Of 16 bits only the upper 8 "
+        "are read: if the values are small, stretch them all alike to the whole range."
+    )
+    return Stream(source, fingerprint=fingerprint), faults, [note] * (2 * dark > len(source))
 
 
 def source_of(listings: Sequence[Listing], options: ReadOptions) -> Source:
@@ -175,10 +187,11 @@ def source_of(listings: Sequence[Listing], options: ReadOptions) -> Source:
     for album, data in listings:
         if data.multilabel:  # A label that annotations never name is absent from their pictures.
             data = with_classes(data, names)
-        inputs, faults = stream(album, np.asarray(data.inputs), shape, skip=options.skip_unreadable)
-        shape, notes = inputs.shape[1:], list(data.notes)
+        rows, account = np.asarray(data.inputs), data.account
+        inputs, faults, notes = stream(album, rows, shape, skip=options.skip_unreadable)
+        shape, notes = inputs.shape[1:], [*data.notes, *notes]
         if faults:
             notes.append(f"Unreadable pictures ({len(faults):,}) are left out: {_some(faults)}.")
             data = data.take(np.delete(np.arange(len(data)), list(faults)))
-        parts.append(dataclasses.replace(data, inputs=inputs, notes=tuple(notes)))
+        parts.append(dataclasses.replace(data, inputs=inputs, notes=tuple(notes), account=account))
     return Source(*parts)

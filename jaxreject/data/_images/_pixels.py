@@ -1,8 +1,10 @@
 """From the bytes of a picture's file to what a viewer would show."""
 
+import contextlib
 import functools
 import io
-from typing import Any
+import threading
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +18,9 @@ SUFFIXES = (
     *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif", ".jxl"),
 )
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
+# A picture of more pixels is decoded while no other such is, and converted in strips of this many.
+_LARGE = 1 << 23
+_ONE_AT_A_TIME = threading.Lock()
 
 
 class Unreadable(Exception):
@@ -48,16 +53,42 @@ def _eight_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray((values >> 8).astype(np.uint8))
 
 
-def _shown(image: Image.Image, least: tuple[int, int], mode: str) -> Image.Image:
-    """Upright, opaque and in `mode`. A JPEG is decoded no finer than the size `least` needs."""
-    image.draft(None, least)
-    ImageOps.exif_transpose(image, in_place=True)
+def _opaque(image: Image.Image, mode: str) -> Image.Image:
     if image.mode[0] in "IF":
         image = _eight_bits(image)
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return image if image.mode == mode else image.convert(mode)
+
+
+def _turn_upright(image: Image.Image) -> None:
+    image.load()
+    with contextlib.suppress(Exception):  # Viewers show a picture whose EXIF block is damaged.
+        ImageOps.exif_transpose(image, in_place=True)
+
+
+def _narrowed(image: Image.Image, width: int, mode: str) -> Image.Image:
+    """Pillow resizes the rows before the columns, so this first half changes no final pixel."""
+    narrow, step = Image.new(mode, (width, image.height)), max(1, _LARGE // 4 // image.width)
+    for top in range(0, image.height, step):
+        strip = _opaque(image.crop((0, top, image.width, min(top + step, image.height))), mode)
+        narrow.paste(strip.resize((width, strip.height), Image.Resampling.BILINEAR), (0, top))
+    return narrow
+
+
+def _shown(image: Image.Image, least: int, width: int, mode: str) -> Image.Image:
+    """Upright, opaque and in `mode`, and if it is large, already no wider than `width`.
+
+    A JPEG is decoded no finer than a square of side `least` needs.
+    """
+    image.draft(None, (least, least))
+    if image.width * image.height <= _LARGE:
+        _turn_upright(image)
+        return _opaque(image, mode)
+    with _ONE_AT_A_TIME, contextlib.closing(image):
+        _turn_upright(image)
+        return _narrowed(image, min(width, image.width), mode)
 
 
 def _explained(error: Exception, content: bytes) -> Unreadable:
@@ -72,18 +103,25 @@ def _explained(error: Exception, content: bytes) -> Unreadable:
     return Unreadable(f"is truncated or damaged ({error!s:.100})")
 
 
-def checked_size(content: bytes) -> tuple[int, int]:
-    """The stored width and height, of a picture that decodes to its end."""
+class Checked(NamedTuple):
+    """The stored width and height, and whether no pixel has a sixteenth of full brightness."""
+
+    size: tuple[int, int]
+    dark: bool
+
+
+def checked(content: bytes) -> Checked:
+    """Of a picture that decodes to its end."""
     try:
         image = _open(content)
         size = image.size
         if image.format == "PNG":  # Decoding skips its checksums.
             image.verify()
             image = _open(content)
-        _shown(image, (1, 1), "RGB")
+        ranges: Any = _shown(image, 1, 256, "RGB").getextrema()
     except Exception as error:  # Pillow's decoders raise a dozen kinds.
         raise _explained(error, content) from None
-    return size
+    return Checked(size, max(high for _, high in ranges) < 16)
 
 
 def decode(content: bytes, shape: tuple[int, ...]) -> NDArray[Any]:
@@ -91,7 +129,7 @@ def decode(content: bytes, shape: tuple[int, ...]) -> NDArray[Any]:
     height, width, channels = shape
     try:
         side = max(height, width)
-        image = _shown(_open(content), (side, side), "RGB" if channels == 3 else "L")
+        image = _shown(_open(content), side, width, "RGB" if channels == 3 else "L")
         if image.size != (width, height):
             image = image.resize((width, height), Image.Resampling.BILINEAR)
         return np.frombuffer(image.tobytes(), np.uint8).reshape(shape)

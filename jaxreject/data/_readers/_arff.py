@@ -8,8 +8,10 @@ import itertools
 import pathlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxreject._errors import InputError
 from jaxreject.data import _files, _limits
@@ -22,7 +24,7 @@ from jaxreject.data._tables import Grid, Row, transposed
 
 def _dense_rows(path: pathlib.Path, lines: Iterable[tuple[int, str]], width: int) -> Iterator[Row]:
     for number, line in lines:
-        cells = _arff_header.split_cells(line)
+        cells = _arff_header.split_cells(line, width)
         if len(cells) != width and cells[width:] != [""]:
             raise InputError(
                 f"{path}, line {number}: {len(cells)} values for {width} attributes. Mend the "
@@ -39,15 +41,34 @@ def _check_levels(grid: Grid, name: str, levels: list[str]) -> None:
         raise grid.error(name, wrong, f"and its @attribute allows {listing(levels)}. Mend either.")
 
 
+def _is_unknown(line: str, index: int, width: int) -> bool:
+    """Whether the row has a bare ? for the attribute at `index`."""
+    if line[0] != "{":
+        return _arff_header.raw_cells(line, width)[index].strip() == "?"
+    tokens = _arff_header.TOKEN.findall(line[1:-1])
+    return (index, "?") in zip(map(int, tokens[::2]), tokens[1::2], strict=True)
+
+
+def _unknown_rows(content: bytes, grid: Grid, index: int) -> NDArray[Any]:
+    lines, width = content.split(b"\n"), len(grid.names.all)
+    rows = _arff_header.code_lines(lines[number - 1] for number in grid.lines)
+    return np.array([_is_unknown(line, index, width) for _, line in rows])
+
+
 def read(path: pathlib.Path, options: ReadOptions, expected: Sequence[str]) -> Grid:
-    content, doubt = _files.read_text(path, options.encoding)
+    content, doubt, encoding = _files.read_text(path, options.encoding)
     lines = _arff_header.code_lines(io.BytesIO(content))
     relation, attributes = _arff_header.read_header(path, lines)
     labels: list[str] = []
+    notes: list[str] = []
+    source = ""
     if not expected:
-        labels = _arff_header.declared_labels(path, relation, attributes, options.labels_xml)
+        labels, source, notes = _arff_header.declared_labels(
+            path, relation, attributes, options.labels_xml
+        )
         if not labels and not options.label:
             labels = _arff_header.last_as_class(path, attributes)
+            source = "the last attribute"
     first = list(itertools.islice(lines, 1))
     lines = itertools.chain(first, lines)
     if first and re.search(rb"\n[ \t]*\{", content):
@@ -56,10 +77,15 @@ def read(path: pathlib.Path, options: ReadOptions, expected: Sequence[str]) -> G
         _limits.COLUMNS.check(path, len(attributes))
         columns, numbers = transposed(_dense_rows(path, lines, len(attributes)), len(attributes))
         grid = Grid(path, {a.name: c for a, c in zip(attributes, columns, strict=True)}, numbers)
-    for name, kind, levels in attributes:
+    for index, (name, kind, levels, asks) in enumerate(attributes):
+        if asks:
+            grid.unknown[name] = _unknown_rows(content, grid, index)
         if levels:
             _check_levels(grid, name, levels)
         if kind:
             grid.kinds[name] = kind
-    grid.labels, grid.typed, grid.doubt = labels, set(grid.kinds), doubt
+    grid.labels, grid.labels_source = labels, source
+    grid.typed, grid.doubt = set(grid.kinds), doubt
+    grid.notes += notes
+    grid.read_as(f"ARFF in {encoding}")
     return grid

@@ -10,23 +10,28 @@ from defusedxml import ElementTree
 
 from jaxreject._errors import InputError
 from jaxreject.data import _limits
-from jaxreject.data._names import Names, truth
+from jaxreject.data._names import Names, listing, truth
 from jaxreject.data._raw_table import Kind
 from jaxreject.data._tables import check_unique
 
 QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _CELL = re.compile(rf"\s*({QUOTED}|[^,]*?)\s*(,|$)")
+TOKEN = re.compile(rf"{QUOTED}|[^\s,]+")
 _ATTRIBUTE = re.compile(rf"@attribute\s+({QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
 _CODE = re.compile(rf"(?:{QUOTED}|[^%])*")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 
 
 class Attribute(NamedTuple):
-    """`levels` are the values of a nominal attribute. A string has no `kind` until it is seen."""
+    """`levels` are the values of a nominal attribute. A string has no `kind` until it is seen.
+
+    `asks` says that a quoted '?' is among them, so that only a bare ? is unknown.
+    """
 
     name: str
     kind: Kind | None
     levels: list[str] | None = None
+    asks: bool = False
 
 
 def unquoted(token: str) -> str:
@@ -35,15 +40,25 @@ def unquoted(token: str) -> str:
     return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), token[1:-1])
 
 
-def split_cells(text: str) -> list[str]:
+def raw_cells(text: str, width: int | None = None) -> list[str]:
+    """With their quotes. Weka parts values at commas and blanks alike; other writers at commas."""
     if "'" not in text and '"' not in text:
-        return text.split(",") if "," in text else text.split()
-    cells = []
-    for match in _CELL.finditer(text):
-        cells.append(unquoted(match[1]))
-        if not match[2]:
-            break
-    return cells
+        cells = text.split(",") if "," in text else text.split()
+    elif "," not in TOKEN.sub("", text):
+        return TOKEN.findall(text)
+    else:
+        cells = []
+        for match in _CELL.finditer(text):
+            cells.append(match[1])
+            if not match[2]:
+                break
+    too_few = width is not None and len(cells) < width
+    return tokens if too_few and len(tokens := TOKEN.findall(text)) == width else cells
+
+
+def split_cells(text: str, width: int | None = None) -> list[str]:
+    cells = raw_cells(text, width)
+    return list(map(unquoted, cells)) if "'" in text or '"' in text else cells
 
 
 def code_lines(lines: Iterator[bytes]) -> Iterator[tuple[int, str]]:
@@ -61,7 +76,8 @@ def _attribute(line: str, place: str) -> Attribute:
         name, declared = unquoted(match[1]), match[2]
         if declared[0] == "{" and declared[-1] == "}":
             levels = [level.strip() for level in split_cells(declared[1:-1])]
-            return Attribute(name, "number" if set(levels) <= {"0", "1"} else "category", levels)
+            kind: Kind = "number" if set(levels) <= {"0", "1"} else "category"
+            return Attribute(name, kind, levels, "'?'" in declared or '"?"' in declared)
         if re.match("numeric|real|integer", declared, re.IGNORECASE):
             return Attribute(name, "number")
         if re.match("string|date", declared, re.IGNORECASE):
@@ -124,19 +140,44 @@ def _mulan_labels(path: pathlib.Path, names: Names, given: str | None) -> list[s
     return [name for name in names.all if name in found]
 
 
-def declared_labels(
-    path: pathlib.Path, relation: str, attributes: list[Attribute], xml: str | None
-) -> list[str]:
-    """By MEKA's `-C n`, which counts from the end if negative, or by Mulan's XML file."""
-    names = [attribute.name for attribute in attributes]
-    if xml or not (meka := re.search(r"[\s:]-C\s*(-?\d+)", relation)):
-        return _mulan_labels(path, Names(names, path, "attribute"), xml)
-    count = int(meka[1])
+def _meka_labels(path: pathlib.Path, count: int, names: list[str]) -> list[str]:
+    """`-C n` counts from the end if it is negative."""
     if not 0 < abs(count) < len(names):
         raise InputError(
             f"{path} declares -C {count} labels among {len(names)} attributes. Mend its @relation."
         )
     return names[:count] if count > 0 else names[count:]
+
+
+def declared_labels(
+    path: pathlib.Path, relation: str, attributes: list[Attribute], xml: str | None
+) -> tuple[list[str], str, list[str]]:
+    """By Mulan's XML or else MEKA's `-C n`; also by which, and a note if the two disagree.
+
+    The XML wins since it has names, while Weka's filters leave their own -C in the relation.
+    """
+    names = [attribute.name for attribute in attributes]
+    count = int(meka[1]) if (meka := re.search(r"[\s:]-C\s*(-?\d+)", relation)) else None
+    by_xml, by_count = "as the XML file says", f"by -C {count} in @relation"
+    try:
+        listed = _mulan_labels(path, Names(names, path, "attribute"), xml)
+    except InputError as error:
+        if xml or count is None:
+            raise
+        note = f"The labels are those of -C {count} in @relation, and not the XML file's. {error}"
+        return _meka_labels(path, count, names), by_count, [note]
+    if count is None or listed == (names[:count] if count > 0 else names[count:]) != []:
+        return listed, by_xml, []
+    if not listed:
+        return _meka_labels(path, count, names), by_count, []
+    return (
+        listed,
+        by_xml,
+        [
+            f"{path}: the labels are those that the XML file names, {listing(listed, 4)}. The -C "
+            f"{count} in its @relation means others. For those, move the XML away or give --label."
+        ],
+    )
 
 
 def last_as_class(path: pathlib.Path, attributes: list[Attribute]) -> list[str]:

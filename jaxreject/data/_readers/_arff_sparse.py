@@ -1,7 +1,6 @@
 """The rows of a sparse ARFF file, `{index value, ...}`, kept as their stored entries."""
 
 import pathlib
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -13,22 +12,21 @@ from scipy import sparse
 from jaxreject._errors import InputError
 from jaxreject.data import _tables
 from jaxreject.data._names import Names
-from jaxreject.data._readers._arff_header import QUOTED, Attribute, split_cells, unquoted
+from jaxreject.data._readers._arff_header import TOKEN, Attribute, split_cells, unquoted
 from jaxreject.data._tables import SparseGrid, distinct
 
-_TOKEN = re.compile(rf"{QUOTED}|[^\s,]+")
 _TOKENS_AT_ONCE = 1 << 18
 
 
 def _tokens(line: str, width: int) -> list[str] | None:
     """Indices and values in turn, or None if the row is malformed."""
     if line[0] != "{":
-        cells = split_cells(line)
+        cells = split_cells(line, width)
         pairs = [token for i, cell in enumerate(cells) for token in (str(i), cell.strip())]
         return pairs if len(cells) == width else None
     body = line[1:-1]
     if "'" in body or '"' in body:
-        tokens = [unquoted(token) for token in _TOKEN.findall(body)]
+        tokens = [unquoted(token) for token in TOKEN.findall(body)]
     else:
         tokens = body.replace(",", " ").split()
     indices = "".join(tokens[::2]) or "0"
@@ -98,7 +96,7 @@ class SparseRows(SparseGrid):
 
     def verbatim(self, name: str) -> Any:
         index = self._columns[name]
-        _, kind, levels = self._attributes[index]
+        _, kind, levels, _ = self._attributes[index]
         rows = self._rows[self._starts[index] : self._starts[index + 1]]
         positions = np.full(len(self), len(rows))
         positions[rows] = np.arange(len(rows))

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from jaxreject._errors import InputError
 from jaxreject.data import _matrices
-from jaxreject.data._dataset import Dataset, Inputs, Source, checked_inputs
+from jaxreject.data._dataset import Dataset, NewRows, Source, checked_inputs
 from jaxreject.data._encoding import Wanted
 from jaxreject.data._options import ReadOptions
 from jaxreject.data._raw_table import Table
@@ -42,7 +42,7 @@ class BaseReader(abc.ABC):
         """This reader's own part and perhaps a test one, together so that they can agree."""
 
     @abc.abstractmethod
-    def _inputs(self, place: Place, wanted: Wanted) -> Inputs:
+    def _inputs(self, place: Place, wanted: Wanted) -> NewRows:
         """The examples without their labels, still to be encoded."""
 
     def _contents(
@@ -112,20 +112,20 @@ class Reader(BaseReader):
     def _source(self, parts: Sequence[tuple[Self, Place]], options: ReadOptions) -> Source:
         return joined([reader._labelled(place, options) for reader, place in parts])
 
-    def _unlabelled(self, place: Place, options: ReadOptions) -> Inputs:
+    def _unlabelled(self, place: Place, options: ReadOptions) -> NewRows:
         if self.read_inputs is None:
             train, test = self._labelled(place, options)
-            return Inputs((test or train).inputs, (test or train).costs, {})
+            return NewRows((test or train).inputs, (test or train).costs, {})
         found = self.read_inputs(place.path, options)
         try:
-            return Inputs(found if isinstance(found, Table) else checked_inputs(found), None, {})
+            return NewRows(found if isinstance(found, Table) else checked_inputs(found), None, {})
         except ValueError as error:
             raise InputError(
                 f"Reader {self.name!r}: `read_inputs` gave {type(found).__name__} for {place}. "
                 f"Return the inputs alone, as an array [N, ...] of finite numbers. {error}"
             ) from None
 
-    def _inputs(self, place: Place, wanted: Wanted) -> Inputs:
+    def _inputs(self, place: Place, wanted: Wanted) -> NewRows:
         refuse_keep(place, wanted)
         return self._unlabelled(place, wanted.options)
 

@@ -121,7 +121,8 @@ def _parse(
 
 
 def read(path: pathlib.Path, options: ReadOptions, expected: Sequence[str]) -> Grid:
-    (content, doubt), delimiter = _files.read_text(path, options.encoding), options.delimiter
+    content, doubt, encoding = _files.read_text(path, options.encoding)
+    delimiter = options.delimiter
     if hint := re.match(rb'"?sep=([ -~\t])"?[,;\t]*(?=\n)', content, re.IGNORECASE):  # Excel's own.
         content, delimiter = content[hint.end() :], delimiter or hint[1].decode()
     with _long_cells():
@@ -130,4 +131,5 @@ def read(path: pathlib.Path, options: ReadOptions, expected: Sequence[str]) -> G
     # Semicolons are what a spreadsheet writes where 1.234 means over a thousand.
     grid.usual_decimal = None if delimiter == ";" else "."
     grid.doubt = doubt
+    grid.read_as(f"text in {encoding}, with {delimiter!r} between cells")
     return grid

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxreject._errors import InputError
 from jaxreject.data import _images, _limits
-from jaxreject.data._dataset import Inputs
+from jaxreject.data._dataset import NewRows
 from jaxreject.data._encoding import Wanted
 from jaxreject.data._names import listing, natural_order
 from jaxreject.data._readers._base import refuse_keep
@@ -103,6 +103,11 @@ def _by_split(root: pathlib.Path) -> list[_images.Listing] | None:
     labelled = {role: folder.name for role, folder in roles.items() if _subfolders(folder)}
     if "train" not in labelled or len(roles) == 1 < len(folders):
         return None
+    # As in Tiny ImageNet, a split may keep all its pictures in one folder that is no class.
+    inside = {role: {sub.name for sub in _subfolders(root / n)} for role, n in labelled.items()}
+    for role, names in inside.items():
+        if len(names) == 1 and not names & inside["train"]:
+            del labelled[role]
     notes, test = [], labelled.pop("test", None) or labelled.pop("validation", None)
     if "validation" in labelled:
         notes.append(f"{roles['validation']} joins the training data, which is split afresh.")
@@ -121,7 +126,7 @@ def read(folder: pathlib.Path) -> list[_images.Listing]:
     return _by_split(folder) or [_by_class(folder, [""], [])]
 
 
-def read_inputs(path: pathlib.Path, wanted: Wanted) -> Inputs:
+def read_inputs(path: pathlib.Path, wanted: Wanted) -> NewRows:
     """A picture's file, or all those under a folder."""
     encoder, _, _, skip = wanted
     if not (path.is_dir() or _images.is_picture_name(path.name)):
@@ -139,5 +144,6 @@ def read_inputs(path: pathlib.Path, wanted: Wanted) -> Inputs:
     if not (files := list(filter(_images.is_picture_name, files))):
         raise InputError(f"{path} has no pictures, such as .jpg or .png files. Check the path.")
     album = _images.Files(root, files)
-    inputs, skipped = _images.stream(album, np.arange(len(album)), encoder.shape, skip=skip)
-    return Inputs(inputs, None, {"path": [_as_text(root / name) for name in files]}, skipped)
+    inputs, skipped, notes = _images.stream(album, np.arange(len(album)), encoder.shape, skip=skip)
+    paths = [_as_text(root / name) for name in files]
+    return NewRows(inputs, None, {"path": paths}, skipped, notes=notes)

@@ -4,17 +4,16 @@ A file is two zero bytes, a type code, the number of axes, each axis's length as
 uint32, and then the big-endian values.
 """
 
-import gzip
 import math
 import pathlib
 import re
-import zlib
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxreject._errors import InputError
+from jaxreject.data import _files
 from jaxreject.data._dataset import Dataset, Source
 from jaxreject.data._options import ReadOptions
 from jaxreject.data._readers._place import Place
@@ -31,14 +30,9 @@ Pair = dict[str, pathlib.Path]
 
 def read_array(path: pathlib.Path) -> NDArray[Any]:
     """One IDX file, gzipped or not whatever its name says."""
-    try:
-        content = path.read_bytes()
-        if content[:2] == b"\x1f\x8b":
-            content = gzip.decompress(content)
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise InputError(f"{path} is truncated or damaged ({error}). {_FETCH_AGAIN}") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    with _files.explaining_failures(path), path.open("rb") as file:
+        plain = file.read(2) == b"\0\0"  # Such a file is as large as it looks, and needs no limit.
+        content = path.read_bytes() if plain else _files.read_bytes(path)
     if len(content) < 4 or (content[:2] == b"\0\0" and len(content) < 4 + 4 * content[3]):
         raise InputError(f"{path} is truncated inside its header. {_FETCH_AGAIN}")
     if content[:2] != b"\0\0" or content[2] not in _DTYPES or content[3] == 0:

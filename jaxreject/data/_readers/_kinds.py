@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Self
 
 from jaxreject.data import _images
-from jaxreject.data._dataset import Inputs, Source
+from jaxreject.data._dataset import NewRows, Source
 from jaxreject.data._encoding import Wanted
 from jaxreject.data._options import DEFAULTS, FOR_PICTURES, ReadOptions, refuse_others
 from jaxreject.data._readers import _folders
@@ -46,7 +46,7 @@ class TableReader(_Own):
 
         return source_of_files([File(place.path, reader.read) for reader, place in parts], options)
 
-    def _inputs(self, place: Place, wanted: Wanted) -> Inputs:
+    def _inputs(self, place: Place, wanted: Wanted) -> NewRows:
         from jaxreject.data._tables import File, inputs_of
 
         return inputs_of(File(place.path, self.read), wanted)
@@ -62,7 +62,7 @@ class ArrayReader(_Own):
     """`read` takes the training file and any test file, which must be in the same format."""
 
     read: Callable[[Sequence[pathlib.Path], ReadOptions], Source]
-    read_inputs: Callable[[pathlib.Path, Wanted], Inputs]
+    read_inputs: Callable[[pathlib.Path, Wanted], NewRows]
     read_arrays: Callable[[pathlib.Path], Arrays] | None = None
 
     def _joins(self, other: BaseReader) -> bool:
@@ -72,7 +72,7 @@ class ArrayReader(_Own):
         _refuse_picture_options(parts[0][1], options)
         return self.read([place.path for _, place in parts], options)
 
-    def _inputs(self, place: Place, wanted: Wanted) -> Inputs:
+    def _inputs(self, place: Place, wanted: Wanted) -> NewRows:
         return self.read_inputs(place.path, wanted)
 
     def _contents(
@@ -94,7 +94,7 @@ class PictureReader(_Own):
         _refuse_file_options(parts[0][1], options)
         return _images.source_of([first[0], others[0][-1]] if others else first, options)
 
-    def _inputs(self, place: Place, wanted: Wanted) -> Inputs:
+    def _inputs(self, place: Place, wanted: Wanted) -> NewRows:
         return _folders.read_inputs(place.path, wanted)
 
 
@@ -112,9 +112,9 @@ class SetReader(_Own):
                 _refuse_picture_options(place, options)
         return joined([reader.read(place, options) for reader, place in parts])
 
-    def _inputs(self, place: Place, wanted: Wanted) -> Inputs:
+    def _inputs(self, place: Place, wanted: Wanted) -> NewRows:
         refuse_keep(place, wanted)
         shape = wanted.encoder.shape
         square = shape and shape == (shape[0], shape[0], 3)
         train, test = self.read(place, ReadOptions(image_size=shape[0]) if square else DEFAULTS)
-        return Inputs((test or train).inputs, None, {})
+        return NewRows((test or train).inputs, None, {})

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from jaxreject._errors import InputError
 from jaxreject.data import _files, _limits, _matrices, _tables
-from jaxreject.data._dataset import Inputs, Source
+from jaxreject.data._dataset import NewRows, Source
 from jaxreject.data._encoding import Wanted
 from jaxreject.data._options import ReadOptions
 from jaxreject.data._readers._base import refuse_keep
@@ -70,7 +70,7 @@ def _features(grid: Grid, rows: list[bytes]) -> Any:
 def read_file(path: pathlib.Path, options: ReadOptions) -> File:
     lines: list[int] = []
     labels, rows, header = [], [], None
-    content, doubt = _files.read_text(path, options.encoding)
+    content, doubt, encoding = _files.read_text(path, options.encoding)
     for number, line in enumerate(io.BytesIO(content), 1):
         if not (line := line.partition(b"#")[0].strip()):
             continue
@@ -90,6 +90,7 @@ def read_file(path: pathlib.Path, options: ReadOptions) -> File:
     _limits.CLASSES.check(path, num_labels)
     grid = Grid(path, {"label": pa.array(labels, pa.string())}, lines)
     features, grid.doubt = _features(grid, rows), doubt
+    grid.read_as(f"LIBSVM in {encoding}, with the labels first on each line")
     _limits.FEATURES.check(path, features.shape[1] - 1)
     return File(grid, features, num_features, num_labels)
 
@@ -144,13 +145,14 @@ def _with_absent_labels(labels: _tables.Labels, count: int) -> _tables.Labels:
     return labels._replace(values=values, names=list(index))
 
 
-def read_inputs(path: pathlib.Path, wanted: Wanted) -> Inputs:
+def read_inputs(path: pathlib.Path, wanted: Wanted) -> NewRows:
     """The features of an earlier file. If that was LIBSVM too, their names are its indices."""
     refuse_keep(path, wanted)
     file, encoder = read_file(path, wanted.options), wanted.encoder
-    names, width = encoder.feature_names, encoder.shape[0]
-    indexed = names and names[0] in ("0", "1") and names[-1] == str(int(names[0]) + width - 1)
-    first = int(names[0]) if names and indexed else _first_index([file])
+    names, width = encoder.feature_names or (), encoder.width or encoder.shape[0]
+    places = zip(names, encoder.used or range(width), strict=False)
+    offsets = {int(name) - place if name.isdecimal() else -1 for name, place in places}
+    first = min(offsets) if offsets in ({0}, {1}) else _first_index([file])
     # Among sparse features a new one is like an unseen word. Among dense ones it is a mistake.
     beyond = file.features.shape[1] > first + width and not encoder.sparse
     if beyond or (first and _has_index_zero(file)):
@@ -158,4 +160,5 @@ def read_inputs(path: pathlib.Path, wanted: Wanted) -> Inputs:
             f"{path} has feature {file.features.shape[1] - 1 if beyond else 0}, and the training "
             f"data has {first} to {first + width - 1}. Number the features as they are there."
         )
-    return Inputs(_window(file, first, width), None, {})
+    _files.warn_of(file.labels.doubt)
+    return NewRows(_window(file, first, width), None, {}, account=file.labels.account)

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from jaxreject._errors import InputError
 from jaxreject.data import _files, _limits, _stream
-from jaxreject.data._dataset import Dataset, Inputs, Numbers, Source, checked_inputs
+from jaxreject.data._dataset import Dataset, NewRows, Numbers, Source, checked_inputs
 from jaxreject.data._encoding import Wanted
 from jaxreject.data._experts import read_answers
 from jaxreject.data._names import LABEL_NAMES, listing, natural_order
@@ -33,6 +33,7 @@ class Archive(Arrays):
     def __init__(self, path: pathlib.Path, split: str | None = None) -> None:
         self.has_split = False
         self._keys: dict[str, str] = {}
+        self._taken: dict[str, str] = {}
         with zipfile.ZipFile(path) as archive:
             self._members = {m.filename.removesuffix(".npy"): m for m in archive.infolist()}
         packed = (m for m in self._members.values() if m.compress_type != zipfile.ZIP_STORED)
@@ -51,17 +52,24 @@ class Archive(Arrays):
     def _whole(self, name: str) -> NDArray[Any]:
         try:
             with self.path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-                return arrays[self._keys[name]]
+                array = arrays[self._keys[name]]
         except (*_files.UNPACKING_ERRORS, MemoryError, ValueError) as error:
             if "pickle" not in str(error):
                 raise _files.damaged(self.path, error) from None
-        raise InputError(
-            f"{self.path}: array {name!r} holds pickled objects, which can run code when read. "
-            "Save it as numbers or strings, as with `array.astype(str)`."
-        )
+            raise InputError(
+                f"{self.path}: array {name!r} holds pickled objects, which can run code when read. "
+                "Save it as numbers or strings, as with `array.astype(str)`."
+            ) from None
+        if array.dtype.kind == "V":
+            raise InputError(
+                f"{self.path}: array {name!r} holds records, or a type such as bfloat16 whose name "
+                "a .npz does not keep. Save it as float32, as with `array.astype('float32')`."
+            )
+        return array
 
     def inputs(self, options: ReadOptions, besides: Sequence[str] = ()) -> Numbers:
         if set(_SPARSE_PARTS) <= set(self.names.all):
+            self._taken["inputs"] = "a sparse matrix"
             return checked_inputs(self._sparse())
         labels = self.names.select(self._asked(options) or LABEL_NAMES)
         taken = {
@@ -77,12 +85,17 @@ class Archive(Arrays):
                 f"{listing(self.names.all)}. Call it `inputs`, or leave out others with --ignore."
             )
         member = self._members[self._keys[found[0]]]
+        self._taken["inputs"] = repr(self._keys[found[0]])
         is_large = member.file_size > _stream.LARGE_BYTES
         if is_large and (layout := _npy_rows.layout_of(self.path, member)):
             rows = _npy_rows.Rows(self.path, layout._replace(shape=_with_channels(layout.shape)))
             return _stream.Stream(rows, fingerprint=f"{member.CRC} {layout.dtype}")
         array = np.asarray(checked_inputs(self[found[0]]))
         return array.reshape(_with_channels(array.shape))
+
+    def account(self) -> list[str]:
+        taken = " and ".join(f"{name} as {role}" for role, name in sorted(self._taken.items()))
+        return [f"Read {self.path.name} as arrays, with {taken}."]
 
     def _sparse(self) -> sparse.csr_array:
         """The arrays that `scipy.sparse.save_npz` writes."""
@@ -111,6 +124,7 @@ class Archive(Arrays):
                 f"Name one array of labels with --label. {self.path} has {listing(self.names.all)}."
             )
         member = self._members[self._keys[found[0]]]
+        self._taken["labels"] = repr(self._keys[found[0]])
         # Labels are always held in memory, and have a limit of their own.
         if member.file_size > _limits.BYTES.most and (at := _npy_rows.layout_of(self.path, member)):
             _limits.LABEL_CELLS.check(self.path, math.prod(at.shape))
@@ -179,16 +193,18 @@ def read(paths: Sequence[pathlib.Path], options: ReadOptions) -> Source:
                 answers, list(map(str, names or ())), "example {}".format, numbered=numbered
             )
             known = archive.optional("known")
-            parts.append(Dataset(inputs, values, names, costs, known, **experts._asdict()))
+            others: dict[str, Any] = {"account": archive.account(), **experts._asdict()}
+            parts.append(Dataset(inputs, values, names, costs, known, **others))
         except InputError as error:
             raise InputError(f"{archive.path}: {error}") from None
     return Source(*parts)
 
 
-def read_inputs(path: pathlib.Path, wanted: Wanted) -> Inputs:
+def read_inputs(path: pathlib.Path, wanted: Wanted) -> NewRows:
     _, options, keep, _ = wanted
     archive = Archive(path, "test")
     archive = archive if archive.has_split else Archive(path, "train")
     inputs = archive.inputs(options, besides=keep)
     size = inputs.shape[0]
-    return Inputs(inputs, archive.costs(options.cost_column, size), archive.texts(keep, size))
+    costs, kept = archive.costs(options.cost_column, size), archive.texts(keep, size)
+    return NewRows(inputs, costs, kept, account=archive.account())

@@ -62,6 +62,13 @@ def read(path: pathlib.Path, options: ReadOptions, expected: Sequence[str]) -> G
             table.validate(full=True)
     except (OSError, UnicodeError, pa.ArrowException) as error:
         raise _files.damaged(path, error) from None
+    grid = grid_of(path, table, options, first_row=1)
+    grid.read_as("Parquet")
+    return grid
+
+
+def grid_of(path: pathlib.Path, table: Any, options: ReadOptions, *, first_row: int) -> Grid:
+    """The cells of an Arrow table."""
     check_unique(path, table.column_names)
     columns = dict(zip(table.column_names, table.columns, strict=True))
     columns.pop("__index_level_0__", None)  # pandas' row numbers.
@@ -69,7 +76,7 @@ def read(path: pathlib.Path, options: ReadOptions, expected: Sequence[str]) -> G
     flat: dict[str, Any] = {}
     for name, column in columns.items():
         flat |= {name: column} if name in whole else _spread(path, name, column)
-    grid = _ParquetGrid(path, flat, range(1, len(table) + 1), "row")
+    grid = _ParquetGrid(path, flat, range(first_row, first_row + len(table)), "row")
     numeric = (pa.types.is_floating, pa.types.is_decimal)
     grid.typed = {
         name for name, column in flat.items() if any(is_a(column.type) for is_a in numeric)

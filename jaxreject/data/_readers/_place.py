@@ -48,7 +48,10 @@ class Place:
 
     @functools.cached_property
     def _text(self) -> str:
-        return self.head.decode(_files.wide_encoding(self.head) or "latin-1", "replace").strip()
+        """What tells a format is ASCII, which in any encoding is what zeros and marks leave."""
+        return (
+            self.head.replace(b"\0", b"").decode("latin-1").lstrip("\xef\xbb\xbf\xfe\xff").strip()
+        )
 
     @functools.cached_property
     def _lines(self) -> list[str]:

@@ -6,7 +6,8 @@ from typing import Any
 
 from jaxreject._errors import InputError
 from jaxreject.data import _files
-from jaxreject.data._dataset import Source
+from jaxreject.data._dataset import NewRows, Source
+from jaxreject.data._encoding import Wanted
 from jaxreject.data._options import ReadOptions
 from jaxreject.data._readers import _coco, _digits, _folders, _idx, _npz, _voc
 from jaxreject.data._readers._base import BaseReader, Found, Reader
@@ -54,8 +55,11 @@ _READERS: list[BaseReader] = [
     TableReader("ARFF", Place.is_arff, _lazy("_arff")),
     ArrayReader("LIBSVM", Place.is_libsvm, _lazy("_libsvm"), _lazy("_libsvm", "read_inputs")),
     TableReader("CSV", Place.is_text, _lazy("_csv")),
-    SetReader("no path, and taken for a TFDS name", Place.is_tfds_name, _read_tfds, resizes=True),
+    SetReader("a TFDS name (no such path exists)", Place.is_tfds_name, _read_tfds, resizes=True),
 ]
+
+
+read_in_memory: Callable[[Any, Wanted], NewRows] = _lazy("_memory", "read_inputs")
 
 
 def register_reader(reader: Reader) -> None:

@@ -63,6 +63,7 @@ def _read_sheet(
     for name in grid.names.all:
         if all(text in stored for text in grid.distinct(name)[0] if _EITHER_WAY.match(text)):
             grid.typed.add(name)
+    grid.read_as(f"a workbook, from its sheet {sheet.title!r}")
     return grid
 
 

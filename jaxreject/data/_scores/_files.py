@@ -27,6 +27,9 @@ Extras = tuple[NDArray[Any] | None, dict[str, list[str]]]
 class File(abc.ABC):
     path: pathlib.Path
     names: Names
+    account: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    empty: Sequence[int] = ()
 
     @abc.abstractmethod
     def place(self, row: Any) -> str: ...
@@ -149,6 +152,7 @@ class _Columns(File):
         _files.warn_of(grid.doubt)
         self._grid, self._options, self._reader = grid, options, NumberReader(grid, options)
         self.path, self.names = grid.path, grid.names
+        self.account, self.notes, self.empty = grid.account, grid.notes, grid.empty_rows()
 
     def place(self, row: Any) -> str:
         return self._grid.place(row)

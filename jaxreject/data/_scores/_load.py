@@ -2,7 +2,6 @@
 
 import os
 import pathlib
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +12,8 @@ from jaxreject._errors import InputError
 from jaxreject.data._experts import Experts, read_answers
 from jaxreject.data._names import LABEL_NAMES, listing, natural_order, plain
 from jaxreject.data._options import DEFAULTS, ReadOptions, as_names, for_later_file
-from jaxreject.data._scores import _files
+from jaxreject.data._scores import _classes, _files
+from jaxreject.data._scores._classes import Labelled
 
 _TRUE: tuple[str, ...] = (
     *LABEL_NAMES,
@@ -35,12 +35,16 @@ class Scores(NamedTuple):
 
     Attributes:
         scores: `[N, K]` float64, logits or probabilities as the file has them; `-inf` may occur.
+            `[N, 1]` is the score of the second of two classes.
         labels: `[N]` int32 in [0, K), or None if they were not asked for.
         names: The K score columns' names. For an array, its `class_names` or "0", "1" and so on.
-        class_names: `names` without a prefix that they share, such as `logit_`.
+        class_names: `score_classes` or, where those are only numbers, the labels that they mean.
         costs: `[N]`, if the file has the cost column.
         kept: The text of each column that was asked for.
         experts: Their answers, if `options` name any and the labels were asked for.
+        account: What was taken for the scores, the labels and the classes, and why.
+        doubts: Where another reading fits too, and what was left out.
+        empty: Where the file's empty rows stand among all. They are in no other field.
     """
 
     scores: NDArray[Any]
@@ -50,6 +54,14 @@ class Scores(NamedTuple):
     costs: NDArray[Any] | None
     kept: dict[str, list[str]]
     experts: Experts = Experts()
+    account: Sequence[str] = ()
+    doubts: Sequence[str] = ()
+    empty: Sequence[int] = ()
+
+    @property
+    def score_classes(self) -> tuple[str, ...]:
+        """`names` without a prefix that they share, such as `logit_`."""
+        return _classes.without_prefix(self.names)
 
 
 class TopScores(NamedTuple):
@@ -67,58 +79,9 @@ class TopScores(NamedTuple):
     class_names: tuple[str, ...]
     costs: NDArray[Any] | None
     kept: dict[str, list[str]]
-
-
-def _class_names(names: Sequence[str]) -> tuple[str, ...]:
-    prefix = re.match(rf"(?:{_files.PREFIX})(?:[ _.:(\[-]+|(?=\d))", names[0], re.IGNORECASE)
-    if not prefix or not all(name.startswith(prefix[0]) for name in names):
-        return tuple(names)
-    closing = {"(": ")", "[": "]"}.get(prefix[0][-1], "")
-    return tuple(name[prefix.end() :].removesuffix(closing) for name in names)
-
-
-def _indices(file: _files.File, column: str, names: Sequence[str]) -> NDArray[Any]:
-    """Class names where all labels are such, and else indices."""
-    texts = file.classes(column)
-    readings = [names, _class_names(names), [str(i) for i in range(len(names))]]
-    indices = [{plain(name).casefold(): i for i, name in enumerate(r)} for r in readings]
-    for index, reading in zip(indices, readings, strict=True):
-        index.update({name: i for i, name in enumerate(reading)})
-    distinct = set(texts)
-    found = [
-        {t: index.get(t, index.get(plain(t).casefold(), -1)) for t in distinct} for index in indices
-    ]
-    best = max(found, key=lambda codes: sum(code >= 0 for code in codes.values()))
-    labels = np.array([best[text] for text in texts], np.int32)
-    if (wrong := labels < 0).any():
-        raise InputError(
-            f"{file.place(wrong.argmax())}: the label {texts[wrong.argmax()]!r:.60} is neither an "
-            f"index from 0 to {len(names) - 1} nor one of {listing(_class_names(names))}. "
-            "Mend it, or check --label and --scores."
-        )
-    return labels
-
-
-def _labels(file: _files.File, columns: list[str], names: Sequence[str]) -> NDArray[Any]:
-    if len(columns) == 1 and file.width(columns[0]) == 1:
-        return _indices(file, columns[0], names)
-    one_hot = file.numbers(columns)
-    if one_hot.shape[1] != len(names):
-        raise InputError(
-            f"{file.path} has one-hot labels of {one_hot.shape[1]} classes and scores of "
-            f"{len(names)}. Check --label and --scores."
-        )
-    if (wrong := ~np.isin(one_hot, (0, 1)).all(1) | (one_hot.sum(1) != 1)).any():
-        raise InputError(
-            f"{file.place(wrong.argmax())}: the labels are not one-hot. Give it one class."
-        )
-    # Columns such as `is_dog, is_cat` need not be in the order of the scores.
-    classes = _class_names(names)
-    own = [
-        max((name for name in classes if c.endswith(name)), key=len, default="") for c in columns
-    ]
-    order = [own.index(name) for name in classes] if set(own) == set(classes) else slice(None)
-    return one_hot[:, order].argmax(1).astype(np.int32)
+    account: Sequence[str] = ()
+    doubts: Sequence[str] = ()
+    empty: Sequence[int] = ()
 
 
 def _top(file: _files.File, columns: list[str], confidence: str, keep: Sequence[str]) -> TopScores:
@@ -135,6 +98,95 @@ def _top(file: _files.File, columns: list[str], confidence: str, keep: Sequence[
     return TopScores(predicted, values, labels[0] if labels else None, tuple(index), *extras)
 
 
+def _shown_class(file: _files.File, score: str, predicted: str, true: list[str]) -> str | None:
+    """The one of two classes whose probability the score is, if the predictions show that."""
+    answers = file.classes(predicted)
+    two = _classes.two_of([*answers, *file.classes(true[0])])
+    return _classes.favoured(file.numbers([score])[:, 0], answers, two) if two else None
+
+
+class _Roles(NamedTuple):
+    """The columns or arrays with the scores, the true classes, and any predicted ones."""
+
+    scores: list[str]
+    true: list[str]
+    predicted: list[str]
+    are_stated: bool
+
+
+def _roles(
+    file: _files.File,
+    scores: Sequence[str],
+    label: Sequence[str],
+    others: Sequence[str],
+    options: ReadOptions,
+    need_labels: bool,
+) -> _Roles:
+    names = file.names
+    chosen = names.select(scores, "--scores")
+    true = names.select(label, "--label" if need_labels else None) if label else names.among(_TRUE)
+    true = [name for name in true if name not in chosen]
+    if need_labels and not label and len(true) != 1:
+        raise InputError(
+            f"Name the true classes with --label. {file.path} has {listing(names.all)}."
+        )
+    no_answers = {*true, *names.select(options.expert)}
+    predicted = [
+        n for n in names.among(_PREDICTED) if n not in no_answers and file.holds_classes(n)
+    ]
+    taken = {*no_answers, *predicted, *names.select([*others, *options.ignore])}
+    chosen = chosen or file.evident([n for n in names.all if n not in taken], _CONFIDENCE)
+    return _Roles(chosen, true * need_labels, predicted, bool(scores))
+
+
+def _of_one_score(
+    file: _files.File, roles: _Roles, keep: Sequence[str], classes: Sequence[str], one: bool
+) -> Scores | TopScores:
+    """The confidence in a predicted class, or else the score of one of two classes."""
+    (score,), true, predicted, is_stated = roles
+    has_answers = len(predicted) == 1 and not one
+    shown = _shown_class(file, score, predicted[0], true) if has_answers and true else None
+    if has_answers and not (shown or classes):
+        if not is_stated and score not in file.names.among(_CONFIDENCE):
+            raise InputError(
+                f"{file.path}: if {score!r} is the confidence in {predicted[0]!r}, say so "
+                "with --scores. Otherwise give a score for each class."
+            )
+        top = _top(file, predicted + true[:1], score, keep)
+        return top._replace(account=[f"The predicted classes are in {predicted[0]!r}."])
+    if not one and (len(true) != 1 or (file.holds_classes(score) and not is_stated)):
+        raise InputError(
+            f"{file.path} has one score for each example, in {score!r}. Give one for each "
+            "class (for two: 1 - p and p, or 0 and the logit), or add a `pred_label` column."
+        )
+    values = file.numbers([score])
+    found = _classes.of_one(file, true[0], score, classes, shown) if true else Labelled(None, ())
+    return _scores_of(file, values, (score,), found, keep)
+
+
+def _scores_of(
+    file: _files.File,
+    values: NDArray[Any],
+    names: tuple[str, ...],
+    found: Labelled,
+    keep: Sequence[str],
+) -> Scores:
+    costs, kept = file.extras(keep, len(values))
+    labels, classes, account, doubts = found
+    return Scores(values, labels, names, classes, costs, kept, account=account, doubts=doubts)
+
+
+def _of_several_scores(
+    file: _files.File, roles: _Roles, keep: Sequence[str], classes: Sequence[str]
+) -> Scores:
+    values = file.numbers(roles.scores)
+    names = file.score_names(roles.scores, values.shape[1])
+    found = Labelled(None, _classes.without_prefix(names))
+    if roles.true:
+        found = _classes.of_several(file, roles.true, names, classes)
+    return _scores_of(file, values, names, found, keep)
+
+
 def load_scores(
     path: str | os.PathLike[str],
     *,
@@ -144,6 +196,8 @@ def load_scores(
     need_labels: bool = True,
     options: ReadOptions = DEFAULTS,
     encoding: str | None = None,
+    classes: Sequence[str] = (),
+    one_score: bool = False,
 ) -> Scores | TopScores:
     """Reads a model's logits or probabilities, and the true classes.
 
@@ -160,51 +214,35 @@ def load_scores(
         options: The table's dialect, its cost column and the columns to leave out.
         encoding: This file's own. Without `need_labels`, `options` are those of an earlier file,
             and their encoding is passed over where this one is Unicode.
+        classes: The label that each score is for, in order, or as one list with commas.
+        one_score: A single score is that of a class, even beside a column of predictions.
     """
     path = pathlib.Path(path).expanduser()
     options = for_later_file(options, path, encoding or (options.encoding if need_labels else None))
     scores, label, keep = as_names(scores), as_names(label) or options.label, as_names(keep)
     expected = [*scores, *(label or _TRUE), *keep, *_PREDICTED, *_CONFIDENCE]
     file = _files.open_file(path, options, expected, labelled=need_labels)
-    names = file.names
-    chosen = names.select(scores, "--scores")
-    true = names.select(label, "--label" if need_labels else None) if label else names.among(_TRUE)
-    true = [name for name in true if name not in chosen]
-    if need_labels and not label and len(true) != 1:
-        raise InputError(
-            f"Name the true classes with --label. {file.path} has {listing(names.all)}."
+    roles = _roles(file, scores, label, [*keep, options.cost_column or ""], options, need_labels)
+    if len(classes := as_names(classes)) == 1:
+        classes = tuple(name.strip() for name in classes[0].split(","))
+    if len(roles.scores) == 1 and file.width(roles.scores[0]) == 1:
+        found = _of_one_score(file, roles, keep, classes, one_score)
+    else:
+        found = _of_several_scores(file, roles, keep, classes)
+    if isinstance(found, Scores) and need_labels:
+        answers = file.answers(options.expert, len(found.scores))
+        experts = read_answers(answers, found.class_names, file.place, numbered=True)
+        found = found._replace(experts=experts)
+    account = [
+        f"The {role} are in {listing(names, 4)}, {'by' if given else 'found without'} {flag}."
+        for role, names, flag, given in (
+            ("scores", roles.scores, "--scores", scores),
+            ("labels", roles.true, "--label", label),
         )
-    taken = {
-        *true,
-        *names.select([*keep, *options.ignore, *options.expert, options.cost_column or ""]),
-    }
-    predicted = [
-        n
-        for n in names.among(_PREDICTED)
-        if n not in {*true, *names.select(options.expert)} and file.holds_classes(n)
+        if names
     ]
-    chosen = chosen or file.evident(
-        [n for n in names.all if n not in {*taken, *predicted}], _CONFIDENCE
+    return found._replace(
+        account=(*file.account, *account, *found.account),
+        doubts=(*file.notes, *found.doubts),
+        empty=file.empty,
     )
-    if len(chosen) == 1 and file.width(chosen[0]) == 1 and len(predicted) == 1:
-        if not scores and chosen[0] not in names.among(_CONFIDENCE):
-            raise InputError(
-                f"{file.path}: if {chosen[0]!r} is the confidence in {predicted[0]!r}, say so "
-                "with --scores. Otherwise give a score for each class."
-            )
-        return _top(file, predicted + true[:1] * need_labels, chosen[0], keep)
-    values = file.numbers(chosen)
-    if values.shape[1] < 2:
-        raise InputError(
-            f"{file.path} has one score for each example, in {chosen[0]!r}. Give one for each "
-            "class (for two: 1 - p and p, or 0 and the logit), or add a `pred_label` column."
-        )
-    score_names = file.score_names(chosen, values.shape[1])
-    labels = _labels(file, true, score_names) if need_labels else None
-    extras = file.extras(keep, len(values))
-    classes, answers = (
-        _class_names(score_names),
-        file.answers(options.expert if need_labels else (), len(values)),
-    )
-    experts = read_answers(answers, classes, file.place, numbered=True)
-    return Scores(values, labels, score_names, classes, *extras, experts)

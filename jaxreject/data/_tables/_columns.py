@@ -13,11 +13,12 @@ from jaxreject._errors import InputError
 from jaxreject.data._names import is_yes_no
 from jaxreject.data._options import ReadOptions
 from jaxreject.data._raw_table import Column, Kind, Table
-from jaxreject.data._tables import _numbers
+from jaxreject.data._tables import _dates, _numbers
 from jaxreject.data._tables._grid import Grid
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
 _WORD = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]|[^\W\d_]\S*")
+_EITHER_ORDER = "where day and month can be read either way."
 _OR_ELSE = ", or read the column as words with --categorical, or leave it out with --ignore"
 
 
@@ -51,7 +52,39 @@ def _any_match(cells: Any, pattern: str) -> bool:
     return pc.any(pc.match_substring_regex(cells.unique(), pattern)).as_py()
 
 
-def _infer(reader: _numbers.NumberReader, name: str) -> Column:
+def _as_dates(grid: Grid, name: str, dates: _dates.Dates, orders: dict[str, str]) -> Column:
+    if dates.order:
+        orders[name] = dates.order
+    if dates.stray.any():
+        complaint = f"which is no date. Such cells ({dates.stray.sum():,}) count as missing."
+        grid.notes.append(str(grid.error(name, dates.stray, complaint)))
+    return Column("date", dates.days)
+
+
+def _infer_dates(grid: Grid, name: str, order: str | None, orders: dict[str, str]) -> Column | None:
+    dates = _dates.read(grid, name, order)
+    if dates.are_most() and not dates.ambiguous.any():
+        return _as_dates(grid, name, dates, orders)
+    if dates.are_most():
+        doubt = grid.error(name, dates.ambiguous, _EITHER_ORDER)
+        grid.notes.append(f"{doubt} Dates are categories there without --date-order dmy or mdy.")
+    elif np.isfinite(dates.days).sum() > dates.stray.sum():
+        doubt = grid.error(name, dates.stray, "which is no date like the rest.")
+        grid.notes.append(f"{doubt} Dates are categories there until they are spelled alike.")
+    return None
+
+
+def _later_dates(grid: Grid, name: str, order: str | None) -> Column:
+    dates = _dates.read(grid, name, order)
+    if dates.ambiguous.any():
+        raise grid.error(name, dates.ambiguous, f"{_EITHER_ORDER} Give --date-order dmy or mdy.")
+    return _as_dates(grid, name, dates, {})
+
+
+def _infer(
+    reader: _numbers.NumberReader, name: str, order: str | None, orders: dict[str, str]
+) -> Column:
+    """Adds to `orders` that of day and month, if the column shows one."""
     cells = reader.grid.cells(name)
     column = _numbers.readings(cells)
     share = column.share()
@@ -63,6 +96,9 @@ def _infer(reader: _numbers.NumberReader, name: str) -> Column:
     values = cells.filter(~column.missing).unique().to_pylist()
     if is_yes_no(values):
         return _read(reader, name, "yes/no")
+    may_be_dates = order != "none" and _dates.may_be_dates(values)
+    if may_be_dates and (dates := _infer_dates(reader.grid, name, order, orders)):
+        return dates
     kind: Kind = "text" if _is_text(values, (~column.missing).sum()) else "category"
     return _strings(reader.grid, name, kind)
 
@@ -80,13 +116,24 @@ def forced_kinds(grid: Grid, options: ReadOptions) -> dict[str, Kind]:
 def infer_table(grid: Grid, names: Sequence[str], options: ReadOptions) -> Table:
     """The columns `names`, each of the kind that is asked for, declared or evident."""
     reader, kinds = _numbers.NumberReader(grid, options), grid.kinds | forced_kinds(grid, options)
-    return Table(
-        {n: _read(reader, n, kinds[n]) if n in kinds else _infer(reader, n) for n in names}
-    )
+    order, orders = options.date_order, dict[str, str]()
+    columns = {
+        n: _read(reader, n, kinds[n]) if n in kinds else _infer(reader, n, order, orders)
+        for n in names
+    }
+    return Table(columns, orders)
 
 
-def read_table(grid: Grid, kinds: Mapping[str, Kind], options: ReadOptions) -> Table:
-    """The columns of an earlier file, under its names and as its kinds."""
-    reader = _numbers.NumberReader(grid, options)
-    own = {name: grid.names.one(name, "an input of the training data") for name in kinds}
-    return Table({name: _read(reader, own[name], kind) for name, kind in kinds.items()})
+def read_table(
+    grid: Grid, kinds: Mapping[str, Kind], orders: Mapping[str, str], options: ReadOptions
+) -> Table:
+    """The columns of an earlier file, under its names, as its kinds and with its date orders."""
+    reader, columns = _numbers.NumberReader(grid, options), {}
+    stated = None if options.date_order == "none" else options.date_order
+    for name, kind in kinds.items():
+        own = grid.names.one(name, "an input of the training data")
+        if kind == "date":
+            columns[name] = _later_dates(grid, own, stated or orders.get(name))
+        else:
+            columns[name] = _read(reader, own, kind)
+    return Table(columns)

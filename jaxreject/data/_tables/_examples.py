@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxreject._errors import InputError
 from jaxreject.data import _files, _images, _limits, _matrices
-from jaxreject.data._dataset import Inputs, Source
+from jaxreject.data._dataset import NewRows, Source
 from jaxreject.data._encoding import Wanted
 from jaxreject.data._names import listing
 from jaxreject.data._options import ReadOptions, as_names, for_later_file
@@ -91,7 +91,10 @@ def _inputs(
         _limits.TABLE_CELLS.check(first.path, len(first) * len(names))
     table = _columns.infer_table(first, names, options)
     kinds = {name: column.kind for name, column in table.columns.items()}
-    tables = [table, *(_columns.read_table(grid, kinds, options) for grid in grids[1:])]
+    tables = [
+        table,
+        *(_columns.read_table(g, kinds, table.date_orders, options) for g in grids[1:]),
+    ]
     if not (declared and all(map(_all_numbers, tables))):
         return tables, None
     # An ARFF file of numbers is a matrix, as the same data in LIBSVM form is.
@@ -127,19 +130,22 @@ def source_of_files(files: Sequence[File], options: ReadOptions) -> Source:
     return _labels.source_of(grids, inputs, labels, options, feature_names)
 
 
-def _inputs_of_pictures(file: File, wanted: Wanted) -> Inputs:
+def _inputs_of_pictures(file: File, wanted: Wanted) -> NewRows:
     encoder, options, keep, skip = wanted
     grid = _later_grid(file, options, as_names(options.image_column))
     _files.warn_of(grid.doubt)
     column = _path_columns.to_predict_on(grid, options)
     album = _path_columns.album(grid, column)
-    inputs, skipped = _images.stream(album, np.arange(len(album)), encoder.shape, skip=skip)
+    inputs, skipped, notes = _images.stream(album, np.arange(len(album)), encoder.shape, skip=skip)
     costs = NumberReader(grid, options).costs(options.cost_column, required=False)
     costs = None if costs is None else np.delete(costs, list(skipped))
-    return Inputs(inputs, costs, grid.texts([*keep, column], "--keep"), skipped)
+    kept = grid.texts([*keep, column], "--keep")
+    return NewRows(
+        inputs, costs, kept, skipped, grid.empty_rows(), grid.account, grid.notes + notes
+    )
 
 
-def inputs_of(file: File, wanted: Wanted) -> Inputs:
+def inputs_of(file: File, wanted: Wanted) -> NewRows:
     """The columns that the training data had, still to be encoded."""
     encoder, options, keep, _ = wanted
     if encoder.pixels:
@@ -152,8 +158,15 @@ def inputs_of(file: File, wanted: Wanted) -> Inputs:
         )
     grid = _later_grid(file, options, names)
     _files.warn_of(grid.doubt)
-    inputs = _columns.read_table(grid, kinds, options) if kinds else _matrix(grid, names, options)
-    if isinstance(inputs, np.ndarray):
-        inputs = np.where(np.isnan(inputs), np.array(encoder.fills or 0, np.float32), inputs)
+    orders = {r["name"]: r["order"] for r in encoder.columns or () if "order" in r}
+    inputs = (
+        _columns.read_table(grid, kinds, orders, options)
+        if kinds
+        else _matrix(grid, names, options)
+    )
     costs = NumberReader(grid, options).costs(options.cost_column, required=False)
-    return Inputs(inputs, costs, grid.texts(keep, "--keep"))
+    kept, used = grid.texts(keep, "--keep"), set(grid.names.among(names))
+    unused = [name for name in grid.names.all if name not in used and name not in kept]
+    others = f" Not among them: {listing(unused)}." if unused else ""
+    account = [*grid.account, f"Inputs ({len(names):,}), by name: {listing(names)}.{others}"]
+    return NewRows(inputs, costs, kept, {}, grid.empty_rows(), account, grid.notes)

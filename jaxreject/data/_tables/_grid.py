@@ -29,10 +29,14 @@ class Grid:
         lines: Each row's line in the file, for messages.
         kinds: The kinds that the file declares for its columns.
         labels: The label columns that the file declares.
+        labels_source: How it does, in words.
         usual_decimal: The decimal mark to assume where no number shows it; None is "ask".
         typed: The columns that the format stores as numbers, so that a point is decimal.
         later: Whether the options were given for another file, and yield to this one's evidence.
+        account: How the file was read, and why.
         notes: What was assumed or left out.
+        unknown: For a column in which "?" is a value like any other, the rows that have none.
+        empty_lines: The lines of the empty rows, which are not among the cells.
         doubt: Why the text may have been read in the wrong encoding.
     """
 
@@ -49,10 +53,14 @@ class Grid:
         self.names = Names(columns, path)
         self.kinds: dict[str, Kind] = {}
         self.labels: list[str] = []
+        self.labels_source = ""
         self.usual_decimal: str | None = "."
         self.typed: set[str] = set()
         self.later = False
+        self.account: list[str] = []
         self.notes: list[str] = []
+        self.unknown: dict[str, NDArray[Any]] = {}
+        self.empty_lines: list[int] = []
         self.doubt: str | None = None
 
     def __len__(self) -> int:
@@ -70,6 +78,14 @@ class Grid:
 
     def texts(self, names: Sequence[str], purpose: str) -> dict[str, list[str]]:
         return {name: self.verbatim(name).to_pylist() for name in self.names.select(names, purpose)}
+
+    def read_as(self, how: str) -> None:
+        self.account.append(f"Read {self.path.name} as {how}.")
+
+    def empty_rows(self) -> list[int]:
+        """Where the empty rows stand among all rows."""
+        before = np.searchsorted(self.lines, self.empty_lines)
+        return (before + np.arange(len(before))).tolist()
 
     def drop_last_row(self) -> None:
         self.lines = self.lines[:-1]

@@ -148,6 +148,14 @@ def _data_rows(
         yield line, cells
 
 
+def _noting_empty(rows: Iterator[Row], lines: list[int], sheet: bool) -> Iterator[Row]:
+    """Adds to `lines` those of the empty rows. In text, a line with no delimiter is no row."""
+    for line, cells in rows:
+        if (sheet or len(cells) > 1) and not any(map(str.strip, cells)):
+            lines.append(line)
+        yield line, cells
+
+
 def grid_of(
     path: pathlib.Path,
     rows: Iterator[Row],
@@ -157,6 +165,8 @@ def grid_of(
     sheet: bool = False,
 ) -> Grid:
     """The table in `rows`. A `sheet` does not store the empty cells at the end of a row."""
+    empty: list[int] = []
+    rows = _noting_empty(rows, empty, sheet)
     sample = sample_of(rows, options)
     if not sample:
         raise InputError(f"{path} has no rows of data. Check the file and --header-line.")
@@ -180,4 +190,7 @@ def grid_of(
     if _ends_in_totals(grid):
         grid.notes.append(f"{grid.place(-1)} is skipped as a row of totals.")
         grid.drop_last_row()
+    above = sample[layout.start - 1][0] if layout.start else (options.header_line or 1) - 1
+    # A sheet also stores the rows below its data that were only formatted.
+    grid.empty_lines = [n for n in empty if above < n and not (sheet and n > grid.lines[-1])]
     return grid

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from jaxreject._errors import InputError
@@ -37,12 +38,15 @@ class Labels(NamedTuple):
 
 
 def label_columns(grid: Grid, options: ReadOptions) -> list[str]:
-    if options.label:
-        return grid.names.select(options.label, "--label")
-    if grid.labels:
-        return grid.labels
-    if len(found := grid.names.among(LABEL_NAMES)) == 1:
-        return found
+    usual = grid.names.among(LABEL_NAMES)
+    for found, why in (
+        (grid.names.select(options.label, "--label"), "by --label"),
+        (grid.labels, grid.labels_source),
+        (usual * (len(usual) == 1), "by its name; --label names another"),
+    ):
+        if found:
+            grid.account.append(f"The labels are in {listing(found, 4)}, {why}.")
+            return found
     raise InputError(
         f"Name the label column of {grid.path} with --label. It has {listing(grid.names.all)}. "
         "If it has no header, also name its columns with --columns."
@@ -65,9 +69,9 @@ def _spellings(values: Sequence[str], counts: Sequence[int], grid: Grid) -> dict
     return {value: groups[key][0] for key in natural_order(groups) for value in groups[key]}
 
 
-def _classes(values: list[str], codes: NDArray[Any], grid: Grid) -> Labels:
+def _classes(values: list[str], codes: NDArray[Any], grid: Grid, unknown: Sequence[str]) -> Labels:
     counts = np.bincount(codes)
-    labelled = [i for i, value in enumerate(values) if value not in ("", "?")]
+    labelled = [i for i, value in enumerate(values) if value not in unknown]
     spellings = _spellings([values[i] for i in labelled], counts[labelled].tolist(), grid)
     index = {name: i for i, name in enumerate(dict.fromkeys(spellings.values()))}
     labels = np.array([index[spellings[v]] if v in spellings else -1 for v in values])[codes]
@@ -167,13 +171,18 @@ def _indicators(grids: Sequence[Grid], names: Sequence[str]) -> Labels:
     return Labels(np.ascontiguousarray(labels.T), list(names), usable, mask)
 
 
+def _label_cells(grid: Grid, name: str) -> Any:
+    name = grid.names.one(name, "the label")
+    cells = grid.cells(name)
+    return pc.if_else(grid.unknown[name], "", cells) if name in grid.unknown else cells
+
+
 def read_labels(grids: Sequence[Grid], names: Sequence[str], options: ReadOptions) -> Labels:
     first = grids[0]
     if len(names) > 1:
         return _indicators(grids, names)
     (name,) = names
-    cells = pa.concat_arrays([grid.cells(grid.names.one(name, "the label")) for grid in grids])
-    values, codes = distinct(cells)
+    values, codes = distinct(pa.concat_arrays([_label_cells(grid, name) for grid in grids]))
     values = [unicodedata.normalize("NFC", " ".join(value.split())) for value in values]
     one_class = (
         name in first.names.select(options.categorical) or first.kinds.get(name) == "category"
@@ -182,8 +191,10 @@ def read_labels(grids: Sequence[Grid], names: Sequence[str], options: ReadOption
         None if one_class else _tag_separator(values, name, first)
     )
     if separator:
+        why = "" if options.tag_separator else ", as its cells show"
+        first.account.append(f"Each row has several tags, with {separator!r} between them{why}.")
         return _tags(values, codes, separator, first)
-    labels = _classes(values, codes, first)
+    labels = _classes(values, codes, first, [""] if name in first.unknown else ["", "?"])
     if not one_class and len(labels.names) > max(20, len(codes) / 2):
         raise InputError(
             f"{first.path}: column {name!r} has {len(labels.names):,} values in {len(codes):,} "
@@ -234,6 +245,7 @@ def source_of(
                 None if costs is None else costs[rows],
                 None if labels.known is None else labels.known[own][rows],
                 feature_names=feature_names,
+                account=grid.account,
                 notes=list(filter(None, [grid.doubt, *grid.notes])),
                 **_experts(grid, experts, names, usable)._asdict(),
             )

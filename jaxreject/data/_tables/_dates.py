@@ -1,0 +1,104 @@
+"""Dates as people write them, read as days since 1970."""
+
+import calendar
+import datetime
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxreject.data._tables._grid import Grid
+from jaxreject.data._tables._numbers import MISSING
+
+_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {
+    name[:length]: number
+    for number, name in enumerate(_NAMES.split(), 1)
+    for length in (3, 4, len(name))
+}
+_DAY = r"(?P<d>\d\d?)(?:st|nd|rd|th)?"
+_TIME = (
+    r"(?:(?:t|,? +(?:at )?)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
+    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone>\d\d):?(?P<rest>\d\d)?)?)?"
+)
+_FORMS = [
+    re.compile(rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?{form}{_TIME}", re.ASCII)
+    for form in (
+        r"(?P<y>\d{4})[-/.\u5e74] ?(?P<m>\d\d?|[a-z]+)[-/.\u6708] ?(?P<d>\d\d?)[\u65e5.]?",
+        r"(?P<a>\d\d?)(?P<mark>[-/]|\. ?)(?P<b>\d\d?)(?P=mark)(?P<y>\d{4})",
+        r"(?P<a>\d\d?)/(?P<b>\d\d?)/(?P<y>\d\d)",
+        r"(?P<a>\d\d)(?P<mark>[-.])(?P<b>\d\d)(?P=mark)(?P<y>\d\d)",  # 3.1.10 is a version.
+        rf"{_DAY}\.?[-/ ]?(?P<m>[a-z]+)\.?,?[-/ ]?(?P<y>\d{{4}}|\d\d)",
+        rf"(?P<m>[a-z]+)\.?[-/ ]{_DAY},?[-/ ](?P<y>\d{{4}}|\d\d)",
+        r"(?P<y>\d{4})-(?P<m>\d\d)",
+        r"(?P<m>[a-z]+)\.?[- ](?P<y>\d{4})",
+    )
+]
+_YEARS = range(1600, 2300)  # Outside them it is more likely a code, or a stand-in for "never".
+_LEAST_SHARE = 0.9
+_SAMPLED = 50
+
+
+class Dates(NamedTuple):
+    """`days` is NaN where a cell is missing or `stray`. `order` is None if no cell has one."""
+
+    days: NDArray[Any]
+    stray: NDArray[Any]
+    order: str | None
+    ambiguous: NDArray[Any]
+
+    def are_most(self) -> bool:
+        read = np.isfinite(self.days).sum()
+        return bool(read and read >= _LEAST_SHARE * (read + self.stray.sum()))
+
+
+def _parts(text: str) -> dict[str, str] | None:
+    matches = (form.fullmatch(text) for form in _FORMS)
+    return next((match.groupdict("") for match in matches if match), None)
+
+
+def _days(parts: dict[str, str] | None, order: str) -> float:
+    if parts is None:
+        return np.nan
+    if "a" in parts:
+        parts = parts | dict(zip(order, (parts["a"], parts["b"], parts["y"]), strict=True))
+    year, hour = int(parts["y"]), int(parts["hour"] or 0)
+    year += 0 if len(parts["y"]) > 2 else 2000 if year < 69 else 1900  # As POSIX has it.
+    hour = hour % 12 + 12 * (parts["half"] == "pm") if parts["half"] else hour
+    try:
+        month, day = _MONTHS.get(parts["m"]) or int(parts["m"]), int(parts.get("d", 1))
+        moment = datetime.datetime(year, month, day, hour, int(parts["minute"] or 0))
+    except ValueError:
+        return np.nan
+    ahead = 3600 * int(parts["zone"] or 0) + 60 * int(parts["rest"] or 0)
+    seconds = float(parts["second"].replace(",", ".") or 0)
+    seconds += calendar.timegm(moment.timetuple()) + (ahead if parts["sign"] == "-" else -ahead)
+    return seconds / 86400 if year in _YEARS else np.nan
+
+
+def _tidy(text: str) -> str:
+    return " ".join(text[:80].lower().split())
+
+
+def may_be_dates(values: list[str]) -> bool:
+    """A quick look at a few of a column's different values."""
+    return any(_parts(_tidy(value)) for value in values[:_SAMPLED])
+
+
+def read(grid: Grid, name: str, usual: str | None) -> Dates:
+    """In the order of day and month that reads more cells, or else in the `usual` one."""
+    texts, codes = grid.distinct(name)
+    texts = list(map(_tidy, texts))
+    parts = list(map(_parts, texts))
+    has_order = any(part and "a" in part for part in parts)
+    orders = list(dict.fromkeys([usual or "dmy", "dmy", "mdy"])) if has_order else ["dmy"]
+    readings = np.array([[_days(part, order) for part in parts] for order in orders])[:, codes]
+    counts = np.isfinite(readings).sum(axis=1)
+    days, rivals = readings[counts.argmax()], readings[counts == counts.max()]
+    differ = (abs(rivals - days) > 0).any(axis=0)
+    missing = np.array([text in MISSING or text == "nat" for text in texts])[codes]
+    chosen = orders[counts.argmax()]
+    # Dates such as 01/01/2024 read alike in both orders, and so show neither.
+    shown = has_order and (len(rivals) == 1 or chosen == usual)
+    return Dates(days, np.isnan(days) & ~missing, chosen if shown else None, differ & (not shown))

@@ -1,0 +1,160 @@
+"""New rows against what the encoder saw. Nothing is trained."""
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from jaxreject import InputError, data
+from tests.data.files import dense, read, write
+
+
+def frame(size, seed):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "id": [f"row {seed}-{row}" for row in range(size)],
+            "mass": rng.uniform(2700, 6300, size).round(),
+            "income": rng.lognormal(10, 1, size).round(2),
+            "zip": rng.choice(["02131", "00501", "10001"], size),
+            "member": rng.choice([True, False], size),
+            "since": np.datetime64("2024-01-01") + rng.integers(300, size=size),
+            "y": rng.choice(["a", "b"], size),
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def encoder(tmp_path_factory):
+    train = read(tmp_path_factory.mktemp("seen"), frame(300, 0).to_csv(index=False))
+    return data.Encoder.from_json(data.fit_encoder(train).to_json())
+
+
+def checked(source, encoder, keep=()):
+    return data.load_new_rows(source, data.Wanted(encoder, data.ReadOptions(), keep, False))
+
+
+NEW = frame(40, 1)
+
+
+def test_rows_like_the_training_rows_pass(encoder):
+    new = checked(frame(2000, 2), encoder)
+    assert not new.changes
+    assert len(new.outside) < 10
+
+
+@pytest.mark.parametrize(
+    ("column", "factor"), [("mass", 1e-3), ("mass", 1e3), ("income", 1e-3), ("income", 1e3)]
+)
+def test_another_unit_is_named_and_its_rows_are_outside(encoder, column, factor):
+    new = checked(NEW.assign(**{column: NEW[column] * factor}), encoder)
+    (warning,) = new.changes
+    assert f"{column!r} has moved: 100% of the rows" in warning
+    assert list(new.outside) == list(range(40))
+
+
+def test_one_far_row_is_outside_alone(encoder):
+    new = checked(NEW.assign(mass=NEW.mass.mask(NEW.index == 7, 4.2)), encoder)
+    assert (list(new.outside), new.changes) == ([7], ())
+    assert new.outside[7].startswith("'mass' is 4.2, far outside the training data's 27")
+
+
+@pytest.mark.parametrize(
+    ("change", "warning"),
+    [
+        ({"mass": np.nan}, "'mass' is empty or unreadable in 100%"),
+        ({"zip": ""}, "'zip' is empty or unreadable in 100%"),
+        ({"member": "maybe"}, "'member' is empty or unreadable in 100%"),
+        ({"zip": ["MA", "02131"] * 20}, "'zip' matches nothing from training in 50% of the rows"),
+        ({"since": "2031-01-01"}, "'since' has moved: 100%"),
+    ],
+)
+def test_a_column_that_is_lost_is_named_and_its_rows_are_answered(encoder, change, warning):
+    new = checked(NEW.assign(**change), encoder)
+    assert (len(new.changes), new.outside) == (1, {})
+    assert warning in new.changes[0]
+
+
+def test_a_code_that_lost_its_zeros_matches_if_only_one_fits(encoder, tmp_path):
+    new = checked(NEW.assign(zip=NEW.zip.astype(int)), encoder)
+    np.testing.assert_array_equal(new.inputs, checked(NEW, encoder).inputs)
+    two = data.fit_encoder(read(tmp_path, "c,y\n" + "07,a\n007,b\n" * 2))
+    assert not checked({"c": [7]}, two).inputs.any()
+
+
+def test_an_encoder_that_saw_nothing_behaves_as_it_did(encoder):
+    record = encoder.to_json()
+    record["columns"] = [{k: v for k, v in c.items() if k != "seen"} for c in record["columns"]]
+    old = data.Encoder.from_json(record | {"version": 1})
+    new = checked(NEW.assign(mass=4.2, zip=2131), old)
+    assert (new.changes, new.outside) == ((), {})
+    np.testing.assert_array_equal(new.inputs, checked(NEW.assign(mass=4.2, zip=""), old).inputs)
+
+
+def test_the_features_of_an_array_are_watched_too():
+    rng = np.random.default_rng(0)
+    encoder = data.fit_encoder(data.Dataset(rng.normal(size=(200, 300)), [0, 1] * 100))
+    rows = rng.normal(size=(50, 300))
+    rows[3, 5], rows[4, :9] = 99, 99
+    assert list(checked(rows, encoder).outside) == [4]
+    rows[:, 5] = 99
+    new = checked(rows, encoder)
+    assert (len(new.outside), new.changes[0][:28]) == (50, "Column 'feature 5' has moved")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda rows: rows[rows.columns[::-1]],
+        lambda rows: rows.convert_dtypes().astype({"zip": "category"}),
+        lambda rows: rows.astype(object).set_index(rows.index[::-1]),
+        lambda rows: rows.to_dict("list"),
+        lambda rows: rows.to_records(index=False),
+        lambda rows: pa.Table.from_pandas(rows),
+        lambda rows: rows.drop(columns="y").to_numpy(),
+        lambda rows: rows.drop(columns=["id", "y"]).to_numpy().tolist(),
+    ],
+)
+def test_a_table_in_memory_gives_what_its_file_does(encoder, tmp_path, form):
+    rows = NEW.assign(mass=NEW.mass.mask(NEW.index == 3), zip=NEW.zip.mask(NEW.index == 5))
+    from_file = data.load_inputs(write(tmp_path, rows.to_csv(index=False)), encoder).inputs
+    np.testing.assert_array_equal(dense(data.load_inputs(form(rows), encoder).inputs), from_file)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (np.zeros((2, 3)), r"6 input columns 'id', 'mass'.*got shape \(2, 3\)"),
+        (NEW.drop(columns="mass"), "no column 'mass'"),
+        (NEW.assign(mass=[1, "heavy"] * 20), "row 1: column 'mass' has 'heavy'"),
+        ({"mass": [1, 2], "zip": [1]}, "one length"),
+    ],
+)
+def test_a_table_in_memory_that_does_not_fit(encoder, rows, message):
+    with pytest.raises(InputError, match=message):
+        data.load_inputs(rows, encoder)
+
+
+def test_empty_rows_keep_their_places(tmp_path):
+    encoder = data.fit_encoder(read(tmp_path, "a,b,y\n1,2,p\n2,3,q\n"))
+    path = write(tmp_path, "Title,\n,\na,b\n,\n1,2\n\n,\n , \n2,3\n,\n", "new.csv")
+    assert checked(path, encoder).empty == [0, 2, 3, 5]
+    book = openpyxl.Workbook()
+    for row in (["a", "b"], [1, 2], [], [2, 3], [None, ""]):
+        book.active.append(row)
+    book.save(tmp_path / "new.xlsx")
+    assert checked(tmp_path / "new.xlsx", encoder).empty == [1]
+    assert checked({"a": [1, None], "b": [2, None]}, encoder).outside == {1: "no input has a value"}
+
+
+@pytest.mark.parametrize(
+    "name", ["credit_g", "letter", "penguins", "phoneme", "satimage", "telco_churn", "wine_quality"]
+)
+def test_held_out_rows_of_public_tables_raise_no_alarm(public_data, name):
+    path = public_data / "tables" / f"{name}.csv"
+    label = pd.read_csv(path, nrows=0).columns[0 if name in ("letter", "penguins") else -1]
+    splits = data.split(data.load(path, options=data.ReadOptions(label=label)))
+    new = checked(splits.test, data.fit_encoder(splits.train))
+    assert not new.changes
+    assert len(new.outside) < 0.005 * len(splits.test)
