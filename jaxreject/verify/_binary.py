@@ -148,9 +148,14 @@ class BinaryLoss:
     def _bracket(self, log_odds: Floats) -> tuple[int, int, int]:
         """The grid point of least risk, and the two around the minimum downhill from it."""
         weights = special.expit([-log_odds, log_odds])
-        start = int(np.argmin(np.where(self.finite, self.values @ weights, np.inf)))
+        risks = np.where(self.finite, self.values @ weights, np.inf)
+        start = int(np.argmin(risks))
         # Values tie within rounding over many points, and slopes do not.
         slopes = np.where(self.finite, self.slopes @ weights, 0)
+        if slopes[start] == 0:  # Far out they underflow, and the minimum may lie further in.
+            is_tied = risks <= risks[start] + 4 * self.eps * abs(risks[start])
+            turns = np.flatnonzero(is_tied[:-1] & (slopes[:-1] < 0) & (slopes[1:] > 0))
+            start = int(turns[0]) if len(turns) == 1 else start
         if slopes[start] < 0:
             stop = start + int(np.argmin(np.append(slopes[start:] < 0, False)))
             return start, stop - 1, min(stop, len(SCORES) - 1)

@@ -142,6 +142,8 @@ def quality(name: str, along: Callable[[Floats], tuple[Floats, Floats]], at: Flo
         return Quality(DOUBLE, agrees(slopes, fine))
     if agrees(secant(5e-4), wide):
         return Quality(SINGLE, agrees(slopes, wide))
+    if not slopes.any():  # Its steps are its own, and no rounding's.
+        return Quality(DOUBLE, True)
     raise InputError(
         f"`{name}` is too coarse to verify, as if it computed in 16 bits. "
         "Let it keep the dtype of its logits."

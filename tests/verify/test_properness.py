@@ -223,3 +223,20 @@ def test_the_assertion():
         verify.assert_proper(CASES["clipped"][0])
     with pytest.raises(AssertionError, match="at a true probability of"):
         verify.assert_proper(losses.spa, strictly=False)
+
+
+def test_a_loss_whose_values_round_to_a_constant_in_its_tails_is_strictly_proper():
+    def pseudo_spherical(v, y):
+        return -jnp.exp(0.8 * jax.nn.log_sigmoid(5 * (2 * y - 1) * v))
+
+    verify.assert_proper(pseudo_spherical)
+
+
+@pytest.mark.parametrize(("threshold", "proper"), [(0.3, True), (0.6, False)])
+def test_a_step_loss_is_proper_at_its_own_threshold_but_not_strictly(threshold, proper):
+    def cost_weighted(v, y):
+        says_yes = jax.nn.sigmoid(v) > threshold
+        return jnp.where(y > 0.5, 0.7 * ~says_yes, 0.3 * says_yes)
+
+    result = verify.properness(cost_weighted)
+    assert (result.proper, result.strictly_proper) == (proper, False)
