@@ -40,6 +40,17 @@ def no_network(monkeypatch):
 
 
 @pytest.fixture
+def light_runs(monkeypatch):
+    """For runs that differ only in their method: one device, and plots built but not rasterised."""
+    from matplotlib.figure import Figure
+
+    devices = jax.devices()[:1]
+    monkeypatch.setattr(jax, "devices", lambda *_: devices)
+    monkeypatch.setattr(jax, "local_devices", lambda *_, **__: devices)
+    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
+
+
+@pytest.fixture
 def offline_tfds(monkeypatch, tmp_path):
     """TFDS with an empty data folder, and downloads that fail as they do with no network."""
     import requests

@@ -13,8 +13,10 @@ from flax import nnx
 from experiments.actions import trained
 from experiments.report.figures import by_seed, matching, mean
 from jaxreject import InputError, data, losses, methods, metrics, models, posthoc, workflows
-from tests.helpers import command, fit, gaussians, read_csv, slow, write_csv
+from tests.helpers import command, fit, gaussians, read_csv, write_csv
 from tests.test_outputs import STORED
+
+pytestmark = pytest.mark.usefixtures("light_runs")
 
 POINTS, POSTERIOR = gaussians(4096)
 NAMES, LOGITS = np.array(POINTS.class_names), 2 * np.log(POSTERIOR)
@@ -146,7 +148,7 @@ def predicted_actions(model, source, names, folder):
 TRAIN = ("train", "points.csv", "--epochs", 4, "--learning-rate", 0.01, "--out", "run")
 
 
-@pytest.mark.parametrize("method", ["ce", *slow("gce", "defer", "sigmoid")])
+@pytest.mark.parametrize("method", methods.names_for("table"))
 def test_a_cost_table_from_a_file(files, method):
     arguments = (*TRAIN, "--ignore", "=Ann,Bob", "--cost-table", "costs.csv", "--method", method)
     printed = command(*arguments)
@@ -158,7 +160,7 @@ def test_a_cost_table_from_a_file(files, method):
     assert "holds another run: table" in command(*arguments, status=1)
 
 
-@pytest.mark.parametrize("method", ["one_vs_all_deferral", *slow("ce", "softmax_deferral")])
+@pytest.mark.parametrize("method", ["ce", "one_vs_all_deferral", "softmax_deferral"])
 def test_experts_from_a_file(files, method):
     printed = command(*TRAIN, "--expert", "=Ann", "Bob", "--fee", 0.1, "--method", method)
     for row in ("the model alone", "=Ann alone", "Bob alone", "a tuned confidence threshold"):
@@ -174,6 +176,13 @@ def test_experts_from_a_file(files, method):
     assert paid.mean() == pytest.approx(run.metrics["test"]["mean_cost"])
     alone = run.metrics["baselines"]["Bob alone"]["mean_cost"]
     assert alone == pytest.approx(0.1 + np.mean(test.experts[:, 1] != test.labels))
+
+
+@pytest.mark.parametrize("method", ["asymmetric_softmax_deferral", "realizable_deferral"])
+def test_one_expert_from_a_file(files, method):
+    command(*TRAIN, "--expert", "Bob", "--ignore", "=Ann", "--method", method)
+    actions = predicted_actions("run", "new.csv", [*NAMES, "Bob"], files)
+    assert np.mean(actions[~UPPER] == 3) > 3 * np.mean(actions[UPPER] == 3)
 
 
 def test_a_trained_model_gets_a_table_or_experts(files):

@@ -14,6 +14,7 @@ def python_blocks(page):
 
 
 @pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=lambda page: page.name)
+@pytest.mark.usefixtures("light_runs")
 def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(python_blocks(page)), page.name, "exec"), {})

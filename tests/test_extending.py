@@ -13,6 +13,8 @@ from flax import nnx
 from jaxreject import InputError, data, losses, methods, metrics, models, posthoc, workflows
 from tests.helpers import assert_same_run, gaussians, read_csv
 
+pytestmark = pytest.mark.usefixtures("light_runs")
+
 POINTS = gaussians(400)[0]
 COSTS = np.tile([0.0, 1.0], 200)
 SMALL = {"epochs": 3, "model_options": {"widths": [8]}}

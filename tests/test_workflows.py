@@ -26,6 +26,7 @@ def copied(quick_run, tmp_path):
 
 
 @pytest.mark.parametrize("method", methods.names_for("classes"))
+@pytest.mark.usefixtures("light_runs")
 def test_every_method_learns_the_digits_and_loads_back(method, tmp_path):
     workflows.train(TrainConfig("digits", method=method, model="mlp", epochs=15), tmp_path)
     run = workflows.load(tmp_path)
@@ -84,6 +85,7 @@ def test_other_files_are_never_overwritten(tmp_path, name):
     assert snapshot(tmp_path) == before
 
 
+@pytest.mark.usefixtures("light_runs")
 def test_changed_data_is_another_run_and_rejecting_everything_is_reported(tmp_path):
     noise = np.random.default_rng(0).integers(256, size=(60, 2, 2)).astype(np.uint8)
     folder = write_idx_pair(tmp_path / "<b>", "train", noise, np.arange(60) % 2)
@@ -103,6 +105,7 @@ def test_a_failed_run_leaves_its_folder_free(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} <= {".lock"}
 
 
+@pytest.mark.usefixtures("light_runs")
 def test_ones_own_module_is_passed_back(tmp_path):
     def own(width, seed):
         return models.MLP(64, 10, widths=(width,), rngs=nnx.Rngs(seed))

@@ -113,8 +113,9 @@ def deep_gamblers(
 ) -> Array:
     """The gambler's loss, `-log(s_y + s_K / payoff)`, where s is the softmax of all K + 1 logits.
 
-    The model bets on the classes and keeps `s_K` in reserve. **Its argmax is not Chow's rule** at
-    any cost: rank the examples by `s_K`, and choose a threshold on held-out data.
+    The model bets on the classes and keeps `s_K` in reserve. With a payoff of at most 2, its argmax
+    is Chow's rule at the cost `(1 - 1 / payoff) / 2`. **With a higher one it is Chow's rule at no
+    cost**: rank the examples by `s_K`, and choose a threshold on held-out data.
 
     Args:
         logits: `[..., K + 1]`. The last is the reject output.
