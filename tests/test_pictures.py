@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from jaxreject import InputError, data, workflows
+from jaxreject.workflows import _defaults
 from tests.data.pictures import picture
 from tests.helpers import command, read_csv, write_csv
 
@@ -78,3 +79,10 @@ def test_a_model_of_arrays_reads_pictures_only_if_its_arrays_were_such(new):
     for other in (data.Dataset(greys.inputs / 255, [0, 1]), data.load("digits").train):
         with pytest.raises(InputError, match="not trained on 8-bit pictures"):
             data.load_inputs(new, data.fit_encoder(other))
+
+
+def test_a_default_batch_of_large_pictures_has_few_repeats():
+    train = data.Dataset(np.zeros((8, 96, 96, 3), np.uint8), [0, 1] * 4)
+    request = workflows.TrainConfig("pictures")
+    framing = _defaults.frame(request, data.Source(train))
+    assert _defaults.complete(request, framing, train, own_model=False).settings.batch_size == 8

@@ -1,8 +1,9 @@
 """A file of costs: the true classes down, and the actions across."""
 
 import pathlib
+import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,9 @@ from jaxreject.data import _files
 from jaxreject.data._names import class_index, listing
 from jaxreject.data._options import DEFAULTS
 from jaxreject.data._readers import Arrays, Location, find
+
+if TYPE_CHECKING:
+    from jaxreject.data._tables import Grid
 
 _FORM = (
     "A cost table has a header that names the actions, and then a row for each true class: its "
@@ -63,6 +67,23 @@ class CostTable(NamedTuple):
         return CostTable(self.path, tuple(classes), tuple(actions), values, tuple(places))
 
 
+def _classes_and_actions(grid: "Grid") -> tuple[str, list[str]]:
+    """The classes are first or, if that column can only be costs, in the first one of words."""
+    from jaxreject.data._tables import readings
+
+    first, *others = names = grid.names.all
+    columns = {name: readings(grid.cells(name)) for name in names}
+    words = [name for name, c in columns.items() if not c.share() and not c.missing.all()]
+    values = columns[first].point
+    may_be_classes = not (values % 1).any() and len(set(values)) == len(values)
+    if words and columns[first].share() == 1 and not may_be_classes:
+        first, others = words[0], [name for name in names if name != words[0]]
+    if remarks := [name for name in others if name in words]:
+        message = f"{grid.path}: columns with no number are no actions: {listing(remarks)}."
+        warnings.warn(message, UserWarning, stacklevel=3)
+    return first, [name for name in others if name not in remarks]
+
+
 def load_cost_table(source: Location) -> CostTable:
     """From a table in any format that has named columns."""
     from jaxreject.data._tables import NumberReader
@@ -72,7 +93,7 @@ def load_cost_table(source: Location) -> CostTable:
     if isinstance(grid, Arrays):
         raise InputError(f"{place} has arrays. Save the costs as CSV. {_FORM}")
     _files.warn_of(grid.doubt)
-    first, *actions = grid.names.all
+    first, actions = _classes_and_actions(grid)
     if len(actions) < 2 or len(grid) < 2:
         raise InputError(
             f"{place} has {len(grid)} rows under the header {listing(grid.names.all)}, and needs "

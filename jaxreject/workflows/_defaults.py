@@ -1,6 +1,7 @@
 """From a request and its data to a plan."""
 
 import dataclasses
+import math
 import os
 
 from scipy import sparse
@@ -20,6 +21,7 @@ from jaxreject.workflows._plan import (
 )
 from jaxreject.workflows._recipes import RECIPES
 
+_LARGE_EXAMPLE = 64 * 64 * 3
 _FEWEST_EPOCHS = 7
 
 
@@ -134,7 +136,9 @@ def complete(
     network, suggested = _network(request, name, examples)
     batch_size, epochs = request.batch_size, request.epochs
     if batch_size is None:
-        batch_size = training.Devices().round_up(suggested.batch_size)
+        # A batch is filled with repeats, which for large pictures take gigabytes and teach nothing.
+        most = len(train) if math.prod(shape) > _LARGE_EXAMPLE else suggested.batch_size
+        batch_size = training.Devices().round_up(min(suggested.batch_size, most))
     if epochs is None:
         _checks.count("batch_size", batch_size)
         affordable = suggested.steps // training.steps_per_epoch(len(train), batch_size)

@@ -90,3 +90,14 @@ def test_an_archives_experts_follow_its_labels(tmp_path):
 def test_a_datasets_answer_that_is_no_class_is_named():
     with pytest.raises(InputError, match=r"`experts\[1, 0\]` is 2, which is no class"):
         data.Dataset(np.eye(2), [0, 1], experts=[0, 2])
+
+
+def test_a_cost_table_may_have_its_classes_elsewhere_and_remarks(tmp_path):
+    path = write(tmp_path, "ask,truth,a,b\n0.5,a,0,2\n0.5,b,3,0\n")
+    assert data.load_cost_table(path).for_classes("ab").values.tolist() == [
+        [0, 2, 0.5],
+        [3, 0, 0.5],
+    ]
+    with pytest.warns(UserWarning, match="no actions: 'why'"):
+        table = data.load_cost_table(write(tmp_path, "truth,0,1,why\n0,0,2,agreed\n1,3,0,\n"))
+    assert (table.classes, table.actions) == (("0", "1"), ("0", "1"))

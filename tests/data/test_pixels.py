@@ -175,6 +175,9 @@ def test_a_large_picture_is_converted_in_strips_to_the_same_pixels(tmp_path, mon
     whole = inputs.read()
     monkeypatch.setattr(_pixels, "_LARGE", 2000)
     np.testing.assert_array_equal(inputs.read(), whole)
+    held = data.load(tmp_path, options=data.ReadOptions(image_size=9)).train.inputs
+    (tmp_path / "a/x.png").unlink()
+    np.testing.assert_array_equal(held.read(), whole)
 
 
 @pytest.mark.parametrize("others", [["val"], ["val", "test"]])

@@ -109,3 +109,9 @@ def test_parquet_lists_are_tags_or_vectors(tmp_path):
 def test_a_cut_file(tmp_path, start):
     with pytest.raises(InputError, match="truncated or damaged"):
         read(tmp_path, start + bytes(40))
+
+
+def test_a_sheet_of_remarks_is_not_the_cost_table(tmp_path):
+    costs = [["truth", "a", "b"], ["a", 0, 1], ["b", 2, 0]]
+    workbook(path := tmp_path / "c.xlsx", About=[["Agreed in May"], ["by all"]], Costs=costs)
+    assert data.load_cost_table(path).values.tolist() == [[0, 1], [2, 0]]

@@ -3,6 +3,7 @@
 import concurrent.futures
 import dataclasses
 import hashlib
+import math
 import os
 import pathlib
 import stat
@@ -24,6 +25,7 @@ from jaxreject.data._stream import Stream
 _USUAL_SIDE = 224
 _CHECKED_AT_ONCE = 256
 _NAMED = 5
+_HELD_BYTES = 2**26
 
 
 class Album(Protocol):
@@ -105,12 +107,21 @@ class _Decoded:
 
     def __init__(self, album: Album, indices: NDArray[Any], shape: tuple[int, ...]) -> None:
         self._album, self._indices, self._shape = album, indices, shape
+        self._held: dict[int, NDArray[Any]] = {}
+
+    def hold(self, indices: Sequence[int]) -> None:
+        """Decodes these now and for good, so that their memory never adds to that of training."""
+        for index in indices[: _HELD_BYTES // math.prod(self._shape)]:
+            self._held[index] = self._decode(index)
 
     def __len__(self) -> int:
         return len(self._indices)
 
     def __getitem__(self, row: int) -> NDArray[Any]:
         index = int(self._indices[row])
+        return self._held[index] if index in self._held else self._decode(index)
+
+    def _decode(self, index: int) -> NDArray[Any]:
         try:
             return _pixels.decode(self._album.content(index), self._shape)
         except _pixels.Unreadable as error:
@@ -119,11 +130,12 @@ class _Decoded:
 
 
 class _Survey(NamedTuple):
-    """Of the readable pictures a hash, two sizes and how many are dark; of each other its fault."""
+    """A hash of the readable pictures, two of their sizes, and each other's fault by its row."""
 
     fingerprint: str
     sizes: set[tuple[int, int]]
     dark: int
+    costly: list[int]
     faults: dict[int, str]
 
 
@@ -135,7 +147,7 @@ def _check(album: Album, indices: NDArray[Any]) -> _Survey:
         except _pixels.Unreadable as error:
             return f"{album.name(index)} {error}"
 
-    digest, sizes, dark, faults = hashlib.sha256(), set[Any](), 0, {}
+    digest, sizes, dark, costly, faults = hashlib.sha256(), set[Any](), 0, [], {}
     with warnings.catch_warnings(), concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
         warnings.filterwarnings("ignore", module="PIL")
         for start in range(0, len(indices), _CHECKED_AT_ONCE):
@@ -146,9 +158,11 @@ def _check(album: Album, indices: NDArray[Any]) -> _Survey:
                     continue
                 digest.update(outcome[0])
                 dark += outcome[1].dark
+                if outcome[1].costly:
+                    costly.append(int(indices[row]))
                 if len(sizes) < 2:
                     sizes.add(outcome[1].size)
-    return _Survey(digest.hexdigest(), sizes, dark, faults)
+    return _Survey(digest.hexdigest(), sizes, dark, costly, faults)
 
 
 def _some(faults: dict[int, str]) -> str:
@@ -160,7 +174,7 @@ def stream(
     album: Album, indices: NDArray[Any], shape: tuple[int, ...] | None, *, skip: bool
 ) -> tuple[Stream, dict[int, str], list[str]]:
     """The readable pictures at `indices`, each skipped one's fault by its row, and any notes."""
-    fingerprint, sizes, dark, faults = _check(album, indices)
+    fingerprint, sizes, dark, costly, faults = _check(album, indices)
     if len(faults) == len(indices):
         raise InputError(f"No picture can be read: {_some(faults)}. Check the paths and the files.")
     if faults and not skip:
@@ -172,6 +186,7 @@ def stream(
         side = min(max(sizes.pop()), _USUAL_SIDE) if len(sizes) == 1 else _USUAL_SIDE
         shape = (side, side, 3)
     source = _Decoded(album, np.delete(indices, list(faults)), shape)
+    source.hold(costly)
     note = (
         f"{dark:,} of {len(source):,} pictures are black or nearly so. Of 16 bits only the upper 8 "
         "are read: if the values are small, stretch them all alike to the whole range."

@@ -104,24 +104,29 @@ def _explained(error: Exception, content: bytes) -> Unreadable:
 
 
 class Checked(NamedTuple):
-    """The stored width and height, and whether no pixel has a sixteenth of full brightness."""
+    """The stored width and height, and whether no pixel has a sixteenth of full brightness.
+
+    A `costly` picture is large, and cannot be decoded at a smaller size as a JPEG can.
+    """
 
     size: tuple[int, int]
     dark: bool
+    costly: bool
 
 
 def checked(content: bytes) -> Checked:
     """Of a picture that decodes to its end."""
     try:
         image = _open(content)
-        size = image.size
+        size, costly = image.size, image.width * image.height > _LARGE
+        costly = costly and image.format not in ("JPEG", "MPO")
         if image.format == "PNG":  # Decoding skips its checksums.
             image.verify()
             image = _open(content)
         ranges: Any = _shown(image, 1, 256, "RGB").getextrema()
     except Exception as error:  # Pillow's decoders raise a dozen kinds.
         raise _explained(error, content) from None
-    return Checked(size, max(high for _, high in ranges) < 16)
+    return Checked(size, max(high for _, high in ranges) < 16, costly)
 
 
 def decode(content: bytes, shape: tuple[int, ...]) -> NDArray[Any]:

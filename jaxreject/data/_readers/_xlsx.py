@@ -40,11 +40,16 @@ def _rows(sheet: Any, stored: set[str]) -> Iterator[Row]:
         yield number, texts if any(texts) else []
 
 
+def _fit(layout: _tables.Layout) -> tuple[int, bool]:
+    """The columns that are looked for count first. Then a sheet of one column is only remarks."""
+    return layout.matches, len(layout.names) > 1
+
+
 def _choose(path: pathlib.Path, book: Any, options: ReadOptions, expected: Sequence[str]) -> Any:
     if options.sheet is not None:
         return book[Names(book.sheetnames, path, "sheet").one(options.sheet, "--sheet")]
     matches = {
-        sheet.title: _tables.layout_of(sample, options, expected).matches
+        sheet.title: _fit(_tables.layout_of(sample, options, expected))
         for sheet in book.worksheets
         if sheet.sheet_state == "visible"
         and (sample := _tables.sample_of(_rows(sheet, set()), options))
