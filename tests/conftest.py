@@ -3,6 +3,9 @@ import os
 import pathlib
 import socket
 
+# Beside a second worker, BLAS's threads mostly spin. This must come before NumPy loads.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import jax
 import pytest
 

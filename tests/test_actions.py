@@ -9,6 +9,7 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
+from sklearn.linear_model import LogisticRegression
 
 from experiments.actions import trained
 from experiments.report.figures import by_seed, matching, mean
@@ -82,6 +83,18 @@ def test_the_fitted_rule_asks_each_expert_about_the_class_that_they_know():
     assert set(actions[predicted == 2]) == {2}
 
 
+@pytest.mark.parametrize("size", [20, 4096])
+def test_its_regressions_are_scikit_learns(size):
+    logits, labels = LOGITS[:size], POINTS.labels[:size]
+    rule = posthoc.fit_deferral_rule(logits, labels, experts=labels[:, None])
+    share = np.minimum(np.diff(np.sort(logits))[:, -1] / rule.largest_margin, 1)
+    # A prior's spread is a feature's scale.
+    features = np.hstack([10 * share[:, None] ** [0, 0.5, 1], 0.3 * np.eye(3)[logits.argmax(1)]])
+    peer = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-10)
+    expected = peer.fit(features, logits.argmax(1) == labels).predict_proba(features)[:, 1]
+    np.testing.assert_allclose(rule.chances(logits)[:, 0], expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("size", [1, 30, 4096])
 def test_an_expert_who_never_helps_is_never_asked(size):
     logits = np.where(POSTERIOR.max(1, keepdims=True) == POSTERIOR, 0, -np.inf)
@@ -109,7 +122,7 @@ def test_the_tuned_threshold_is_the_best_of_all():
         (lambda: posthoc.ActionRule(TABLE[:2, :3]), 2),
         (lambda: posthoc.fit_deferral_rule(LOGITS, POINTS.labels, experts=ANSWERS, fee=0.1), 4),
         (lambda: posthoc.LearntDeferralRule("softmax", 1, 0.1), 2),
-        (lambda: posthoc.PerLabelRule(scale=2.0, cost=0.1), None),
+        (lambda: posthoc.PerLabelRule(scale=2.0, bias=4.0, cost=0.1), None),
     ],
 )
 def test_a_rule_survives_json_and_jit_and_passes_on_a_row_with_nan(make, last, tmp_path):

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
-from scipy import optimize, special
+from scipy import special
 
 from jaxreject import _checks, decisions
 from jaxreject._errors import InputError
@@ -19,7 +19,7 @@ from jaxreject.posthoc._rule import Rule, refuse_cost
 from jaxreject.posthoc._temperature import held_out
 
 FEE = _checks.Interval(0, 1, advice="It is the price of asking, where a mistake costs 1.")
-_FOLDS = 5
+_FOLDS, _MOST_STEPS = 5, 100
 _NEVER = -100.0  # The log-odds of an expert who is not worth asking.
 # The prior's standard deviations, in log-odds: of the shared terms, and of a class's own.
 _SHARED_SPREAD, _CLASS_SPREAD = 10.0, 0.3
@@ -133,22 +133,32 @@ class _Evidence(NamedTuple):
         return self.terms @ weights[:3] + weights[3:][self.predicted]
 
 
+def _logistic(evidence: _Evidence, right: NDArray[Any], num_classes: int) -> NDArray[Any]:
+    """By Newton's method. The Hessian is diagonal among the classes, so a step is linear in K."""
+    terms, predicted, _ = evidence
+    precision = np.repeat([_SHARED_SPREAD, _CLASS_SPREAD], [3, num_classes]) ** -2.0
+    weights = np.zeros(3 + num_classes)
+
+    def by_class(values: NDArray[Any]) -> NDArray[Any]:
+        return np.bincount(predicted, values, num_classes)
+
+    for _ in range(_MOST_STEPS):
+        p = special.expit(evidence.log_odds(weights))
+        slopes = np.append((p - right) @ terms, by_class(p - right)) + precision * weights
+        scaled = terms.T * (p * (1 - p))
+        cross, own = np.array([*map(by_class, scaled)]), by_class(p * (1 - p)) + precision[3:]
+        reduced = scaled @ terms + np.diag(precision[:3]) - (cross / own) @ cross.T
+        shared = np.linalg.solve(reduced, slopes[:3] - cross @ (slopes[3:] / own))
+        step = np.append(shared, (slopes[3:] - shared @ cross) / own)
+        weights -= step
+        if np.abs(step).max() < 1e-8:
+            break
+    return weights
+
+
 def _regress(evidence: _Evidence, num_classes: int) -> NDArray[Any]:
     """One logistic regression for each answerer, as `[3 + K, 1 + J]` weights."""
-    spread = np.repeat([_SHARED_SPREAD, _CLASS_SPREAD], [3, num_classes])[:, None]
-    shape = (len(spread), evidence.right.shape[1])
-
-    def objective(flat: NDArray[Any]) -> tuple[float, NDArray[Any]]:
-        weights = flat.reshape(shape)
-        z = evidence.log_odds(weights)
-        residuals = special.expit(z) - evidence.right
-        by_class = [np.bincount(evidence.predicted, r, num_classes) for r in residuals.T]
-        slopes = np.vstack([evidence.terms.T @ residuals, np.transpose(by_class)])
-        loss = np.sum(np.logaddexp(0, z) - evidence.right * z) + np.sum((weights / spread) ** 2) / 2
-        return loss, (slopes + weights / spread**2).ravel()
-
-    best = optimize.minimize(objective, np.zeros(np.prod(shape)), jac=True, method="L-BFGS-B")
-    return best.x.reshape(shape)
+    return np.transpose([_logistic(evidence, right, num_classes) for right in evidence.right.T])
 
 
 def _saving(evidence: _Evidence, num_classes: int, fee: float) -> float:
