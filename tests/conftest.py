@@ -42,15 +42,24 @@ def no_network(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", refuse)
 
 
-@pytest.fixture
-def light_runs(monkeypatch):
-    """For runs that differ only in their method: one device, and plots built but not rasterised."""
+@pytest.fixture(scope="module")
+def unrasterised_plots():
+    """Reports build their plots, and leave out the pixels, which take a second for each run."""
     from matplotlib.figure import Figure
 
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Figure, "savefig", lambda *_, **__: None)
+        yield
+
+
+@pytest.fixture(scope="module")
+def light_runs(unrasterised_plots):
+    """For modules with many whole runs: also one device, since each repeats the update."""
     devices = jax.devices()[:1]
-    monkeypatch.setattr(jax, "devices", lambda *_: devices)
-    monkeypatch.setattr(jax, "local_devices", lambda *_, **__: devices)
-    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jax, "devices", lambda *_: devices)
+        patch.setattr(jax, "local_devices", lambda *_, **__: devices)
+        yield
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from experiments.actions import trained
 from experiments.report.figures import by_seed, matching, mean
 from jaxreject import InputError, data, losses, methods, metrics, models, posthoc, workflows
-from tests.helpers import command, fit, gaussians, read_csv, write_csv
+from tests.helpers import command, fit, gaussians, read_csv, slow, write_csv
 from tests.test_outputs import STORED
 
 pytestmark = pytest.mark.usefixtures("light_runs")
@@ -47,7 +47,7 @@ def learn(method, train):
     return fit(model, method, train, optimizer=optimizer, epochs=30, batch_size=256)
 
 
-@pytest.mark.parametrize("soft", [False, True])
+@pytest.mark.parametrize("soft", [False, *slow(True)])
 def test_the_surrogate_of_a_table_learns_its_bayes_rule(soft):
     train = dataclasses.replace(POINTS, soft_labels=POSTERIOR if soft else None)
     actions = learn(methods.for_table(TABLE, base=losses.cross_entropy), train).predict(POINTS)
@@ -60,9 +60,9 @@ def test_the_surrogate_of_a_table_learns_its_bayes_rule(soft):
     ("name", "experts", "fee"),
     [
         ("one_vs_all_deferral", 2, 0.15),
-        ("asymmetric_softmax_deferral", 1, 0.15),
-        ("softmax_deferral", 2, 0),
-        ("realizable_deferral", 1, 0),
+        pytest.param("asymmetric_softmax_deferral", 1, 0.15, marks=pytest.mark.slow),
+        pytest.param("softmax_deferral", 2, 0, marks=pytest.mark.slow),
+        pytest.param("realizable_deferral", 1, 0, marks=pytest.mark.slow),
     ],
 )
 def test_each_deferral_loss_learns_whom_to_ask(name, experts, fee):
@@ -101,6 +101,11 @@ def test_an_expert_who_never_helps_is_never_asked(size):
     wrong = (POINTS.labels[:size, None] + 1) % 3
     rule = posthoc.fit_deferral_rule(logits[:size], POINTS.labels[:size], experts=wrong)
     np.testing.assert_array_equal(rule(LOGITS), LOGITS.argmax(1))
+
+
+def test_a_table_rule_does_not_trust_one_hot_outputs_that_are_often_wrong():
+    logits, labels = np.tile([0, -np.inf], (100, 1)), (np.arange(100) < 30).astype(int)
+    assert posthoc.fit_table_rule(logits, labels, table=[[0, 1], [20, 0]])(logits[0]) == 1
 
 
 def test_the_tuned_threshold_is_the_best_of_all():
@@ -161,7 +166,7 @@ def predicted_actions(model, source, names, folder):
 TRAIN = ("train", "points.csv", "--epochs", 4, "--learning-rate", 0.01, "--out", "run")
 
 
-@pytest.mark.parametrize("method", methods.names_for("table"))
+@pytest.mark.parametrize("method", ["ce", "gce", *slow("sigmoid", "defer")])
 def test_a_cost_table_from_a_file(files, method):
     arguments = (*TRAIN, "--ignore", "=Ann,Bob", "--cost-table", "costs.csv", "--method", method)
     printed = command(*arguments)

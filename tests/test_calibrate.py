@@ -8,6 +8,8 @@ import pytest
 from jaxreject import data, posthoc, workflows
 from tests.helpers import command, gaussians, read_csv, write_csv
 
+pytestmark = pytest.mark.usefixtures("unrasterised_plots")
+
 HELD_OUT, POSTERIOR = gaussians(3000)
 LOGITS, NAMES = 3 * np.log(POSTERIOR), np.array(["cat", "dog", "=fox"])
 SCORES = {f"logit_{name}": column for name, column in zip(NAMES, LOGITS.T, strict=True)}

@@ -5,6 +5,8 @@ import pytest
 
 from jaxreject.cli import main
 
+pytestmark = pytest.mark.usefixtures("light_runs")
+
 ROOT = pathlib.Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -14,7 +16,6 @@ def python_blocks(page):
 
 
 @pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=lambda page: page.name)
-@pytest.mark.usefixtures("light_runs")
 def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(python_blocks(page)), page.name, "exec"), {})

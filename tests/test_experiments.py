@@ -18,6 +18,8 @@ from jaxreject import data, metrics, workflows
 from jaxreject.training._loop import Loop
 from tests.helpers import write_points
 
+pytestmark = pytest.mark.usefixtures("light_runs")
+
 CONFIG = """
 [[grid]]
 dataset = "points.npz"

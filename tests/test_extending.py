@@ -20,7 +20,6 @@ COSTS = np.tile([0.0, 1.0], 200)
 SMALL = {"epochs": 3, "model_options": {"widths": [8]}}
 
 
-@posthoc.register_rule
 @dataclasses.dataclass(frozen=True)
 class MarginRule(posthoc.Rule):
     bias: np.ndarray
@@ -33,6 +32,9 @@ class MarginRule(posthoc.Rule):
     def confidence(self, logits):
         top, _ = jax.lax.top_k(jax.nn.softmax(logits + self.bias[None]), 2)
         return top[:, 0] - top[:, 1]
+
+
+posthoc.register_rule(MarginRule, "biased margin")
 
 
 def own_method(gamma=2.0):
@@ -123,7 +125,7 @@ def test_a_rules_name_is_its_own_and_is_needed_to_load_it(tmp_path):
     with pytest.raises(InputError, match="belongs to jaxreject"):
         posthoc.register_rule(Unregistered, "cost")
     posthoc.save_rule(MarginRule(np.zeros(3)), path := tmp_path / "rule.json")
-    path.write_text(path.read_text().replace("MarginRule", "Elsewhere"))
+    path.write_text(path.read_text().replace("biased margin", "Elsewhere"))
     with pytest.raises(InputError, match=r"'Elsewhere'.*register_rule"):
         posthoc.load_rule(path)
 

@@ -11,6 +11,8 @@ from jaxreject import InputError, _tasks, data, posthoc, reports, workflows
 from jaxreject.reports import _fonts
 from tests.helpers import command, write_csv
 
+pytestmark = pytest.mark.usefixtures("unrasterised_plots")
+
 RNG = np.random.default_rng(0)
 SIZE = 1000
 P = special.expit(RNG.normal(0, 3, SIZE))

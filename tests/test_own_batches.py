@@ -121,7 +121,7 @@ def fit_linen(train, **options):
 @pytest.mark.parametrize(
     "source",
     [
-        lambda: TRAIN,
+        pytest.param(lambda: TRAIN, marks=pytest.mark.slow),
         Reshuffling,
         lambda: EXAMPLES.shuffle(0).slice(slice(64)).to_iter_dataset().batch(32),
     ],

@@ -13,6 +13,8 @@ from scipy import special
 from jaxreject import InputError, data, decisions, losses, methods, metrics, posthoc, workflows
 from tests.helpers import FOUR, LinenNet, fit, gaussians, write_points
 
+pytestmark = pytest.mark.usefixtures("unrasterised_plots")
+
 TRAIN = gaussians(256)[0]
 
 
@@ -68,7 +70,6 @@ def test_linen_dropout_differs_between_devices_and_steps_and_is_off_afterwards()
     np.testing.assert_allclose(result.logits(ones), np.full((2, 2), kernel.sum()))
 
 
-@pytest.mark.usefixtures("light_runs")
 def test_a_run_takes_a_linen_module_and_loads_with_it(tmp_path):
     config = workflows.TrainConfig(write_points(tmp_path), method="cs", cost=0.3, epochs=2)
     run = workflows.train(config, tmp_path / "run", model=LinenNet(3, dropout=0.1))

@@ -10,6 +10,8 @@ from jaxreject.workflows import _defaults
 from tests.data.pictures import picture
 from tests.helpers import command, read_csv, write_csv
 
+pytestmark = pytest.mark.usefixtures("light_runs")
+
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):

@@ -17,6 +17,8 @@ from jaxreject.workflows._prepare import Own, prepare
 from tests.helpers import plan_for
 from tests.models import weights
 
+pytestmark = pytest.mark.usefixtures("light_runs")
+
 LABELS = np.arange(80) % 2
 IMAGES = np.random.default_rng(0).integers(0, 100, (80, 8, 8, 1), np.uint8)
 IMAGES[LABELS == 1] += 150

@@ -23,6 +23,8 @@ from tests.helpers import (
     write_points,
 )
 
+pytestmark = pytest.mark.usefixtures("unrasterised_plots")
+
 STEPS = 24  # Three epochs of eight.
 
 

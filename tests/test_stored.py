@@ -12,6 +12,8 @@ import pytest
 
 from jaxreject import data, workflows
 
+pytestmark = pytest.mark.usefixtures("light_runs")
+
 STORED = pathlib.Path(__file__).with_name("stored")
 CASES = [
     pytest.param(path.parent, name, case, id=f"{path.parent.name}-{name}")

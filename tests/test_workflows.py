@@ -11,6 +11,8 @@ from jaxreject import InputError, data, methods, metrics, models, workflows
 from jaxreject.workflows import TrainConfig
 from tests.helpers import gaussians, plan_for, snapshot, write_idx, write_idx_pair
 
+pytestmark = pytest.mark.usefixtures("light_runs")
+
 QUICK = TrainConfig("digits", model="mlp", epochs=2)
 DIGITS = data.split(data.load("digits"))
 
@@ -26,9 +28,13 @@ def copied(quick_run, tmp_path):
 
 
 @pytest.mark.parametrize("method", methods.names_for("classes"))
-@pytest.mark.usefixtures("light_runs")
 def test_every_method_learns_the_digits_and_loads_back(method, tmp_path):
-    workflows.train(TrainConfig("digits", method=method, model="mlp", epochs=15), tmp_path)
+    workflows.train(
+        TrainConfig(
+            "digits", method=method, model="mlp", model_options={"widths": [96, 96]}, epochs=15
+        ),
+        tmp_path,
+    )
     run = workflows.load(tmp_path)
     results, decisions = run.metrics, run.predict(DIGITS.test.inputs)
     assert results["test"]["zero_one_c"] < 0.07  # Abstaining on everything scores 0.1.
@@ -85,7 +91,6 @@ def test_other_files_are_never_overwritten(tmp_path, name):
     assert snapshot(tmp_path) == before
 
 
-@pytest.mark.usefixtures("light_runs")
 def test_changed_data_is_another_run_and_rejecting_everything_is_reported(tmp_path):
     noise = np.random.default_rng(0).integers(256, size=(60, 2, 2)).astype(np.uint8)
     folder = write_idx_pair(tmp_path / "<b>", "train", noise, np.arange(60) % 2)
@@ -105,7 +110,6 @@ def test_a_failed_run_leaves_its_folder_free(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} <= {".lock"}
 
 
-@pytest.mark.usefixtures("light_runs")
 def test_ones_own_module_is_passed_back(tmp_path):
     def own(width, seed):
         return models.MLP(64, 10, widths=(width,), rngs=nnx.Rngs(seed))

@@ -16,7 +16,7 @@ from jaxreject.posthoc._actions import ActionGoal, margin
 from jaxreject.posthoc._cost import CostRule
 from jaxreject.posthoc._goal import Fitted, Goal, Rows
 from jaxreject.posthoc._rule import Rule, refuse_cost
-from jaxreject.posthoc._temperature import fit_temperature
+from jaxreject.posthoc._temperature import fit_temperature, zero_share
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -58,10 +58,11 @@ class _ByTable(Rule):
 class TableRule(_ByTable):
     """Reads K logits by `decisions.bayes` on `softmax(logits / temperature)`.
 
-    It gives a column of the `[K, A]` table.
+    It gives a column of the `[K, A]` table. `zero_share` is as for `CostRule`.
     """
 
     temperature: float = 1.0
+    zero_share: float = 0.0
 
     def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
         refuse_cost(cost, "its costs are a table")
@@ -73,7 +74,7 @@ class TableRule(_ByTable):
 
     def probabilities(self, logits: ArrayLike) -> Array:
         """The temperature-scaled class probabilities."""
-        return CostRule(None, self.temperature).probabilities(logits)
+        return CostRule(None, self.temperature, self.zero_share).probabilities(logits)
 
     def confidence(self, logits: ArrayLike) -> Array:
         """How much more the next best action is expected to cost."""
@@ -81,7 +82,7 @@ class TableRule(_ByTable):
         return margin(-jnp.matmul(p, jnp.asarray(self.table, p.dtype), precision="highest"))
 
     def readings(self, logits: ArrayLike) -> dict[str, Array]:
-        return CostRule(None, self.temperature).readings(logits)
+        return CostRule(None, self.temperature, self.zero_share).readings(logits)
 
 
 @jax.tree_util.register_dataclass
@@ -122,4 +123,4 @@ def fit_table_rule(logits: ArrayLike, labels: ArrayLike, *, table: ArrayLike) ->
             f"`table` must have a row for each of the {np.shape(logits)[-1]} classes; got shape "
             f"{checked.shape}."
         )
-    return TableRule(checked, temperature)
+    return TableRule(checked, temperature, zero_share(logits, labels))

@@ -53,6 +53,8 @@ def test_metrics_and_decisions(function):
     arguments = ARGUMENTS
     if "top_label" in function.__name__ or function is decisions.chow:
         arguments = arguments | {"labels": LABELS, "where": KNOWN[:, 0], "cost": P[:, 0]}
+    if function in (decisions.bayes, metrics.expected_cost):
+        arguments = arguments | {"actions": TAGS, "table": P[:5]}
     wanted = inspect.signature(function).parameters
     assert_as_for_arrays(function, **{k: v for k, v in arguments.items() if k in wanted})
 
@@ -64,7 +66,9 @@ def test_losses(case):
     keywords = {"where": KNOWN[:, 0] if case.where_shape == (4, 2) else KNOWN}
     if "cost" in case.keywords:
         keywords["cost"] = P[:, 0] / 2
-    assert_as_for_arrays(case.function, P, labels, **keywords)
+    payoff = {"payoff": 2.0} if "payoff" in case.keywords else {}
+    function = functools.partial(case.function, **payoff)
+    assert_as_for_arrays(function, P, labels, **keywords)
 
 
 def test_a_gap_is_refused_or_masked():
