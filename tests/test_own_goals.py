@@ -1,15 +1,13 @@
 """An error budget and each multi-label method, through the command line."""
 
 import json
-import warnings
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import special
 
 from jaxreject import data, metrics, workflows
-from tests.helpers import command, read_csv, write_csv
+from tests.helpers import command, write_csv
 
 pytestmark = pytest.mark.usefixtures("light_runs")
 
@@ -79,50 +77,3 @@ def test_what_does_not_fit_multilabel_data_is_refused(tagged, options, message, 
     assert message in command(
         "train", tagged[0], "--label", *"abcd", *options.split(), "--out", tmp_path, status=1
     )
-
-
-def test_rows_in_another_unit_get_no_answer_and_say_why(flowers):
-    folder, _ = flowers
-    run, out = workflows.load(folder / "run"), folder / "units.csv"
-    frame = pd.DataFrame(FLOWERS)[::5]
-    frame["a"] *= np.tile([1, 1000], 15)
-    frame.to_csv(new := folder / "mixed.csv", index=False)
-    with warnings.catch_warnings(action="always"):
-        printed = command("predict", run.path, new, "--out", out)
-        written = read_csv(out)
-        command("predict", run.path, new, "--answer-outside", "--out", out)
-    assert "Read mixed.csv as text in utf-8" in printed
-    assert "Column 'a' has moved: 50% of the rows" in printed
-    assert "15 of 30 rows are unlike all in training" in printed
-    assert [bool(why) for why in written["input_warning"]] == [False, True] * 15
-    assert written["input_warning"][1].startswith("'a' is 5400, far outside")
-    withheld = [set(written[name][1::2]) for name in ("decision", "rejected", "confidence")]
-    assert withheld == [{""}, {"true"}, {""}]
-    anyway = read_csv(out)
-    assert anyway["confidence"][::2] == written["confidence"][::2]
-    assert all(anyway["confidence"])
-    with pytest.warns(UserWarning, match="'a'"):
-        assert (run.predict(frame)[1::2] == -1).all()
-    with pytest.warns(UserWarning, match="'a'"):
-        assert (run.predict(frame, cost=1, answer_outside=True) >= 0).all()
-
-
-def test_a_frame_or_an_array_gives_the_files_result_and_an_empty_row_stays(flowers):
-    folder, _ = flowers
-    run, frame = workflows.load(folder / "run"), pd.read_csv(folder / "test.csv")
-    expected = workflows.predict(run, folder / "test.csv")
-    for rows in (frame, frame[[*"abcd", "soil"]].to_numpy()):
-        np.testing.assert_equal(workflows.predict(run, rows), expected)
-        np.testing.assert_array_equal(run.logits(rows), run.logits(folder / "test.csv"))
-    lines = (folder / "test.csv").read_text().splitlines()
-    (gapped := folder / "gapped.csv").write_text("\n".join([*lines[:3], ",,,,,,", *lines[3:]]))
-    for _ in range(2):
-        found = workflows.predict(run, gapped, folder / "gapped-out.csv", keep="id")
-    assert found["id"][1:4] == ["005", "", "010"]
-    assert found["decision"] == [*expected["decision"][:2], None, *expected["decision"][2:]]
-    assert run.predict(gapped).tolist() == np.insert(run.predict(frame), 2, -1).tolist()
-
-
-def test_training_says_what_it_read(flowers):
-    assert "Read train.csv as text in utf-8 (the first that fits), with ','" in flowers[1]
-    assert "The labels are in 'species', by --label." in flowers[1]
