@@ -16,7 +16,11 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 # empty XLA_FLAGS they compile as a user's program does.
 QUICK_COMPILATION = ["--xla_backend_optimization_level=0"]
 if jax.__version_info__[:2] == (0, 10):  # XLA aborts at a flag that it does not know.
-    QUICK_COMPILATION.append("--xla_cpu_use_fusion_emitters=false")
+    QUICK_COMPILATION += [
+        "--xla_cpu_use_fusion_emitters=false",
+        "--xla_cpu_parallel_codegen_split_count=1",
+        "--xla_llvm_disable_expensive_passes=true",
+    ]
 os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILATION))
 gc.set_threshold(50_000)  # Tracing makes many objects, and JAX's caches keep them.
 

@@ -261,6 +261,7 @@ def test_a_method_and_its_data_must_agree_on_the_experts():
             fit(model, method, train)
 
 
+@pytest.mark.extended
 def test_a_multilabel_model_abstains_on_single_labels_through_its_link(tmp_path):
     source = shutil.copy(STORED / "labels.npz", tmp_path)
     printed = command("train", source, "--cost", 0.3, "--epochs", 20, "--out", tmp_path / "run")
@@ -279,6 +280,7 @@ def test_a_multilabel_model_abstains_on_single_labels_through_its_link(tmp_path)
         assert ["0" in cell.split("; ") for cell in columns["undecided"]] == doubtful.tolist()
 
 
+@pytest.mark.extended
 def test_deferring_to_real_people(public_data):
     def accuracy(rows, dataset, system):
         return 100 - mean(by_seed(matching(rows, dataset=dataset, method=system), "mean_cost"))

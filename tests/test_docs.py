@@ -15,7 +15,12 @@ def python_blocks(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=lambda page: page.name)
+def example(page):
+    long = page.name in ("actions.md", "extending.md")
+    return pytest.param(page, id=page.name, marks=[pytest.mark.extended] * long)
+
+
+@pytest.mark.parametrize("page", [example(page) for page in PAGES if python_blocks(page)])
 def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(python_blocks(page)), page.name, "exec"), {})

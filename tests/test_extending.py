@@ -142,6 +142,7 @@ class LinearBackbone(models.Backbone):
         return Linear(shape[0], num_outputs, **options, rngs=rngs)
 
 
+@pytest.mark.extended
 def test_a_backbone_is_one_line_and_its_run_outlives_a_change_of_defaults(tmp_path, monkeypatch):
     monkeypatch.setitem(models.BACKBONES, "linear", LinearBackbone())
     source = write_points(tmp_path / "t.points", y=POINTS.labels.tolist())

@@ -11,7 +11,7 @@ from jaxreject import InputError, _tasks, data, posthoc, reports, workflows
 from jaxreject.reports import _fonts
 from tests.helpers import command, write_csv
 
-pytestmark = pytest.mark.usefixtures("unrasterised_plots")
+pytestmark = [pytest.mark.extended, pytest.mark.usefixtures("unrasterised_plots")]
 
 RNG = np.random.default_rng(0)
 SIZE = 1000

@@ -127,6 +127,7 @@ def fit_linen(train, **options):
     ],
     ids=["dataset", "reshuffling", "grain"],
 )
+@pytest.mark.extended
 def test_a_stopped_fit_ends_as_an_undisturbed_one(source, tmp_path):
     for step in (2, 5):
         with pytest.raises(KeyboardInterrupt, match=f"saved at step {step}"):

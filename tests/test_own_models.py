@@ -70,6 +70,7 @@ def test_linen_dropout_differs_between_devices_and_steps_and_is_off_afterwards()
     np.testing.assert_allclose(result.logits(ones), np.full((2, 2), kernel.sum()))
 
 
+@pytest.mark.extended
 def test_a_run_takes_a_linen_module_and_loads_with_it(tmp_path):
     config = workflows.TrainConfig(write_points(tmp_path), method="cs", cost=0.3, epochs=2)
     run = workflows.train(config, tmp_path / "run", model=LinenNet(3, dropout=0.1))
@@ -92,6 +93,7 @@ class Unusual(nnx.Module):
         return self.bridged(self.dropout(x, deterministic=False))
 
 
+@pytest.mark.extended
 def test_an_unusual_model_trains_and_predicts_repeatably():
     result = fit(Unusual(), validation=TRAIN, optimizer=optax.sgd(0.5), epochs=3, devices=FOUR)
     assert result.history[-1].train_loss < result.history[0].train_loss

@@ -16,6 +16,8 @@ from jaxreject.decisions import REJECT
 from tests.verify import examples
 from tests.verify.examples import crammer_singer, in_dtype, naive_ce, scaled, slow
 
+pytestmark = pytest.mark.extended
+
 CE, GCE, MAE = losses.cross_entropy, losses.generalized_cross_entropy, losses.mean_absolute_error
 
 
