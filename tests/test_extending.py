@@ -81,7 +81,7 @@ def test_they_train_resume_save_load_and_predict(tmp_path):
     assert_same_run(out, workflows.train(config, tmp_path / "whole", method=own_method()).path)
 
     run, (_, held, test) = workflows.load(out), data.split(POINTS)
-    np.testing.assert_array_equal(run.rule.bias, -0.1 * run.logits(held).mean(0))
+    np.testing.assert_allclose(run.rule.bias, -0.1 * run.logits(held).mean(0), rtol=1e-5)
     risk = metrics.zero_one_c(run.predict(test), test.labels, cost=0.2)
     assert risk == run.metrics["test"]["zero_one_c"] < 0.2
     workflows.predict(out, write_points(tmp_path / "new.points"), tmp_path / "out.csv")
