@@ -102,14 +102,17 @@ class DeferralRule(Rule):
 
     def confidence(self, logits: ArrayLike) -> Array:
         """What answering is expected to save over asking the best expert."""
-        chances = self.chances(logits)
+        return self._lead(self.chances(logits))
+
+    def _lead(self, chances: Array) -> Array:
         return chances[..., 0] - jnp.max(chances[..., 1:], axis=-1) + self.fee
 
     def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
         refuse_cost(cost, "it defers at a fee")
         u = _checks.class_scores("logits", logits)
-        expert = u.shape[-1] + decisions.best_action(self.chances(u)[..., 1:])
-        answers = (self.confidence(u) > 0) & ~jnp.isnan(u).any(axis=-1)
+        chances = self.chances(u)
+        expert = u.shape[-1] + decisions.best_action(chances[..., 1:])
+        answers = (self._lead(chances) > 0) & ~jnp.isnan(u).any(axis=-1)
         return jnp.where(answers, self.best_class(u), expert).astype(jnp.int32)
 
     def readings(self, logits: ArrayLike) -> dict[str, Array]:
