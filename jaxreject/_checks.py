@@ -95,6 +95,7 @@ FINITE_COST = Interval(
 COST_UNDER_HALF = Interval(
     0, 0.5, "[)", "The cost-sensitive loss holds only there: lower the cost, or use method `gce`."
 )
+GAMMA_UNDER_ONE = Interval(0, 1, "[)", "At 1, GCE estimates no probabilities: try 0.9.")
 PROBABILITY = Interval(
     0, 1, advice="If these are logits, pass them through their link first.", slack=1e-3
 )

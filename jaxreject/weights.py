@@ -5,6 +5,7 @@ A loss with partial losses l+ and l- is proper when `-l+'(p) / (1 - p) = l-'(p) 
 that autodiff can check them. Each is elementwise and keeps the shape of `p`, which is in [0, 1].
 """
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -12,7 +13,7 @@ from jax.typing import ArrayLike
 from jaxreject import _checks, _families, _numerics, links
 from jaxreject._families import ASY, SPA
 
-__all__ = ["asymmetric_sides", "binary_cross_entropy", "spa"]
+__all__ = ["asymmetric_sides", "binary_cross_entropy", "spa", "tied_surrogate"]
 
 
 def binary_cross_entropy(p: ArrayLike) -> Array:
@@ -56,6 +57,29 @@ def spa(
     slopes = h.k_pos / h.zeta_pos * sigmoid(up) + h.k_neg / h.zeta_neg * sigmoid(down)
     log_odds_slope = h.k_pos * sigmoid(-up) + h.k_neg * sigmoid(-down)
     return slopes / log_odds_slope / (p * (1 - p))
+
+
+def tied_surrogate(p: ArrayLike, *, cost: ArrayLike, gamma: ArrayLike = 0.7) -> Array:
+    """The weight of `losses.tied_surrogate` on two classes, at one `cost` c.
+
+    With `q = 1 - p`, `k = 1 / (1 - gamma)` and `R = (1 - c)**k` it is `k ((p q)**(k - 2) +
+    R (p**(k - 2) + q**(k - 2))) / (p**k + q**k + R)**(1 + gamma)`. At gamma 0 that is BCE's. As
+    gamma nears 1 it gathers at c and 1 - c, or at 1/2 if c is above that.
+
+    Examples:
+        >>> [f"{w:.2f}" for w in tied_surrogate([0.05, 0.2, 0.5], cost=0.2, gamma=0.97)]
+        ['0.11', '10.64', '0.00']
+    """
+    p = _checks.probabilities(p, "p")
+    cost = _checks.scalar("cost", cost, _checks.COST, p.dtype)
+    gamma = _checks.scalar("gamma", gamma, _checks.GAMMA_UNDER_ONE, p.dtype)
+    # Any unit gives the same result. In that of the largest, the high powers do not all underflow.
+    unit = jax.lax.stop_gradient(jnp.maximum(jnp.maximum(p, 1 - p), 1 - cost))
+    k, x, y = 1 / (1 - gamma), p / unit, (1 - p) / unit
+    reject = ((1 - cost) / unit) ** k
+    spread = (x * y) ** (k - 2) / unit**2 + _numerics.weighted(reject, x ** (k - 2) + y ** (k - 2))
+    weight = k * spread / (unit * (x**k + y**k + reject) ** (1 + gamma))
+    return _checks.spoiled_by(weight, cost, gamma)
 
 
 def _steepness_factor(z: Array, rest: Array, gamma: Array) -> Array:

@@ -56,6 +56,22 @@ def cost_sensitive(u, y, cost):
     return cost * sigmoid(-u[y]) + (1 - cost) * others
 
 
+def softmax(u):
+    return [mp.exp(-cross_entropy(u, k)) for k in range(len(u))]
+
+
+def brier(u, y):
+    others = [p for k, p in enumerate(softmax(u)) if k != y]
+    return mp.fsum(others) ** 2 + mp.fsum(p**2 for p in others)
+
+
+def tied_surrogate(u, y, cost, gamma):
+    logs = [*(-cross_entropy(u, k) for k in range(len(u))), mp.log(1 - cost)]
+    tied = [x / (1 - gamma) for x in logs]
+    reject = (1 - cost) * generalized_cross_entropy(tied, len(u), gamma) if cost < 1 else 0
+    return generalized_cross_entropy(tied, y, gamma) + reject
+
+
 def hedged(u, y, share):
     """-log(s_y + share s_last), as log(1 + what is lost / what is won)."""
     others = mp.fsum(mp.exp(x) for j, x in enumerate(u[:-1]) if j != y)

@@ -79,7 +79,7 @@ def test_no_augmentation_differs_from_leaving_it_to_the_recipe(arguments, augmen
         ("digits --seed -1", "`seed` must be"),
         ("digits --learning-rate 0", "`learning_rate` must be"),
         ("digits --validation-share 1", "`validation_share` must be"),
-        ("digits --method spa", "Choose from: gce, sigmoid, defer, cs, ce."),
+        ("digits --method spa", "Choose from: gce, sigmoid, defer, cs, ce, tied."),
         ("digits --k-neg 2", "`ce` has no `k_neg`"),
         ("digits --cost 0.1 --max-risk 0.02", "Give one of them"),
         ("digits --max-risk 2", "0.02 stands for 2%"),

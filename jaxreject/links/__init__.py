@@ -5,6 +5,8 @@ its probability**. These maps are. Each takes its loss's keywords: pass the valu
 with. Those of the binary losses are elementwise, and their equation numbers are those of Cheng and
 Vasconcelos (2024), with v for a score.
 
+A multi-class loss's map takes a row of K logits to K probabilities.
+
 A deferral loss's estimates are a pair: each class's probability, and each expert's of being right.
 """
 
@@ -14,12 +16,15 @@ from jaxreject.links._deferral import (
     one_vs_all_deferral_estimates,
     softmax_deferral_estimates,
 )
+from jaxreject.links._multiclass import gce_probability, softmax_focal_probability
 
 __all__ = [
     "asymmetric_probability",
     "asymmetric_softmax_deferral_estimates",
+    "gce_probability",
     "one_vs_all_deferral_estimates",
     "softmax_deferral_estimates",
+    "softmax_focal_probability",
     "spa_log_odds",
     "spa_probability",
     "spa_score",

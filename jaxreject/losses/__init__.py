@@ -8,6 +8,7 @@ and nothing else does.
 
 from jaxreject.losses._actions import action_surrogate
 from jaxreject.losses._binary import asymmetric, binary_cross_entropy, binary_focal, spa
+from jaxreject.losses._brier import brier
 from jaxreject.losses._deferral import (
     asymmetric_softmax_deferral,
     one_vs_all_deferral,
@@ -26,6 +27,7 @@ from jaxreject.losses._multiclass import (
 )
 from jaxreject.losses._rejection import cost_sensitive, deep_gamblers, rejection_surrogate
 from jaxreject.losses._soft_labels import under_weights as under_weights
+from jaxreject.losses._tied import tied_surrogate
 
 __all__ = [
     "action_surrogate",
@@ -33,6 +35,7 @@ __all__ = [
     "asymmetric_softmax_deferral",
     "binary_cross_entropy",
     "binary_focal",
+    "brier",
     "cost_sensitive",
     "cross_entropy",
     "deep_gamblers",
@@ -48,4 +51,5 @@ __all__ = [
     "softmax_deferral",
     "softmax_focal",
     "spa",
+    "tied_surrogate",
 ]

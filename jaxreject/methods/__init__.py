@@ -17,7 +17,7 @@ from jaxreject.methods._named import for_task as for_task
 from jaxreject.methods._named import keywords_of as keywords_of
 from jaxreject.methods._named import named
 from jaxreject.methods._named import names_for as names_for
-from jaxreject.methods._rejection import ce, cs, defer, gce, rejection, sigmoid
+from jaxreject.methods._rejection import ce, cs, defer, gce, rejection, sigmoid, tied
 from jaxreject.methods._tables import for_table
 
 __all__ = [
@@ -40,4 +40,5 @@ __all__ = [
     "sigmoid",
     "softmax_deferral",
     "spa",
+    "tied",
 ]

@@ -18,7 +18,12 @@ def _by_name(*makers: Maker) -> dict[str, Maker]:
 # One name may serve several tasks. Where no task is given, the first has it.
 _BY_TASK: dict[str, dict[str, Maker]] = {
     "classes": _by_name(
-        _rejection.gce, _rejection.sigmoid, _rejection.defer, _rejection.cs, _rejection.ce
+        _rejection.gce,
+        _rejection.sigmoid,
+        _rejection.defer,
+        _rejection.cs,
+        _rejection.ce,
+        _rejection.tied,
     ),
     "labels": _by_name(_multilabel.spa, _multilabel.asy, _multilabel.focal, _multilabel.bce),
     "table": _by_name(_tables.ce, _tables.gce, _tables.sigmoid, _tables.defer),

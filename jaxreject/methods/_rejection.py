@@ -98,3 +98,23 @@ def ce(*, cost: float | None) -> Method:
         fit_rule=fit_rule,
         has_probabilities=True,
     )
+
+
+def tied(*, cost: float | None, gamma: float = 0.9, ce_share: float = 0.03) -> Method:
+    """`losses.tied_surrogate` mixed with cross entropy, on K outputs, and read as `ce` is.
+
+    Args:
+        cost: The cost at whose threshold the loss gathers its weight.
+        gamma: In [0, 1). The nearer 1, the more tightly it gathers.
+        ce_share: In [0, 1], the share of cross entropy, which keeps a gradient on examples that are
+            far from the threshold. The mixture is strictly proper.
+    """
+    _checks.GAMMA_UNDER_ONE.check("gamma", gamma)
+    _checks.UNIT.check("ce_share", ce_share)
+
+    def loss(logits: Array, labels: Array, *, cost: Array, where: Array | None = None) -> Array:
+        own = losses.tied_surrogate(logits, labels, cost=cost, gamma=gamma, where=where)
+        plain = losses.cross_entropy(logits, labels, where=where)
+        return (1 - ce_share) * own + ce_share * plain
+
+    return dataclasses.replace(ce(cost=cost), loss=_at_cost(loss, _one_cost(cost)))

@@ -70,6 +70,16 @@ def deferral_case(name, *others, soft=False):
     return slow(case, function=function)
 
 
+def softmax_link_case(name, **keywords):
+    """Squared, since the probabilities' own sum has no gradient."""
+    link = getattr(links, name)
+    return f"links.{name}", Case(lambda x, **k: link(x, **k) ** 2, LOGITS, (), keywords)
+
+
+def weight_case(name, **keywords):
+    return f"weights.{name}", Case(getattr(weights, name), PROBABILITIES, (), keywords)
+
+
 DEFERRAL = [
     ("softmax_deferral", -1),
     ("one_vs_all_deferral", 1),
@@ -97,6 +107,8 @@ HARD = dict(
         ),
         *(deferral_case(*loss) for loss in DEFERRAL),
         slow(loss_case("deep_gamblers", CLASSES, payoff=3.0)),
+        slow(loss_case("tied_surrogate", CLASSES, cost=0.1, gamma=0.7)),
+        slow(loss_case("brier", CLASSES)),
         loss_case("binary_cross_entropy", TAGS),
         loss_case("binary_focal", TAGS, gamma=2.0),
         loss_case("asymmetric", TAGS, **ASY),
@@ -114,6 +126,8 @@ SOFT = dict(
         slow(soft_case("cross_entropy")),
         *(deferral_case(*loss, soft=True) for loss in DEFERRAL),
         slow(soft_case("deep_gamblers", WEIGHTS[..., :4], payoff=3.0)),
+        slow(soft_case("tied_surrogate", cost=0.1, gamma=0.7)),
+        slow(soft_case("brier")),
     ]
 )
 LOSSES = HARD | SOFT
@@ -129,6 +143,16 @@ ALL = LOSSES | {
     "weights.binary_cross_entropy": Case(weights.binary_cross_entropy, PROBABILITIES, (), {}),
     "weights.spa": Case(weights.spa, PROBABILITIES, (), SPA),
     "weights.asymmetric_sides": Case(weights.asymmetric_sides, PROBABILITIES, (), ASY),
+    **dict(
+        map(
+            slow,
+            [
+                softmax_link_case("gce_probability", gamma=0.7),
+                softmax_link_case("softmax_focal_probability", gamma=2.0),
+                weight_case("tied_surrogate", cost=0.1, gamma=0.7),
+            ],
+        )
+    ),
 }
 
 

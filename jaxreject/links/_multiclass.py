@@ -1,0 +1,73 @@
+"""From a multi-class loss's logits to the posterior for which they minimise its risk.
+
+Each loss here is a function f of the label's softmax s_y. At a minimiser, `p_y f'(s_y)` is the same
+for every class, which gives p.
+"""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject import _checks, _numerics
+
+
+def gce_probability(logits: ArrayLike, *, gamma: ArrayLike = 0.7) -> Array:
+    """The class probabilities of `losses.generalized_cross_entropy`: `softmax((1 - gamma) u)`.
+
+    For a rejection model over GCE, pass its class logits, `logits[..., :-1]`. The map holds at the
+    loss's minimiser, and **a trained network may be far from that**: fit a temperature on held-out
+    rows before you act on it. See Cao et al. (2022), Theorem 5.
+
+    Args:
+        logits: `[..., K]`, which is also the result's shape.
+        gamma: In [0, 1). At 1 the minimiser shows only the likeliest class.
+
+    Examples:
+        >>> [f"{p:.3f}" for p in gce_probability([4.0, 0.0])]  # where the softmax says 0.982
+        ['0.769', '0.231']
+    """
+    u = _checks.class_scores("logits", logits)
+    gamma = _checks.scalar("gamma", gamma, _checks.GAMMA_UNDER_ONE, u.dtype)
+    log_s = -_numerics.surprises(u)
+    return _checks.spoiled_by(_normalized(log_s, -gamma * _finite(log_s)), gamma)
+
+
+def softmax_focal_probability(logits: ArrayLike, *, gamma: ArrayLike = 2.0) -> Array:
+    """The class probabilities of `losses.softmax_focal`, whose own softmax s is too flat.
+
+    They are proportional to `s / ((1 - s)**gamma - gamma (1 - s)**(gamma - 1) s log s)`. The map
+    holds at the loss's minimiser: fit a temperature on held-out rows before you act on it. See
+    Charoenphakdee et al. (2021), "On focal loss for class-posterior probability estimation".
+
+    Args:
+        logits: `[..., K]`, which is also the result's shape.
+        gamma: 0 or more. At 0 this is the softmax.
+
+    Examples:
+        >>> [f"{p:.3f}" for p in softmax_focal_probability([1.0, 0.0])]  # the softmax says 0.731
+        ['0.936', '0.064']
+    """
+    u = _checks.class_scores("logits", logits)
+    gamma = _checks.scalar("gamma", gamma, _checks.NON_NEGATIVE, u.dtype)
+    log_s = -_numerics.surprises(u)
+    leader, others = _numerics.leader_and_rest(u)
+    # Only the leader's 1 - s can round to 0, so that one comes from its log-odds.
+    lead = _numerics.log_odds_against(_numerics.pick(u, leader)[..., None], others)
+    is_leader = _numerics.one_hot(leader, u)
+    behind = _finite(jnp.where(is_leader, -1, log_s))
+    log_odds = jnp.where(is_leader, _finite(lead), behind - jnp.log1p(-jnp.exp(behind)))
+    # `ratio` is -log(s) / (1 - s).
+    ratio = _numerics.shifted(-log_odds, jnp.zeros_like(gamma)).ratio
+    steepening = jnp.log1p(gamma * _numerics.sigmoid(log_odds) * ratio)
+    log_factor = gamma * _numerics.softplus(log_odds) - steepening
+    return _checks.spoiled_by(_normalized(log_s, log_factor), gamma)
+
+
+def _finite(x: Array) -> Array:
+    """0 for an infinity, where a class's probability is 0 or 1 whatever its factor is."""
+    return jnp.where(jnp.isinf(x), 0, x)
+
+
+def _normalized(log_s: Array, log_factor: Array) -> Array:
+    # Through `surprises`, the slope of a probability near 1 keeps its digits.
+    return jnp.exp(-_numerics.surprises(log_s + log_factor))

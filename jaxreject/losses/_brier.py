@@ -1,0 +1,67 @@
+"""The Brier loss.
+
+Notation: p is the softmax of K logits, w the labels' weights and W their sum. Sums are over the
+classes behind the leader, whose own probability is 1 less theirs.
+"""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreject import _numerics
+from jaxreject.losses import _inputs
+from jaxreject.losses._leader import Field, field, with_slopes
+from jaxreject.losses._soft_labels import takes_weights
+
+
+def _shares(f: Field) -> tuple[Array, Array, Array]:
+    """The leader's probability, and the sums of the others' and of their squares."""
+    odds = f.sum_behind(jnp.exp(f.gaps))
+    top = 1 / (1 + odds)
+    return top, top * odds, top**2 * f.sum_behind(jnp.exp(2 * f.gaps))
+
+
+def _plain(logits: Array, labels: Array) -> Array:
+    f = field(logits)
+    (top, rest, squares), (own, others, pull) = _shares(f), f.weigh(labels, jnp.exp)
+    return (own * (rest**2 + squares) + others * (1 + top**2 + squares) - 2 * top * pull)[..., 0]
+
+
+def _slopes(logits: Array, labels: Array) -> Array:
+    """`2 p_k (W (p_k - sum(p p)) + sum(w p) - w_k)`."""
+    f = field(logits)
+    (top, rest, squares), (own, others, pull) = _shares(f), f.weigh(labels, jnp.exp)
+    odds, drop = jnp.exp(f.gaps), _numerics.expm1(f.gaps)
+    shortfall = -top * f.sum_behind(odds * drop)  # 1 - sum(p p) / p_leader
+    shared = top * (own * odds + others * drop + ((own + others) * shortfall + pull))
+    at_leader = top * (others * shortfall + pull) - own * (rest**2 + squares)
+    return 2 * top * jnp.where(f.is_leader, at_leader, odds * (shared - f.weights(labels)))
+
+
+_brier = with_slopes(_plain, _slopes)
+
+
+@takes_weights
+def brier(logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None) -> Array:
+    """The Brier loss: the squared distance from `softmax(logits)` to the one-hot label, in [0, 2].
+
+    It is strictly proper. Under soft labels it is the weighted sum of the loss at each class, which
+    for weights that sum to 1 is the squared distance to them, plus a constant.
+
+    Args:
+        logits: `[..., K]`. A logit of `-inf` removes its class.
+        labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
+        where: `[...]`, false for examples that get zero value and gradient.
+
+    Returns:
+        `[...]`, one loss for each example.
+
+    Examples:
+        >>> print(brier([0.0, 0.0], 0), f"{brier([20.0, 0.0], 0):.3e}")
+        0.5 8.497e-18
+
+    References:
+        Brier (1950).
+    """
+    x = _inputs.multiclass(logits, labels, where)
+    return x.finish(_brier(x.logits, x.labels))
