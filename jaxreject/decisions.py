@@ -22,6 +22,7 @@ __all__ = [
     "chow",
     "cost_sensitive",
     "cost_sensitive_confidence",
+    "p_norm_confidence",
     "per_label",
 ]
 
@@ -64,6 +65,30 @@ def chow(probabilities: ArrayLike, *, cost: ArrayLike) -> Array:
     p = _checks.class_scores("probabilities", _checks.probabilities(probabilities))
     cost = _checks.in_range("cost", _checks.cost_shape(cost, p.shape[:-1]), _checks.COST, p.dtype)
     return _best_class_if(jnp.max(p, axis=-1) > 1 - cost, p)
+
+
+def p_norm_confidence(logits: ArrayLike, *, p: ArrayLike = 2.0) -> Array:
+    """The largest of the centred logits, over their p-norm (Cattelan and Silva, 2024).
+
+    No temperature changes it, and it ranks some networks' errors better than their softmax does.
+    `p` is at least 1. A logit of `-inf` counts as 1 less than the row's lowest other.
+
+    Examples:
+        >>> print(p_norm_confidence([[3.0, 0.0, 0.0], [3.0, 3.0, 0.0]], p=1).round(3))
+        [0.5  0.25]
+    """
+    u = _checks.class_scores("logits", logits)
+    p = _checks.scalar("p", p, _checks.Interval(1, np.inf, "[)"), u.dtype)
+    top = jnp.max(u, axis=-1, keepdims=True)
+    u = jnp.where(u == top, 0, u - top)
+    lowest = jnp.min(jnp.where(jnp.isneginf(u), 0, u), axis=-1, keepdims=True)
+    u = jnp.where(jnp.isneginf(u), lowest - 1, u)
+    # In units of the row's range, no power overflows.
+    reach = -jnp.min(u, axis=-1, keepdims=True)
+    u = u / jnp.where(reach == 0, 1, reach)
+    z = u - jnp.mean(u, axis=-1, keepdims=True)
+    norm = jnp.sum(jnp.abs(z) ** p, axis=-1) ** (1 / p)
+    return jnp.max(z, axis=-1) / jnp.where(norm == 0, 1, norm)
 
 
 def cost_sensitive_confidence(logits: ArrayLike) -> Array:

@@ -20,6 +20,7 @@ from jaxreject.metrics._rejection import (
     zero_one_c_interval,
 )
 from jaxreject.metrics._scores import brier_score, log_loss
+from jaxreject.metrics._smooth import smooth_ece
 from jaxreject.metrics._streaming import CalibrationState, RejectionFigures, RejectionState
 
 __all__ = [
@@ -41,6 +42,7 @@ __all__ = [
     "mean_average_precision",
     "rejection_rate",
     "risk_coverage",
+    "smooth_ece",
     "top_label",
     "top_label_calibration_errors",
     "zero_one_c",

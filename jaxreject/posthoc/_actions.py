@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from jaxreject import _checks
 from jaxreject.decisions import REJECT
 from jaxreject.posthoc._goal import Goal, Rows
+from jaxreject.posthoc._judgement import Promise, mean_interval
 from jaxreject.posthoc._rule import Rule, apply_rule
 
 
@@ -49,6 +50,10 @@ class ActionGoal(Goal, abc.ABC):
     @abc.abstractmethod
     def _paid(self, actions: NDArray[Any], rows: Rows) -> NDArray[Any]: ...
 
+    @abc.abstractmethod
+    def _alternatives(self, rows: Rows) -> tuple[range, tuple[float, float]]:
+        """The actions that could be taken always, and the least and most that a row can cost."""
+
     def columns(self, decisions: NDArray[Any]) -> NDArray[Any]:
         """Actions, where a rejection rule's `REJECT` is the last."""
         return np.where(decisions == REJECT, len(self.actions) - 1, decisions)
@@ -73,6 +78,16 @@ class ActionGoal(Goal, abc.ABC):
         reach = 1.96 * paid.std() / np.sqrt(max(len(paid) - 1, 1))
         low, high = np.clip([paid.mean() - reach, paid.mean() + reach], paid.min(), paid.max())
         return float(low), float(high)
+
+    def promises(self, rule: Rule, logits: NDArray[Any], rows: Rows) -> list[Promise]:
+        actions, span = self._alternatives(rows)
+        always = (self._paid(np.full(len(logits), action), rows) for action in actions)
+        constant, paid = min(always, key=np.mean), self.paid(apply_rule(rule, logits), rows)
+        name, limit = (
+            "mean cost, against the best constant action",
+            mean_interval(constant, span)[1],
+        )
+        return [Promise(name, paid, float(constant.mean()), limit=limit, span=span)]
 
     def best_threshold(self, logits: NDArray[Any], rows: Rows) -> Threshold:
         """The one with the least cost on these rows, among all that pass to one other action."""

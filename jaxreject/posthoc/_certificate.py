@@ -9,18 +9,37 @@ most delta, also where the error rate does not rise steadily with the coverage.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-# Finite, so that JSON can hold a threshold, and beyond any real log-odds.
-ACCEPT_ALL = -float(np.float32(1e30))
-_PILOT_SHARE, _LARGEST_PILOT = 0.1, 1000
+from jaxreject.posthoc._ranking import FAR
+
 _MOST_THRESHOLDS = 100
-# The coverages at which testing may start. More starts survive more early mistakes.
-_STARTS = (0.6, 0.2)
+# Testing may start at this coverage, at a third of it, and so on down. The starts share delta.
+_FIRST_START, _STEP = 0.6, 3
+# The weight of a start under the two highest. It fails by one early mistake, and wastes its share.
+_LOW_WEIGHT = 0.15
+# A start is left out if the pilot's errors there would be this unlikely at a safe one.
+_IMPLAUSIBLE = 0.05
+
+
+class Ranked(NamedTuple):
+    """For some rows, the confidence, and whether the best class is wrong."""
+
+    confidence: NDArray[Any]
+    wrong: NDArray[Any]
+
+    def take(self, rows: NDArray[Any]) -> "Ranked":
+        return Ranked(self.confidence[rows], self.wrong[rows])
+
+    def at(self, thresholds: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The numbers of accepted rows, and of errors among them."""
+        rows, errors = np.sort(self.confidence), np.sort(self.confidence[self.wrong])
+        below, errors_below = np.searchsorted(rows, thresholds), np.searchsorted(errors, thresholds)
+        return rows.size - below, errors.size - errors_below
 
 
 def accepted_rows_needed(max_risk: float, delta: float) -> int:
@@ -28,52 +47,85 @@ def accepted_rows_needed(max_risk: float, delta: float) -> int:
     return math.ceil(math.log(delta) / math.log1p(-max_risk))
 
 
-def _thresholds(pilot: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Falling thresholds, and the share of the pilot rows that each accepts."""
-    values, counts = np.unique(pilot, return_counts=True)
+def pilot_size(num_rows: int, max_risk: float, delta: float) -> int:
+    # With rows for little more than one test there is no pilot, and only accepting all is tried.
+    spare = max(num_rows - accepted_rows_needed(max_risk, delta), 0)
+    return min(num_rows // 10, max(1000, num_rows // 50), spare)
+
+
+def _thresholds(pilot: NDArray[Any]) -> NDArray[Any]:
+    """Falling thresholds: a percent of the pilot apart, and closer at low coverage."""
+    values = np.unique(pilot)[::-1]
     # Halfway between two values, so that rounding cannot move a group of ties across.
-    thresholds = np.append(ACCEPT_ALL, values[:-1] / 2 + values[1:] / 2).astype(pilot.dtype)
-    coverage = np.append(1, 1 - np.cumsum(counts[:-1]) / max(len(pilot), 1))
-    kept = slice(None, None, math.ceil(len(thresholds) / _MOST_THRESHOLDS))
-    return thresholds[kept][::-1], coverage[kept][::-1]
+    between = values[:-1] / 2 + values[1:] / 2
+    step = max(math.ceil(len(between) / _MOST_THRESHOLDS), 1)
+    places = np.arange(len(between))
+    kept = (places + 1) % np.clip(places // 20, 1, step) == 0
+    return np.append(between[kept], -FAR).astype(pilot.dtype)
 
 
-def _shares(coverage: NDArray[Any], num_rows: int, max_risk: float, delta: float) -> NDArray[Any]:
-    """Each threshold's own part of delta. A start is used only if it should have enough rows."""
-    starts = list(_STARTS)
-    while starts and starts[-1] * num_rows < 1.5 * accepted_rows_needed(
-        max_risk, delta / len(starts)
-    ):
-        starts = starts[:-1]
-    chosen = starts or [min(1.2 * accepted_rows_needed(max_risk, delta) / num_rows, 1)]
-    places = np.searchsorted(coverage, chosen)
-    return np.bincount(places, minlength=len(coverage)) * (delta / len(chosen))
+def _shares(
+    thresholds: NDArray[Any], pilot: Ranked, num_rows: int, max_risk: float, delta: float
+) -> NDArray[Any]:
+    """Each threshold's own part of delta, from the pilot and the number of tested rows alone."""
+    accepted, errors = pilot.at(thresholds)
+    coverage = np.append(accepted[:-1] / max(len(pilot.wrong), 1), 1)
+    lowest = min(1.3 * accepted_rows_needed(max_risk, delta / 4) / num_rows, 1)
+    ladder = _FIRST_START / float(_STEP) ** np.arange(12)
+    places = np.unique(np.searchsorted(coverage, [lowest, *ladder[ladder > 1.3 * lowest]]))[::-1]
+    if lowest > _FIRST_START:  # One test is all that these rows can bear.
+        only = min(1.2 * accepted_rows_needed(max_risk, delta) / num_rows, 1)
+        places = np.searchsorted(coverage, [max(only, _FIRST_START)])
+    plausible = special.bdtrc(errors[places] - 1, accepted[places], max_risk) > _IMPLAUSIBLE
+    plausible[-1] = True
+    places = places[plausible]
+    weights = np.where(np.arange(len(places)) < 2, 1, _LOW_WEIGHT)
+    return np.bincount(places, delta * weights / weights.sum(), len(thresholds))
 
 
-def _most_lenient(
-    confidence: Any, wrong: Any, pilot: Any, max_risk: float, delta: float
-) -> float | None:
-    """The most lenient threshold that passes its test."""
-    thresholds, coverage = _thresholds(pilot)
+def certify(tested: Ranked, pilot: Ranked, max_risk: float, delta: float) -> float | None:
+    """The lowest confidence that may be answered, or None if none can be certified."""
+    if not len(tested.wrong):
+        return None
+    thresholds = _thresholds(pilot.confidence)
+    shares = _shares(thresholds, pilot, len(tested.wrong), max_risk, delta)
+    accepted, errors = tested.at(thresholds)
     best, level = None, 0.0
-    for threshold, share in zip(
-        thresholds, _shares(coverage, len(wrong), max_risk, delta), strict=True
+    for threshold, share, p_value in zip(
+        thresholds, shares, special.bdtr(errors, accepted, max_risk), strict=True
     ):
         level += share
-        errors = wrong[confidence >= threshold]
-        if level and errors.size and special.bdtr(errors.sum(), errors.size, max_risk) <= level:
+        if level and p_value <= level:
             best = float(threshold)
         else:
             level = 0.0
     return best
 
 
-def certify(
-    confidence: NDArray[Any], wrong: NDArray[Any], max_risk: float, delta: float
-) -> float | None:
-    """The lowest confidence that may be answered, or None if none can be certified."""
-    # With rows for little more than one test there is no pilot, and only accepting all is tried.
-    spare = max(len(wrong) - accepted_rows_needed(max_risk, delta), 0)
-    size = min(int(_PILOT_SHARE * len(wrong)), _LARGEST_PILOT, spare)
-    pilot, tested = np.split(np.random.default_rng(0).permutation(len(wrong)), [size])
-    return _most_lenient(confidence[tested], wrong[tested], confidence[pilot], max_risk, delta)
+def shortfall(rows: Ranked, max_risk: float, delta: float) -> str:
+    """Why these rows gave no certificate, and how many might."""
+    needed, size = accepted_rows_needed(max_risk, delta), len(rows.wrong)
+    least = (
+        f"That needs {needed:,} accepted rows with no error among them, and more for each error."
+    )
+    accepted, errors = rows.at(np.unique(rows.confidence))
+    rates = (errors + 1) / (accepted + 2)
+    if (hopeful := rates < max_risk).any():
+        best = np.argmin(np.where(hopeful, special.bdtr(errors, accepted, max_risk), np.inf))
+        # The accepted rows that pass at a start's level, with errors a deviation above this rate.
+        tried = np.ceil(needed * 1.1 ** np.arange(150)).astype(np.int64)
+        likely = tried * rates[best]
+        passes = special.betainc(tried - (e := np.floor(likely + likely**0.5)), e + 1, 1 - max_risk)
+        enough = tried[np.append(passes[:-1] <= delta / 4, True).argmax()] * size / accepted[best]
+        return (
+            f"{least} The {accepted[best]:,} most confident have {errors[best]:,} errors: if that "
+            f"rate holds, about {float(f'{max(enough / 0.9, 1.5 * size):.2g}'):,.0f} held-out rows "
+            "would do."
+        )
+    if size < needed:
+        return f"{least} Hold out more rows."
+    top = np.flatnonzero(accepted >= needed)[-1]
+    return (
+        f"{least} Even the {accepted[top]:,} most confident have {errors[top]:,} errors, so more "
+        "rows could at best certify a smaller share than that. A better model may be needed."
+    )

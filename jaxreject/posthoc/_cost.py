@@ -10,27 +10,40 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
-from jaxreject import _checks, _numerics, decisions, metrics
+from jaxreject import _checks, decisions, metrics
 from jaxreject._errors import InputError
-from jaxreject.posthoc._goal import Figures, Fitted, Goal, Rows
-from jaxreject.posthoc._rule import Rule, apply_rule
-from jaxreject.posthoc._temperature import fit_temperature, zero_share
+from jaxreject.posthoc._calibration import CalibratedRule, Choice, fit_calibration
+from jaxreject.posthoc._goal import Figures, Fitted, Goal, Rows, known_labels
+from jaxreject.posthoc._judgement import Promise
+from jaxreject.posthoc._rule import OPTIONAL, Rule, apply_rule
+from jaxreject.posthoc._temperature import checked_rows
 
-_SHARE = _checks.Interval(0, 1)
+
+@jax.jit
+def _chow(p: Array, cost: Array) -> Array:
+    return decisions.chow(jnp.where(jnp.isnan(p).any(axis=-1, keepdims=True), 0, p), cost=cost)
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class CostRule(Rule):
-    """Reads K logits by Chow's rule on `softmax(logits / temperature)`.
+@dataclasses.dataclass(frozen=True, eq=False)
+class CostRule(CalibratedRule):
+    """Reads K logits by Chow's rule on `softmax(logits / temperature + bias)`.
 
-    With a `cost` of None, each call must bring its own. No temperature lifts a probability of 0,
-    so the classes of a row that have a logit of `-inf` share `zero_share` of its probability.
+    Attributes:
+        cost: That of abstaining. With None, each call must bring its own.
+        temperature: Above 0.
+        zero_share: No temperature lifts a probability of 0, so the classes of a row that have a
+            logit of `-inf` share this much of its probability.
+        bias: `[K]`, or None.
+        knots: For two classes, `[2, M]` in place of the temperature and bias: the model's log-odds
+            of class 1, and the calibrated ones there. Straight lines join them.
     """
 
     cost: float | None
     temperature: float = 1.0
-    zero_share: float = 0.0
+    zero_share: float = dataclasses.field(default=0.0, metadata=OPTIONAL)
+    bias: ArrayLike | None = dataclasses.field(default=None, metadata=OPTIONAL)
+    knots: ArrayLike | None = dataclasses.field(default=None, metadata=OPTIONAL)
 
     def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
         cost = self.cost if cost is None else cost
@@ -40,20 +53,9 @@ class CostRule(Rule):
                 "these rows in the file's cost column, by --cost, or as `rule(logits, cost=...)`."
             )
         p = self.probabilities(logits)
-        broken = jnp.isnan(p).any(axis=-1, keepdims=True)
-        return decisions.chow(jnp.where(broken, 0, p), cost=cost)
-
-    def probabilities(self, logits: ArrayLike) -> Array:
-        """The temperature-scaled class probabilities."""
-        u = _checks.class_scores("logits", logits)
-        p = _numerics.softmax(
-            u / _checks.scalar("temperature", self.temperature, _checks.POSITIVE, u.dtype)
-        )
-        if not _checks.is_traced(self.zero_share) and self.zero_share == 0:
-            return p
-        share = _checks.scalar("zero_share", self.zero_share, _SHARE, u.dtype)
-        zeros = jnp.sum(zero := jnp.isneginf(u), axis=-1, keepdims=True, dtype=u.dtype)
-        return p * (1 - share * (zeros > 0)) + zero * share / jnp.maximum(zeros, 1)
+        if not _checks.is_traced(cost := _checks.cost_shape(cost, p.shape[:-1])):
+            _checks.COST.check("cost", cost)
+        return _chow(p, cost)
 
     def confidence(self, logits: ArrayLike) -> Array:
         return jnp.max(self.probabilities(logits), axis=-1)
@@ -65,17 +67,11 @@ class CostRule(Rule):
     def without_cost(self) -> Rule:
         return dataclasses.replace(self, cost=None)
 
-    def to_json(self) -> dict[str, Any]:
-        # Without the share, earlier releases can read the file.
-        return {name: v for name, v in super().to_json().items() if v or name != "zero_share"}
 
-    def readings(self, logits: ArrayLike) -> dict[str, Array]:
-        plain = CostRule(None).confidence(logits)
-        return {"softmax": plain, "temperature": self.confidence(logits)}
-
-
-def fit_cost_rule(logits: ArrayLike, labels: ArrayLike, *, cost: ArrayLike) -> CostRule:
-    """Chow's rule at a fitted temperature: the best decision as far as that calibrates the model.
+def fit_cost_rule(
+    logits: ArrayLike, labels: ArrayLike, *, cost: ArrayLike, calibration: Choice = "auto"
+) -> CostRule:
+    """Chow's rule on calibrated probabilities: the best decision as far as they are right.
 
     Args:
         logits: `[..., K]`, on rows that the model was not trained on. For probabilities, pass their
@@ -83,16 +79,19 @@ def fit_cost_rule(logits: ArrayLike, labels: ArrayLike, *, cost: ArrayLike) -> C
         labels: `[...]`, integers in [0, K).
         cost: The cost of abstaining. One number becomes the rule's own. With one for each row, the
             rule has none, and each call brings its rows' costs: `rule(logits, cost=costs)`.
+        calibration: "auto" takes the simplest map that cross-validation on these rows favours:
+            none, a temperature, that and a bias for each class, or for two classes a monotone
+            map. "temperature" always fits that alone, and "none" trusts the softmax.
 
     Examples:
-        >>> rule = fit_cost_rule([[9.0, 0.0]] * 4, [0, 0, 0, 1], cost=0.1)  # right 3 times in 4
+        >>> rule = fit_cost_rule([[9.0, 0.0]] * 40, [0, 0, 0, 1] * 10, cost=0.1)  # 75% right
         >>> print(rule([9.0, 0.0]), rule([9.0, 0.0], cost=0.3))
         -1 0
     """
     costs = _checks.cost_shape(cost, np.shape(labels))
     _checks.COST.check("cost", costs)
     own = None if costs.ndim else float(costs)
-    return CostRule(own, fit_temperature(logits, labels), zero_share(logits, labels))
+    return CostRule(own, *fit_calibration(*checked_rows(logits, labels), calibration))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,8 +120,22 @@ class Cost(Goal):
             )
         return self.cost
 
-    def fit(self, logits: NDArray[Any], rows: Rows) -> Fitted:
-        return Fitted(fit_cost_rule(logits, rows.labels, cost=self.costs(rows)))
+    def fit(self, logits: NDArray[Any], rows: Rows, calibration: Choice = "auto") -> Fitted:
+        cost = self.costs(rows)
+        return Fitted(fit_cost_rule(logits, rows.labels, cost=cost, calibration=calibration))
+
+    def promises(self, rule: Rule, logits: NDArray[Any], rows: Rows) -> list[Promise]:
+        cost = self.costs(rows)
+        if rule.gives_probabilities:
+            decided, known = apply_rule(rule, logits, cost=cost), known_labels(rows)
+            paid = np.where(decided == decisions.REJECT, cost, decided != (rows.labels >= 0.5))
+            # The labels of one example are not independent draws, so an example counts once.
+            totals, counts = np.sum(paid, axis=1, where=known), known.sum(axis=1)
+            paid = totals[counts > 0] / counts[counts > 0]
+        else:
+            decided = apply_rule(rule, logits, row_costs=rows.costs)
+            paid = np.where(decided == decisions.REJECT, cost, decided != rows.labels)
+        return [Promise("0-1-c risk, against always abstaining", paid, float(np.mean(cost)))]
 
     def risk(self, rule: Rule, logits: NDArray[Any], rows: Rows) -> float:
         cost = self.costs(rows)

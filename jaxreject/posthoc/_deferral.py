@@ -14,6 +14,7 @@ from scipy import special
 from jaxreject import _checks, decisions
 from jaxreject._errors import InputError
 from jaxreject.posthoc._actions import ActionGoal, margin
+from jaxreject.posthoc._calibration import Choice
 from jaxreject.posthoc._goal import Fitted, Goal, Rows
 from jaxreject.posthoc._rule import Rule, refuse_cost
 from jaxreject.posthoc._temperature import held_out
@@ -48,9 +49,13 @@ class Deferring(ActionGoal):
         answers = np.asarray(rows.experts)[np.arange(len(actions)), expert.clip(0)]
         return np.where(expert < 0, actions != rows.labels, self.fee + (answers != rows.labels))
 
-    def fit(self, logits: NDArray[Any], rows: Rows) -> Fitted:
+    def fit(self, logits: NDArray[Any], rows: Rows, calibration: Choice = "auto") -> Fitted:
         experts = np.asarray(rows.experts)
         return Fitted(fit_deferral_rule(logits, rows.labels, experts=experts, fee=self.fee))
+
+    def _alternatives(self, rows: Rows) -> tuple[range, tuple[float, float]]:
+        experts = range(self.num_answers, self.num_answers + np.asarray(rows.experts).shape[1])
+        return experts, (0, 1 + self.fee)
 
     @property
     def wording(self) -> str:
@@ -177,6 +182,21 @@ def _saving(evidence: _Evidence, num_classes: int, fee: float) -> float:
     return total
 
 
+def checked_answers(
+    experts: ArrayLike, examples: tuple[int, ...], num_classes: int
+) -> NDArray[Any]:
+    """The experts' answers as `[N, J]`."""
+    answers = _checks.as_numpy(experts)
+    if answers.shape[:-1] != examples or not answers.shape[-1]:
+        raise InputError(
+            f"`experts` must have shape {examples} and then an axis of experts; "
+            f"got {answers.shape}."
+        )
+    _checks.integers("experts", answers)
+    _checks.Interval(-1, num_classes, "[)", "Write -1 for no answer.").check("experts", answers)
+    return answers.reshape(-1, answers.shape[-1])
+
+
 def fit_deferral_rule(
     logits: ArrayLike, labels: ArrayLike, *, experts: ArrayLike, fee: float = 0.0
 ) -> DeferralRule:
@@ -203,18 +223,12 @@ def fit_deferral_rule(
     _checks.shape("fee", np.asarray(fee), (), meaning="one number")
     FEE.check("fee", fee)
     scores, classes = held_out(logits, labels)
-    answers, num_classes = _checks.as_numpy(experts), scores.shape[1]
-    if answers.shape[:-1] != np.shape(labels) or not answers.shape[-1]:
-        raise InputError(
-            f"`experts` must have shape {np.shape(labels)} and then an axis of experts; "
-            f"got {answers.shape}."
-        )
-    _checks.integers("experts", answers)
-    _checks.Interval(-1, num_classes, "[)", "Write -1 for no answer.").check("experts", answers)
+    num_classes = scores.shape[1]
+    answers = checked_answers(experts, np.shape(labels), num_classes)
     predicted, margins = scores.argmax(1), np.asarray(margin(scores), np.float64)
     informative = margins[np.isfinite(margins) & (margins > 0)]
     largest = float(np.quantile(informative, 0.95)) if informative.size else 1.0
-    right = np.column_stack([predicted, answers.reshape(len(classes), -1)]) == classes[:, None]
+    right = np.column_stack([predicted, answers]) == classes[:, None]
     evidence = _Evidence(np.stack(_terms(margins, largest), axis=1), predicted, right.astype(float))
     weights = _regress(evidence, num_classes).astype(np.float32)
     if _saving(evidence, num_classes, fee) <= 0:

@@ -7,15 +7,34 @@ from typing import Any
 
 from jaxreject._errors import InputError
 from jaxreject._storage import Path
+from jaxreject.posthoc._budgets import PerClass, error_budget
+from jaxreject.posthoc._class_answers import AnswersBudget
+from jaxreject.posthoc._class_misses import MissesBudget
 from jaxreject.posthoc._cost import Cost
+from jaxreject.posthoc._coverage import Coverage
 from jaxreject.posthoc._deferral import Deferring
-from jaxreject.posthoc._goal import Goal
-from jaxreject.posthoc._risk import FRACTION, ErrorBudget
+from jaxreject.posthoc._goal import FRACTION, Goal
+from jaxreject.posthoc._miss import MissRate
+from jaxreject.posthoc._risk import ErrorBudget
 from jaxreject.posthoc._rule import Rule
+from jaxreject.posthoc._sets import ClassSets, Sets
 from jaxreject.posthoc._table import LeastCost
 
 _GOALS: dict[str, type[Goal]] = {
-    goal.name: goal for goal in (Goal, Cost, ErrorBudget, LeastCost, Deferring)
+    goal.name: goal
+    for goal in (
+        Goal,
+        Cost,
+        ErrorBudget,
+        AnswersBudget,
+        MissesBudget,
+        Coverage,
+        Sets,
+        ClassSets,
+        MissRate,
+        LeastCost,
+        Deferring,
+    )
 }
 
 
@@ -28,11 +47,25 @@ def asked_goal(
     cost_table: Path | None,
     expert: Sequence[str],
     fee: float | None,
+    coverage: float | None = None,
+    per_class: PerClass | None = None,
+    sets: float | None = None,
+    class_sets: float | None = None,
+    max_miss_rate: float | None = None,
 ) -> Goal | None:
     """The one goal that these options state, if they state any."""
+    if per_class is not None and max_risk is None:
+        raise InputError(
+            "--per-class holds each class to --max-risk, so give that too. For prediction sets "
+            "that cover each class, give --class-sets."
+        )
     goals = {
         "--cost": None if cost is None else Cost(cost),
-        "--max-risk": None if max_risk is None else ErrorBudget(max_risk, delta),
+        "--max-risk": None if max_risk is None else error_budget(max_risk, delta, per_class),
+        "--coverage": None if coverage is None else Coverage(coverage),
+        "--sets": None if sets is None else Sets(sets),
+        "--class-sets": None if class_sets is None else ClassSets(class_sets),
+        "--max-miss-rate": None if max_miss_rate is None else MissRate(max_miss_rate),
         "--cost-column": None if cost_column is None else Cost(None),
         "--cost-table": None if cost_table is None else LeastCost(cost_table=os.fspath(cost_table)),
         "--expert" if expert else "--fee": Deferring(fee=fee or 0.0)

@@ -8,10 +8,11 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
-from scipy import optimize, special
+from scipy import special
 
 from jaxreject import _checks, _numerics, decisions, links, metrics, verify
 from jaxreject._errors import InputError
@@ -141,7 +142,8 @@ def _scale_and_bias(z: NDArray[np.float64], y: NDArray[Any]) -> tuple[float, flo
         return loss, np.array([residuals @ unit, residuals.sum()])
 
     start = [1.0, special.logit(targets.mean())]
-    best = optimize.minimize(objective, start, jac=True, bounds=[(1e-6, None), (None, None)])
+    bounds = [(1e-6, None), (None, None)]
+    best = scipy.optimize.minimize(objective, start, jac=True, bounds=bounds)
     scale = best.x[0] / spread
     saved = objective(np.array([spread, z.mean()]))[0] - best.fun
     return float(scale), float(best.x[1] - scale * z.mean()), saved

@@ -1,60 +1,55 @@
 """An error budget, and the threshold that is certified to keep to it."""
 
 import dataclasses
-import warnings
-from typing import Any, cast
+import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
-from jaxreject import _checks, _numerics, decisions
-from jaxreject.posthoc._certificate import ACCEPT_ALL, accepted_rows_needed, certify
-from jaxreject.posthoc._cost import CostRule
-from jaxreject.posthoc._goal import Fitted, Goal, Rows
+from jaxreject.posthoc._calibration import Choice
+from jaxreject.posthoc._certificate import (
+    Ranked,
+    accepted_rows_needed,
+    certify,
+    pilot_size,
+    shortfall,
+)
+from jaxreject.posthoc._goal import Fitted, Goal, Rows, check_fraction, share_for
+from jaxreject.posthoc._judgement import Promise
+from jaxreject.posthoc._ranking import RankedRule, split
 from jaxreject.posthoc._rule import Rule, refuse_cost
-from jaxreject.posthoc._temperature import held_out
+from jaxreject.posthoc._temperature import checked_rows
 
-FRACTION = _checks.Interval(0, 1, "()", "It is a fraction: 0.02 stands for 2%.")
-
-
-class UncertifiedWarning(UserWarning):
-    """No threshold could be certified, so the rule rejects everything."""
+_ROUND_RISKS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4)
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class RiskRule(Rule):
+@dataclasses.dataclass(frozen=True, eq=False)
+class RiskRule(RankedRule):
     """Reads K logits by a threshold on their confidence, which `fit_risk_rule` certified.
 
     Attributes:
         threshold: The lowest confidence that is answered. None rejects everything.
         max_risk: The error rate among the answers that was certified.
         delta: The chance that the certificate is wrong.
+        temperature: With `bias`, as for `CostRule`.
+        p_norm: If it is given, the confidence is `decisions.p_norm_confidence` with this p.
     """
 
     threshold: float | None
     max_risk: float
     delta: float
 
-    takes_row_costs = False
-
     def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
         refuse_cost(cost, "it keeps to an error budget")
-        accept = self.confidence(logits) >= (jnp.inf if self.threshold is None else self.threshold)
-        return jnp.where(accept, self.best_class(logits), decisions.REJECT).astype(jnp.int32)
+        return self._answers(logits, jnp.inf if self.threshold is None else self.threshold)
 
-    def confidence(self, logits: ArrayLike) -> Array:
-        """The log-odds of the top softmax probability, which rank on where that rounds to 1."""
-        u = _checks.class_scores("logits", logits)
-        others = jnp.where(_numerics.one_hot(jnp.argmax(u, axis=-1), u), -jnp.inf, u)
-        return jnp.minimum(jnp.max(u, axis=-1) - jax.nn.logsumexp(others, axis=-1), -ACCEPT_ALL)
-
-    def readings(self, logits: ArrayLike) -> dict[str, Array]:
-        return {"softmax": CostRule(None).confidence(logits)}
+    def _own_goal(self) -> Goal:
+        return ErrorBudget(float(self.max_risk), float(self.delta))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,32 +62,53 @@ class ErrorBudget(Goal):
     name, needs_fresh_rows = "risk", True
 
     def __post_init__(self) -> None:
-        FRACTION.check("max_risk", self.max_risk)
-        FRACTION.check("delta", self.delta)
+        check_fraction("max_risk", self.max_risk)
+        check_fraction("delta", self.delta)
 
     def validation_share(self, rows: float) -> float:
         # A certificate that survives a few errors needs several times the rows of one test.
-        needed = 5 * accepted_rows_needed(self.max_risk, self.delta)
-        return round(min(max(needed / rows, 0.1), 0.4), 3)
+        return share_for(5 * accepted_rows_needed(self.max_risk, self.delta), rows)
 
-    def fit(self, logits: NDArray[Any], rows: Rows) -> Fitted:
-        return self.certified(logits, rows.labels)
+    def fit(self, logits: NDArray[Any], rows: Rows, calibration: Choice = "auto") -> Fitted:
+        scores, classes = checked_rows(logits, rows.labels)
+        blank = RiskRule(None, float(self.max_risk), float(self.delta))
 
-    def certified(self, logits: NDArray[Any], labels: NDArray[Any]) -> Fitted:
-        rule = RiskRule(None, float(self.max_risk), float(self.delta))
-        confidence = np.asarray(rule.confidence(logits))
-        wrong = np.asarray(rule.best_class(logits)) != labels
-        if (threshold := certify(confidence, wrong, self.max_risk, self.delta)) is not None:
-            return Fitted(dataclasses.replace(rule, threshold=threshold))
-        needed = accepted_rows_needed(self.max_risk, self.delta)
+        @functools.cache
+        def piloted(size: int) -> tuple[RiskRule, Ranked]:
+            pilot = split(len(classes), size)[0]
+            rule = blank._chosen_on(scores[pilot], classes[pilot], calibration)
+            confidence, best = rule._ranked(scores)
+            return rule, Ranked(confidence, best != classes)
+
+        def certified(max_risk: float) -> tuple[RiskRule, Ranked]:
+            size = pilot_size(len(classes), max_risk, self.delta)
+            (rule, ranked), (pilot, tested) = piloted(size), split(len(classes), size)
+            threshold = certify(ranked.take(tested), ranked.take(pilot), max_risk, self.delta)
+            return dataclasses.replace(rule, threshold=threshold), ranked
+
+        rule, ranked = certified(self.max_risk)
+        if rule.threshold is not None:
+            return Fitted(rule)
+        higher = (risk for risk in _ROUND_RISKS if risk > self.max_risk)
+        within_reach = next((r for r in higher if certified(r)[0].threshold is not None), None)
         note = (
-            f"{len(wrong):,} held-out rows with {wrong.sum():,} errors cannot certify a risk of "
-            f"{100 * self.max_risk:g}% at confidence {100 - 100 * self.delta:g}%, so the rule "
-            f"rejects everything. That needs {needed:,} accepted rows with no error among them, "
-            "and more for each error and for the tenth that proposes thresholds. Hold out more "
-            "rows, or allow a higher risk."
+            f"{len(classes):,} held-out rows with {ranked.wrong.sum():,} errors cannot certify "
+            f"{self._asked}, so the rule rejects everything. "
+            + shortfall(ranked, self.max_risk, self.delta)
+            + (
+                f" These rows would certify a risk of {100 * within_reach:g}%."
+                if within_reach
+                else ""
+            )
         )
         return Fitted(rule, (note,))
+
+    @property
+    def _asked(self) -> str:
+        return f"a risk of {100 * self.max_risk:g}% at confidence {100 - 100 * self.delta:g}%"
+
+    def promises(self, rule: Rule, logits: NDArray[Any], rows: Rows) -> list[Promise]:
+        return [p._replace(target=self.max_risk) for p in super().promises(rule, logits, rows)]
 
     @property
     def wording(self) -> str:
@@ -105,28 +121,3 @@ class ErrorBudget(Goal):
             "either rejects everything or keeps its error rate among answers, in the population, "
             "within that risk. A finite test set exceeds it more often."
         )
-
-
-def fit_risk_rule(
-    logits: ArrayLike, labels: ArrayLike, *, max_risk: float, delta: float = 0.05
-) -> RiskRule:
-    """A rule that answers as much as it can while its error rate is certified.
-
-    With probability at least `1 - delta` over the draw of these rows, the rule either rejects
-    everything, or its error rate among accepted examples *in the population* is at most
-    `max_risk`. A finite test set exceeds that more often. The rows must be independent draws from
-    the data that the rule will meet, unused in training or in choosing the model.
-
-    Args:
-        logits: `[..., K]`, at any scale. For probabilities, pass their logarithm.
-        labels: `[...]`, integers in [0, K).
-        max_risk: The highest error rate to allow among the answers, in (0, 1).
-        delta: The chance that the certificate is wrong, in (0, 1).
-
-    Warns:
-        UncertifiedWarning: If the rule rejects everything. It says how many rows are needed.
-    """
-    rule, notes = ErrorBudget(max_risk, delta).certified(*held_out(logits, labels))
-    for note in notes:
-        warnings.warn(note, UncertifiedWarning, stacklevel=2)
-    return cast(RiskRule, rule)

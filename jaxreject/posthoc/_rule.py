@@ -39,6 +39,10 @@ def _restored(value: Any) -> Any:
     return np.array(value["array"], value["dtype"]) if is_array else value
 
 
+class UncertifiedWarning(UserWarning):
+    """The rows do not support the goal, so the rule falls back on what is safe without them."""
+
+
 class Rule(abc.ABC):
     """A small pytree that is called on logits, inside `jit` or outside it.
 
@@ -47,9 +51,11 @@ class Rule(abc.ABC):
 
     Attributes:
         gives_probabilities: Whether a call gives a probability for each label, and not a decision.
+        gives_sets: Whether a call gives a boolean for each class or label.
     """
 
     gives_probabilities: ClassVar[bool] = False
+    gives_sets: ClassVar[bool] = False
 
     @abc.abstractmethod
     def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
@@ -106,6 +112,26 @@ class Rule(abc.ABC):
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
         """The rule that gave `to_json`."""
         return cls(**{name: _restored(value) for name, value in fields.items()})
+
+
+# Marks a field that a file leaves out at its default, so that earlier releases can read that file.
+OPTIONAL = {"optional": True}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ValueRule(Rule):
+    """A rule that equals another with the same fields, also where those are arrays."""
+
+    def to_json(self) -> dict[str, Any]:
+        unset = {f.name: f.default for f in dataclasses.fields(self) if "optional" in f.metadata}
+        fields = super().to_json().items()
+        return {name: value for name, value in fields if name not in unset or value != unset[name]}
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self.to_json() == other.to_json()
+
+    def __hash__(self) -> int:
+        return hash(tuple(v for v in self.to_json().values() if not isinstance(v, dict)))
 
 
 Reading = Rule | Callable[..., Any]

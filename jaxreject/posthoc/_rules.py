@@ -11,13 +11,18 @@ import numpy as np
 from jaxreject import _storage
 from jaxreject._errors import InputError
 from jaxreject.posthoc._augmented import AugmentedRule
+from jaxreject.posthoc._class_answers import ClassAnswersRule
+from jaxreject.posthoc._class_misses import ClassMissesRule
 from jaxreject.posthoc._cost import CostRule
 from jaxreject.posthoc._cost_sensitive import CostSensitiveRule
+from jaxreject.posthoc._coverage import CoverageRule
 from jaxreject.posthoc._deferral import DeferralRule
 from jaxreject.posthoc._learnt_deferral import LearntDeferralRule
+from jaxreject.posthoc._miss import MissRule
 from jaxreject.posthoc._probabilities import PerLabelRule, ProbabilityRule
 from jaxreject.posthoc._risk import RiskRule
 from jaxreject.posthoc._rule import Reading, Rule
+from jaxreject.posthoc._sets import SetRule
 from jaxreject.posthoc._table import ActionRule, TableRule
 
 RuleClass = TypeVar("RuleClass", bound=type[Rule])
@@ -29,6 +34,11 @@ _RULES: dict[str, type[Rule]] = {
     "cost": CostRule,
     "cost_sensitive": CostSensitiveRule,
     "risk": RiskRule,
+    "class_answers": ClassAnswersRule,
+    "class_misses": ClassMissesRule,
+    "coverage": CoverageRule,
+    "set": SetRule,
+    "miss": MissRule,
     "probability": ProbabilityRule,
     "per_label": PerLabelRule,
     "table": TableRule,

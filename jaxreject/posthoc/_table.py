@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from jaxreject import _checks, costs, decisions
 from jaxreject._errors import InputError
 from jaxreject.posthoc._actions import ActionGoal, margin
-from jaxreject.posthoc._cost import CostRule
+from jaxreject.posthoc._calibration import CalibratedRule, Choice, fit_calibration
 from jaxreject.posthoc._goal import Fitted, Goal, Rows
-from jaxreject.posthoc._rule import Rule, refuse_cost
-from jaxreject.posthoc._temperature import fit_temperature, zero_share
+from jaxreject.posthoc._rule import OPTIONAL, Rule, refuse_cost
+from jaxreject.posthoc._temperature import checked_rows
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,8 +35,13 @@ class LeastCost(ActionGoal):
     def _paid(self, actions: NDArray[Any], rows: Rows) -> NDArray[Any]:
         return np.asarray(self.table)[rows.labels, actions]
 
-    def fit(self, logits: NDArray[Any], rows: Rows) -> Fitted:
-        return Fitted(fit_table_rule(logits, rows.labels, table=np.asarray(self.table)))
+    def fit(self, logits: NDArray[Any], rows: Rows, calibration: Choice = "auto") -> Fitted:
+        table = np.asarray(self.table)
+        return Fitted(fit_table_rule(logits, rows.labels, table=table, calibration=calibration))
+
+    def _alternatives(self, rows: Rows) -> tuple[range, tuple[float, float]]:
+        table = np.asarray(self.table)
+        return range(table.shape[1]), (float(table.min()), float(table.max()))
 
     @property
     def wording(self) -> str:
@@ -55,14 +60,16 @@ class _ByTable(Rule):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
-class TableRule(_ByTable):
-    """Reads K logits by `decisions.bayes` on `softmax(logits / temperature)`.
+class TableRule(_ByTable, CalibratedRule):
+    """Reads K logits by `decisions.bayes` on their calibrated probabilities.
 
-    It gives a column of the `[K, A]` table. `zero_share` is as for `CostRule`.
+    It gives a column of the `[K, A]` table. The other fields are as for `CostRule`.
     """
 
     temperature: float = 1.0
     zero_share: float = 0.0
+    bias: ArrayLike | None = dataclasses.field(default=None, metadata=OPTIONAL)
+    knots: ArrayLike | None = dataclasses.field(default=None, metadata=OPTIONAL)
 
     def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
         refuse_cost(cost, "its costs are a table")
@@ -72,17 +79,10 @@ class TableRule(_ByTable):
         last = np.shape(self.table)[-1] - 1
         return jnp.where(broken, last, decisions.bayes(p, table=self.table))
 
-    def probabilities(self, logits: ArrayLike) -> Array:
-        """The temperature-scaled class probabilities."""
-        return CostRule(None, self.temperature, self.zero_share).probabilities(logits)
-
     def confidence(self, logits: ArrayLike) -> Array:
         """How much more the next best action is expected to cost."""
         p = self.probabilities(logits)
         return margin(-jnp.matmul(p, jnp.asarray(self.table, p.dtype), precision="highest"))
-
-    def readings(self, logits: ArrayLike) -> dict[str, Array]:
-        return CostRule(None, self.temperature, self.zero_share).readings(logits)
 
 
 @jax.tree_util.register_dataclass
@@ -102,14 +102,17 @@ class ActionRule(_ByTable):
         return jnp.argmax(classes, axis=-1)
 
 
-def fit_table_rule(logits: ArrayLike, labels: ArrayLike, *, table: ArrayLike) -> TableRule:
-    """The action of least expected cost, at a fitted temperature.
+def fit_table_rule(
+    logits: ArrayLike, labels: ArrayLike, *, table: ArrayLike, calibration: Choice = "auto"
+) -> TableRule:
+    """The action of least expected cost, by calibrated probabilities.
 
     Args:
         logits: `[..., K]`, on rows that the model was not trained on. For probabilities, pass their
             logarithm.
         labels: `[...]`, integers in [0, K).
         table: `[K, A]`, the cost of each action for each true class.
+        calibration: As for `fit_cost_rule`.
 
     Examples:
         >>> misses_cost_20 = [[0, 1], [20, 0]]
@@ -117,10 +120,10 @@ def fit_table_rule(logits: ArrayLike, labels: ArrayLike, *, table: ArrayLike) ->
         >>> print(rule([2.0, 0.0]))
         1
     """
-    checked, temperature = costs.checked_table(table), fit_temperature(logits, labels)
+    checked, rows = costs.checked_table(table), checked_rows(logits, labels)
     if len(checked) != np.shape(logits)[-1]:
         raise InputError(
             f"`table` must have a row for each of the {np.shape(logits)[-1]} classes; got shape "
             f"{checked.shape}."
         )
-    return TableRule(checked, temperature, zero_share(logits, labels))
+    return TableRule(checked, *fit_calibration(*rows, calibration))

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy import optimize
 
 from jaxreject import _checks
 from jaxreject._errors import InputError
@@ -14,12 +14,11 @@ from jaxreject._errors import InputError
 _REACH = 30.0
 
 
-def held_out(logits: ArrayLike, labels: ArrayLike) -> tuple[NDArray[np.float64], NDArray[Any]]:
-    """Checked logits `[N, K]` in float64, and their labels `[N]`."""
-    scores, classes = (
-        _checks.as_numpy(logits).astype(np.float64, copy=False),
-        _checks.as_numpy(labels),
-    )
+def checked_rows(logits: ArrayLike, labels: ArrayLike) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Checked logits `[N, K]` and their labels `[N]`. Float32 logits are not copied."""
+    scores, classes = _checks.as_numpy(logits), _checks.as_numpy(labels)
+    if scores.dtype != np.float32:
+        scores = scores.astype(np.float64, copy=False)
     if scores.ndim < 2 or scores.shape[-1] < 2 or scores.size == 0:
         raise InputError(
             f"`logits` needs one or more rows of two or more classes; got shape {scores.shape}."
@@ -31,12 +30,23 @@ def held_out(logits: ArrayLike, labels: ArrayLike) -> tuple[NDArray[np.float64],
         raise InputError(
             f"Row {broken[0]} of `logits` has NaN, +inf or no finite value. Drop or mend it."
         )
-    return scores, classes.ravel()
+    return scores, classes.ravel().astype(np.intp, copy=False)
 
 
-def zero_share(logits: ArrayLike, labels: ArrayLike) -> float:
+def held_out(logits: ArrayLike, labels: ArrayLike) -> tuple[NDArray[np.float64], NDArray[Any]]:
+    """`checked_rows`, in float64."""
+    scores, classes = checked_rows(logits, labels)
+    return scores.astype(np.float64, copy=False), classes
+
+
+def typical_gap(gaps: NDArray[Any]) -> float:
+    """The median of each row's smallest gap: a huge negative logit that masks a class is none."""
+    nearest = np.min(gaps, axis=1, where=gaps > 0, initial=np.inf)
+    return float(np.median(nearest[finite])) if (finite := np.isfinite(nearest)).any() else 1.0
+
+
+def zero_share(scores: NDArray[Any], classes: NDArray[Any]) -> float:
     """Of the rows that give some class a probability of 0, the share in which that one is true."""
-    scores, classes = held_out(logits, labels)
     zero = np.isneginf(scores)
     return float(zero[np.arange(len(zero)), classes].sum() / max(zero.any(axis=1).sum(), 1))
 
@@ -47,7 +57,7 @@ def _crossing(rising: Callable[[float], float]) -> float:
         return -_REACH
     if rising(_REACH) <= 0:
         return _REACH
-    return optimize.brentq(rising, -_REACH, _REACH, xtol=1e-10)
+    return scipy.optimize.brentq(rising, -_REACH, _REACH, xtol=1e-10)
 
 
 def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> float:
@@ -74,10 +84,7 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> float:
     informative = np.isfinite(gaps) & (gaps > 0)
     if not informative.any():
         return 1.0
-    # Each row's smallest gap: a class masked by a huge negative logit does not set the scale.
-    nearest = np.min(gaps, axis=1, where=informative, initial=np.inf)
-    scale = float(np.median(nearest[np.isfinite(nearest)]))
-    finite_gaps = np.where(informative, gaps, 0)
+    scale, finite_gaps = typical_gap(gaps), np.where(informative, gaps, 0)
 
     def mean_of(values: NDArray[Any], log_sharpness: float) -> float:
         """The mean over rows of the softmax's expectation of `values`."""

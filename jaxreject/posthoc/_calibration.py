@@ -1,0 +1,155 @@
+"""From K logits to calibrated probabilities, by the simplest map that held-out rows call for."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from numpy.typing import NDArray
+
+from jaxreject import _checks, _numerics
+from jaxreject._errors import check_choice
+from jaxreject.posthoc._class_bias import fit_class_bias
+from jaxreject.posthoc._monotone import fit_knots
+from jaxreject.posthoc._rule import ValueRule
+from jaxreject.posthoc._temperature import fit_temperature, zero_share
+
+Choice = Literal["auto", "temperature", "none"]
+
+_FOLDS = 5
+# Large inputs test on fewer folds, down to one, so that all folds read about this many logits.
+_CELLS = 2_000_000
+# The log loss, in total, that a map must save over each simpler one. Luck seldom saves as much.
+_EVIDENCE = 2.0
+
+
+class Calibration(NamedTuple):
+    """`softmax(logits / temperature + bias)`, or for two classes the map through `knots`."""
+
+    temperature: float = 1.0
+    zero_share: float = 0.0
+    bias: ArrayLike | None = None
+    knots: ArrayLike | None = None
+
+    def logits(self, logits: ArrayLike) -> Array:
+        """Logits whose softmax is calibrated, but for `zero_share`."""
+        u = _checks.class_scores("logits", logits)
+        if self.knots is not None:
+            places, heights = jnp.asarray(self.knots, u.dtype)
+            _checks.shape("logits", u, (*u.shape[:-1], 2), meaning="as when the rule was fitted")
+            log_odds = jnp.clip(u[..., 1] - u[..., 0], places[0], places[-1])
+            mapped = jnp.where(jnp.isnan(log_odds), jnp.nan, jnp.interp(log_odds, places, heights))
+            return jnp.stack([jnp.zeros_like(mapped), mapped], axis=-1)
+        u = u / _checks.scalar("temperature", self.temperature, _checks.POSITIVE, u.dtype)
+        return u if self.bias is None else u + for_each_class(self.bias, u)
+
+    def probabilities(self, logits: ArrayLike) -> Array:
+        # Inside the compiled program these could only turn into NaN.
+        for name, interval in (("temperature", _checks.POSITIVE), ("zero_share", _checks.UNIT)):
+            if not _checks.is_traced(value := getattr(self, name)):
+                interval.check(name, value)
+        return _probabilities(self, _checks.class_scores("logits", logits))
+
+    @property
+    def reorders(self) -> bool:
+        """Whether the likeliest class can be another than that of the largest logit."""
+        return self.bias is not None or self.knots is not None
+
+    def best_class(self, logits: ArrayLike) -> Array:
+        u = _checks.class_scores("logits", logits)
+        return jnp.argmax(self.logits(u) if self.reorders else u, axis=-1)
+
+    def readings(self, logits: ArrayLike) -> dict[str, Array]:
+        """For `Rule.readings`. Both are of the calibrated best class, as a report needs."""
+        plain, own = Calibration().probabilities(logits), self.probabilities(logits)
+        if not self.reorders:
+            return {"softmax": jnp.max(plain, axis=-1), "temperature": jnp.max(own, axis=-1)}
+        best = self.best_class(logits)
+        return {"softmax": _numerics.pick(plain, best), "calibrated": jnp.max(own, axis=-1)}
+
+
+@jax.jit
+def _probabilities(calibration: Calibration, u: Array) -> Array:
+    p = _numerics.softmax(calibration.logits(u))
+    share = _checks.scalar("zero_share", calibration.zero_share, _checks.UNIT, u.dtype)
+    zeros = jnp.sum(zero := jnp.isneginf(u), axis=-1, keepdims=True, dtype=u.dtype)
+    return p * (1 - share * (zeros > 0)) + zero * share / jnp.maximum(zeros, 1)
+
+
+class CalibratedRule(ValueRule):
+    """A rule that has the fields of a `Calibration`, and decides by its probabilities."""
+
+    @property
+    def _calibration(self) -> Calibration:
+        return Calibration(**{k: v for k, v in vars(self).items() if k in Calibration._fields})
+
+    def probabilities(self, logits: ArrayLike) -> Array:
+        """The calibrated class probabilities."""
+        return self._calibration.probabilities(logits)
+
+    def best_class(self, logits: ArrayLike) -> Array:
+        return self._calibration.best_class(logits)
+
+    def readings(self, logits: ArrayLike) -> dict[str, Array]:
+        return self._calibration.readings(logits)
+
+
+def for_each_class(values: ArrayLike, logits: Array) -> Array:
+    """A rule's `[K]` numbers, at the rank of the logits, which must have as many classes."""
+    values = jnp.asarray(values, logits.dtype)
+    wanted = (*logits.shape[:-1], values.size)
+    _checks.shape("logits", logits, wanted, meaning="as when the rule was fitted")
+    return values.reshape(*(1,) * (logits.ndim - 1), -1)
+
+
+def _log_loss(fitted: Calibration, scores: NDArray[Any], classes: NDArray[Any]) -> float:
+    """In total, and in NumPy, so that no fold is compiled for."""
+    if fitted.knots is not None:
+        log_odds = np.interp(scores[:, 1] - scores[:, 0], *np.asarray(fitted.knots))
+        return float(np.logaddexp(0, np.where(classes, -log_odds, log_odds)).sum())
+    u = scores / fitted.temperature + (0 if fitted.bias is None else np.asarray(fitted.bias))
+    u -= u.max(axis=1, keepdims=True)
+    losses = np.log(np.exp(u).sum(axis=1)) - u[np.arange(len(u)), classes]
+    zeros, was_zero = np.isneginf(scores).sum(axis=1), np.isinf(losses)
+    shares = np.where(was_zero, fitted.zero_share / zeros.clip(1), 1 - fitted.zero_share)
+    return float(losses[~was_zero].sum() - np.log(shares[zeros > 0]).sum())
+
+
+def check_calibration(choice: Choice) -> None:
+    check_choice("`calibration`", choice, get_args(Choice))
+
+
+def fit_calibration(
+    scores: NDArray[Any], classes: NDArray[Any], choice: Choice, *, monotone: bool = True
+) -> Calibration:
+    """For checked rows. With "auto", cross-validation chooses among the maps."""
+    check_calibration(choice)
+    if choice == "none":
+        return Calibration()
+    scores, share = scores.astype(np.float64, copy=False), zero_share(scores, classes)
+
+    def with_bias(u: NDArray[Any], y: NDArray[Any]) -> Calibration:
+        temperature, bias = fit_class_bias(u, y)
+        return Calibration(temperature, share, bias)
+
+    fits: list[Callable[[NDArray[Any], NDArray[Any]], Calibration]] = [
+        lambda u, y: Calibration(1.0, share),
+        lambda u, y: Calibration(fit_temperature(u, y), share),
+        with_bias,
+    ]
+    if monotone and scores.shape[1] == 2:
+        fits.append(lambda u, y: Calibration(knots=fit_knots(u[:, 1] - u[:, 0], y)))
+    if choice == "temperature":
+        return fits[1](scores, classes)
+    # Each class is dealt evenly to the folds, so that none lacks a rare one.
+    shuffled = np.random.default_rng(0).permutation(len(classes))
+    order = shuffled[np.argsort(classes[shuffled], kind="stable")]
+    losses = _EVIDENCE * np.arange(len(fits))
+    for fold in range(min(_FOLDS, len(order) - 1, max(_CELLS // scores.size, 1))):
+        held, rest = order[fold::_FOLDS], np.delete(order, slice(fold, None, _FOLDS))
+        fitted_on, tested_on = (scores[rest], classes[rest]), (scores[held], classes[held])
+        losses += [_log_loss(fit(*fitted_on), *tested_on) for fit in fits]
+    return fits[losses.argmin()](scores, classes)
