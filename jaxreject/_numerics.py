@@ -15,13 +15,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+from jaxreject import _kernels
+
 Pair = tuple[Array, Array]
 
 
 @jax.custom_jvp
 def sigmoid(x: Array) -> Array:
     """1 / (1 + exp(-x))."""
-    return jax.lax.logistic(x)
+    return _kernels.sigmoid(x)
 
 
 sigmoid.defjvps(lambda dx, y, x: y * sigmoid(-x) * dx)
@@ -53,8 +55,7 @@ def log1p_ratio(x: Array) -> Array:
 @jax.custom_jvp
 def softplus(x: Array) -> Array:
     """log(1 + exp(x))."""
-    tail = jnp.exp(-jnp.abs(x))
-    return jnp.maximum(x, 0) + tail * log1p_ratio(tail)
+    return _kernels.softplus(x)
 
 
 softplus.defjvps(lambda dx, _, x: sigmoid(x) * dx)
@@ -65,6 +66,15 @@ def _chain(value: Array, tangents: tuple[Any, ...], *partials: Callable[[], Arra
     pairs = zip(partials, tangents, strict=True)
     terms = (partial() * t for partial, t in pairs if not isinstance(t, SymbolicZero))
     return value, sum(terms, jnp.zeros_like(value))
+
+
+def with_derivatives_of(
+    plain: Callable[..., Array], fast: Callable[..., Array]
+) -> Callable[..., Array]:
+    """`fast`, which computes what `plain` does, differentiated as `plain` is."""
+    function = jax.custom_jvp(fast)
+    function.defjvp(lambda at, along: (function(*at), jax.jvp(plain, at, along)[1]))
+    return function
 
 
 @jax.custom_jvp
@@ -167,33 +177,56 @@ def _focus(q: Array, gamma: Array) -> Array:
     return jnp.where(q == 0, 0, jnp.exp(gamma * _log_or_zero(q)))
 
 
+def _share_of_rest(x: Array, margin: Array) -> Array:
+    """sigmoid(-x) / (sigmoid(-x) + margin), in a form that outlives the numerator's underflow."""
+    shift = _log_or_zero(margin / (1 + margin))
+    return jnp.where(margin == 0, 1, sigmoid(-x - shift) / (1 + margin))
+
+
+@_kernels.kernel
+def _focal_and_slope(x: Array, gamma: Array, margin: Array) -> Pair:
+    """`focal` and `_plain_focal_slope`, in half of the arithmetic. It has no derivatives."""
+    p, not_p = _kernels.sigmoids(x)
+    q, rest = p * (1 - margin) - not_p * margin, not_p + margin
+    vanished = (margin == 0) & (rest < jnp.finfo(x.dtype).tiny)
+    surprise = jnp.where(vanished, x, _kernels.minus_log(rest, q))
+    focus = _kernels.power(q, gamma)
+    share = _share_of_rest(x, margin)
+    slope = focus * p * (gamma * jnp.where(not_p == 0, 0, not_p * surprise / q) + share)
+    return jnp.where(q <= 0, 0, focus * surprise), jnp.where(q <= 0, 0, slope)
+
+
+def _plain_focal_slope(x: Array, gamma: Array, margin: Array) -> Array:
+    q, _, _, ratio = shifted(x, margin)
+    share = _share_of_rest(x, margin)
+    return _focus(q, gamma) * sigmoid(x) * (gamma * weighted(sigmoid(-x), ratio) + share)
+
+
+def _fast_focal_slope(x: Array, gamma: Array, margin: Array) -> Array:
+    # Recomputing the value's parts for the slope is faster than XLA's storing them for it.
+    return _focal_and_slope(jax.lax.optimization_barrier(x), gamma, margin)[1]
+
+
+_focal_slope = with_derivatives_of(_plain_focal_slope, _fast_focal_slope)
+
+
 @jax.custom_jvp
 def focal(x: Array, gamma: Array, margin: Array) -> Array:
     """-q**gamma log(1 - q), with q = max(sigmoid(x) - margin, 0)."""
-    parts = shifted(x, margin)
-    return _focus(parts.q, gamma) * parts.surprise
+    return _focal_and_slope(x, gamma, margin)[0]
 
 
 def _focal_jvp(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> Pair:
-    x, gamma, margin = primals
-    # Recomputing the value's parts for the slope is faster than XLA's storing them for it.
-    x = jax.lax.optimization_barrier(x)
-    value, (q, rest, _, ratio) = focal(*primals), shifted(x, margin)
-    focus = _focus(q, gamma)
-
-    def by_x() -> Array:
-        # sigmoid(-x) / rest, in a form that outlives the underflow of its numerator.
-        shift = _log_or_zero(margin / (1 + margin))
-        share = jnp.where(margin == 0, 1, sigmoid(-x - shift) / (1 + margin))
-        return focus * sigmoid(x) * (gamma * weighted(sigmoid(-x), ratio) + share)
+    (x, gamma, margin), value = primals, focal(*primals)
 
     def by_gamma() -> Array:
-        return weighted(_log_or_zero(q), value)
+        return weighted(_log_or_zero(shifted(x, margin).q), value)
 
     def by_margin() -> Array:
-        return -focus * (weighted(gamma, ratio) + 1 / rest)
+        q, rest, _, ratio = shifted(x, margin)
+        return -_focus(q, gamma) * (weighted(gamma, ratio) + 1 / rest)
 
-    return _chain(value, tangents, by_x, by_gamma, by_margin)
+    return _chain(value, tangents, lambda: _focal_slope(*primals), by_gamma, by_margin)
 
 
 focal.defjvp(_focal_jvp, symbolic_zeros=True)
@@ -232,15 +265,10 @@ def row_max(x: Array) -> Array:
     return jnp.where(top == jnp.inf, jnp.finfo(x.dtype).max, top)
 
 
-def _top_and_total(logits: Array) -> Pair:
-    """Each row's top logit and, if that is finite, the sum of exp(logits - top)."""
-    top = jnp.max(logits, axis=-1)
-    return top, jnp.sum(jnp.exp(logits - jnp.where(jnp.isinf(top), 0, top)[..., None]), axis=-1)
-
-
 def top_and_excess(logits: Array) -> Pair:
     """Each row's top logit, and by how much its logsumexp exceeds that."""
-    top, total = _top_and_total(logits)
+    top = jnp.max(logits, axis=-1)
+    total = jnp.sum(jnp.exp(logits - jnp.where(jnp.isinf(top), 0, top)[..., None]), axis=-1)
     # total - 1 cancels when the top stands alone. The others are then over log 2 below it, so this
     # factor is 5/8 for them and 0 for the top. On a CPU, a `where` in its place, a term shared with
     # `total` or a constant as common as 1 would cost a temporary as large as the logits.
@@ -250,12 +278,21 @@ def top_and_excess(logits: Array) -> Pair:
     return top, jnp.where(jnp.isinf(top), 0, jnp.log1p(rest))
 
 
+@_kernels.kernel
+def _softmax_parts(logits: Array) -> tuple[Array, Array, Array]:
+    """`top_and_excess` and the softmax, for a gradient that is worth storing the exponentials."""
+    top = jnp.max(logits, axis=-1)
+    shares = _kernels.exp_of_minus(-_below(logits, top[..., None]))
+    # total - 1 cancels when the top stands alone. Its share is then the only whole one.
+    total, others = jnp.sum(shares, axis=-1), jnp.sum(shares - jnp.floor(shares), axis=-1)
+    rest = jnp.where(jnp.isinf(top), 0, jnp.where(total < 1.5, others, total - 1))
+    return top, jnp.log1p(rest), shares * (1 / (1 + rest))[..., None]
+
+
 @jax.custom_jvp
 def softmax(logits: Array) -> Array:
     """Softmax over the last axis, with the limit where one logit is infinite."""
-    # The barrier keeps XLA from storing `logits - top` to share it with the sums.
-    top, excess = jax.lax.optimization_barrier(top_and_excess(logits))
-    return jnp.exp(_below(logits, top[..., None]) - excess[..., None])
+    return _softmax_parts(logits)[2]
 
 
 @softmax.defjvp
@@ -271,7 +308,7 @@ def negative_log_softmax(logits: Array, labels: Array) -> Array:
     The passes over the logits do not depend on the labels, so XLA shares them between the two
     calls that a rejection surrogate makes.
     """
-    top, excess = top_and_excess(logits)
+    top, excess, _ = _softmax_parts(logits)
     return excess - _below(pick(logits, labels), top)
 
 
@@ -287,14 +324,13 @@ def _negative_log_softmax_jvp(primals: Pair, tangents: Pair) -> Pair:
 @jax.custom_jvp
 def log_odds_against(rivals: Array, logits: Array) -> Array:
     """`rivals` `[..., J]`, each less the logsumexp of its row of `logits`."""
-    top, total = jax.lax.optimization_barrier(_top_and_total(logits))
-    return _below(rivals, top[..., None]) - jnp.where(jnp.isinf(top), 0, jnp.log(total))[..., None]
+    top, excess, _ = _softmax_parts(logits)
+    return _below(rivals, top[..., None]) - excess[..., None]
 
 
 @log_odds_against.defjvp
 def _log_odds_against_jvp(primals: Pair, tangents: Pair) -> Pair:
-    p = jnp.exp(log_odds_against(primals[1], primals[1]))
-    mean = jnp.sum(p * tangents[1], axis=-1, keepdims=True)
+    mean = jnp.sum(softmax(primals[1]) * tangents[1], axis=-1, keepdims=True)
     return log_odds_against(*primals), tangents[0] - mean
 
 

@@ -1,5 +1,7 @@
 """The label pair regulariser."""
 
+import functools
+
 import chex  # type: ignore[import-untyped]
 import jax
 import jax.numpy as jnp
@@ -8,28 +10,64 @@ from jax.typing import ArrayLike
 
 from jaxreject import _checks, _numerics
 from jaxreject.losses import _inputs
+from jaxreject.losses._fast_gradient import with_fast_gradient
+
+
+def _pairs_of(i: Array, z: Array, positive: Array, negative: Array) -> _numerics.Pair:
+    """For each row's label i and every j: the pair's weight, and z_j - z_i."""
+    weights = jnp.where(_numerics.one_hot(i, z), 0, negative)
+    weights *= _numerics.pick(positive, i)[..., None]
+    gaps = z - _numerics.pick(z, i)[..., None]
+    return weights, jnp.where((weights == 0) & ~jnp.isfinite(gaps), 0, gaps)
 
 
 def _sum_over_pairs(z: Array, positive: Array, negative: Array, *, hard: bool) -> Array:
     """The sum over i != j of positive_i negative_j softplus(z_j - z_i), one i at a time."""
     chex.assert_equal_shape([z, positive, negative])
 
-    def pairs_of(i: Array) -> Array:
-        weights = jnp.where(_numerics.one_hot(i, z), 0, negative)
-        weights *= _numerics.pick(positive, i)[..., None]
-        gaps = z - _numerics.pick(z, i)[..., None]
-        gaps = jnp.where((weights == 0) & ~jnp.isfinite(gaps), 0, gaps)
+    def sum_at(i: Array) -> Array:
+        weights, gaps = _pairs_of(i, z, positive, negative)
         return jnp.sum(weights * _numerics.softplus(gaps), axis=-1)
 
     @jax.checkpoint  # Or the gradient would keep all L x L gaps.
     def add(total: Array, i: Array) -> tuple[Array, None]:
         # A soft label of 0 is not skipped, as the sum has a derivative with respect to it.
         needed = _numerics.pick(positive, i).any() if hard else True
-        return total + jax.lax.cond(needed, pairs_of, lambda _: jnp.zeros_like(total), i), None
+        return total + jax.lax.cond(needed, sum_at, lambda _: jnp.zeros_like(total), i), None
 
     # With each row's positives first, sparse labels leave nothing to do after a few steps.
     order = jnp.moveaxis(jnp.argsort(positive == 0, axis=-1), -1, 0)
     return jax.lax.scan(add, jnp.zeros_like(z[..., 0]), order)[0]
+
+
+def _value_and_slopes(z: Array, positive: Array, negative: Array) -> _numerics.Pair:
+    """`_sum_over_pairs` and its gradient by z, in as many steps as a row has positives."""
+    size = z.shape[-1]
+    places = jnp.where(
+        positive == 0, size, jax.lax.broadcasted_iota(jnp.int32, z.shape, z.ndim - 1)
+    )
+
+    def add(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        i, total, slopes = state
+        # A row that has run out of positives has no weight left.
+        weights, gaps = _pairs_of(i, z, jnp.where(i[..., None] < size, positive, 0), negative)
+        total += jnp.sum(weights * _numerics.softplus(gaps), axis=-1)
+        pulls = weights * _numerics.sigmoid(gaps)
+        slopes += jnp.where(_numerics.one_hot(i, z), -pulls.sum(axis=-1, keepdims=True), pulls)
+        return jnp.where(places > i[..., None], places, size).min(axis=-1), total, slopes
+
+    start = places.min(axis=-1), jnp.zeros_like(z[..., 0]), jnp.zeros_like(z)
+    return jax.lax.while_loop(lambda state: (state[0] < size).any(), add, start)[1:]
+
+
+_BY_HARDNESS = {
+    hard: with_fast_gradient(
+        functools.partial(_sum_over_pairs, hard=hard),
+        value=lambda *given: _value_and_slopes(*given)[0],
+        slopes=lambda *given: _value_and_slopes(*given)[1],
+    )
+    for hard in (False, True)
+}
 
 
 def label_pair_regularizer(
@@ -39,12 +77,12 @@ def label_pair_regularizer(
 
     With z the log-odds and L labels, it is `2 / (L (L - 1))` times the sum over i != j of
     `y_i (1 - y_j) softplus(z_j - z_i)`. It assumes that the labels are independent given the input,
-    and can bias the probabilities otherwise. Memory is linear in L.
+    and can bias the probabilities otherwise. Memory is linear in L, and time is L times the most
+    labels that any example has above 0.
 
     Args:
         logits: `[..., L]`, **log-odds after the link**: for SPA, `links.spa_log_odds(scores)`.
-        labels: The same shape: booleans, or numbers in [0, 1]. Booleans and integers are far
-            faster where few labels are positive.
+        labels: The same shape: booleans, or numbers in [0, 1].
         where: `[...]` to mask examples, or `[..., L]` to leave out single labels' pairs.
 
     Returns:
@@ -64,6 +102,6 @@ def label_pair_regularizer(
     x = _inputs.binary(z, labels, mask)
     negative = 1 - x.labels if mask is None else jnp.where(mask, 1 - x.labels, 0)
     hard = not jnp.issubdtype(_checks.as_array(labels).dtype, jnp.floating)
-    total = _sum_over_pairs(x.logits, x.labels, negative, hard=hard)
+    total = _BY_HARDNESS[hard](x.logits, x.labels, negative)
     num_pairs = max(z.shape[-1] * (z.shape[-1] - 1) // 2, 1)
     return _checks.spoiled_by(total / float(num_pairs), valid=x.valid.all(axis=-1))

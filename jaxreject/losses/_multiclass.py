@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 from jaxreject import _checks, _numerics
 from jaxreject.losses import _inputs
 from jaxreject.losses._soft_labels import takes_weights, under_weights, where_weighted
+from jaxreject.losses._softmax_focal import focal_at, weighted_focal
 from jaxreject.losses._weighted_softmax import weighted_softmax_loss
 
 MarginLoss = Callable[[Array], Array]
@@ -112,26 +113,6 @@ def mean_absolute_error(
     return generalized_cross_entropy(logits, labels, gamma=1, where=where)
 
 
-def _focal_at(logits: Array, labels: Array, gamma: Array) -> Array:
-    """The binary focal loss of the log-odds against the label."""
-    others = jnp.where(_numerics.one_hot(labels, logits), -jnp.inf, logits)
-    rival = jnp.argmax(others, axis=-1)
-    lead = _numerics.pick(others, rival) - _numerics.pick(logits, labels)
-    log_odds = lead + _numerics.negative_log_softmax(others, rival)
-    return _numerics.focal(log_odds, gamma, jnp.zeros_like(gamma))
-
-
-def _focal_at_every_label(logits: Array, gamma: Array) -> Array:
-    """Only the top class needs `_focal_at`: elsewhere p is at most 1/2, and nothing cancels."""
-    top = jnp.argmax(logits, axis=-1)
-    is_top = _numerics.one_hot(top, logits)
-    surprises = jnp.where(is_top, 1, _numerics.surprises(logits))
-    p, infinite = jnp.exp(-surprises), jnp.isinf(surprises)
-    focus = jnp.exp(-gamma * p * _numerics.log1p_ratio(-p))
-    below_top = jnp.where(infinite, surprises, focus * jnp.where(infinite, 0, surprises))
-    return jnp.where(is_top, _focal_at(logits, top, gamma)[..., None], below_top)
-
-
 @takes_weights
 def softmax_focal(
     logits: ArrayLike, labels: ArrayLike, *, gamma: ArrayLike = 2.0, where: ArrayLike | None = None
@@ -156,10 +137,7 @@ def softmax_focal(
     """
     x = _inputs.multiclass(logits, labels, where)
     gamma = x.scalar("gamma", gamma, _checks.NON_NEGATIVE)
-    if x.is_soft:
-        values = _numerics.weighted_sum(x.labels, _focal_at_every_label(x.logits, gamma))
-    else:
-        values = _focal_at(x.logits, x.labels, gamma)
+    values = (weighted_focal if x.is_soft else focal_at)(x.logits, x.labels, gamma)
     return x.finish(values, gamma)
 
 
