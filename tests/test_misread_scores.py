@@ -1,5 +1,6 @@
 """Scores that could be misread: each is read rightly, refused, or remarked on."""
 
+import functools
 import json
 import tracemalloc
 
@@ -154,6 +155,8 @@ def test_names_match_in_any_case_and_may_be_negative(calibrated, tmp_path):
 
 def test_a_model_that_loses_to_a_constant_is_remarked_on(calibrated, tmp_path):
     rare = {"label": (np.arange(SIZE) % 20 == 0) * 1, "logit": RNG.normal(size=SIZE)}
+    assert "no better than always answering '0'" in calibrated(rare)[1]
+    calibrated = functools.partial(calibrated, calibration="temperature")
     assert "worse than always answering '0'" in calibrated(rare)[1]
     (tmp_path / "costs.csv").write_text("truth,0,1\n0,0,1\n1,2,0\n")
     assert "worse than always" in calibrated(rare, cost_table="costs.csv")[1]
@@ -236,5 +239,8 @@ def test_a_public_model_at_two_decimals(calibrated, public_data):
     columns["label"] = arrays["ground_truth"]
     with pytest.raises(InputError, match="look like probabilities"):
         calibrated(columns, cost=0.1)
-    result = calibrated(columns, cost=0.1, probabilities=True)[0]
+    result = calibrated(columns, cost=0.1, probabilities=True, calibration="temperature")[0]
     assert result.metrics["test"]["zero_one_c"] == pytest.approx(0.0357, abs=0.0005)
+    assert (
+        calibrated(columns, cost=0.1, probabilities=True)[0].metrics["test"]["zero_one_c"] < 0.036
+    )

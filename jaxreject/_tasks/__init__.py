@@ -5,6 +5,7 @@ from jaxreject._tasks._classes import Classes
 from jaxreject._tasks._deferral import Deferral
 from jaxreject._tasks._labels import Labels
 from jaxreject._tasks._report import Part, Plot, Section, Table
+from jaxreject._tasks._sets import Sets
 from jaxreject._tasks._table import CostTable
 from jaxreject._tasks._task import Columns, Evaluation, Outputs, Task
 from jaxreject.data import Dataset
@@ -29,7 +30,7 @@ __all__ = [
 
 # The first that fits is taken.
 TASKS: dict[str, Task] = {
-    task.name: task for task in (Labels(), Deferral(), CostTable(), Classes())
+    task.name: task for task in (Labels(), Deferral(), CostTable(), Sets(), Classes())
 }
 
 

@@ -1,6 +1,6 @@
 """What tasks share whose models choose an action, which need not be a class."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -8,42 +8,26 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxreject import posthoc
 from jaxreject._errors import InputError
-from jaxreject._tasks import _calibration
+from jaxreject._tasks import _calibration, _opening, _outcomes
 from jaxreject._tasks._classes import COLUMNS, Classes
-from jaxreject._tasks._report import Part, Section, Table, percent
-from jaxreject._tasks._task import Columns, Evaluation, Outputs
+from jaxreject._tasks._report import Part, Section, Table, compared, percent
+from jaxreject._tasks._task import Columns, Evaluation, Figures, Outputs
 from jaxreject.data import Dataset
 from jaxreject.methods import Method
 from jaxreject.posthoc import ActionGoal, Goal, Rule
 
-_MOST_SHOWN = 20
-
-
-def _counts(goal: ActionGoal, actions: NDArray[Any], data: Dataset) -> Table:
-    """How often each action was taken, by the true class. Many classes are shown as one."""
-    first = goal.num_answers if goal.num_answers > _MOST_SHOWN else 0
-    shown = [("a class", actions < first)] if first else []
-    shown += [(name, actions == a) for a, name in enumerate(goal.actions) if a >= first]
-    shown = shown[: 2 * _MOST_SHOWN]
-    groups = [("all", np.ones(len(data), bool))]
-    if data.num_classes <= _MOST_SHOWN:
-        groups[:0] = [(name, data.labels == k) for k, name in enumerate(data.class_names)]
-    rows = [[name, *(f"{np.sum(rows & taken):,}" for _, taken in shown)] for name, rows in groups]
-    return Table(
-        "Test examples by true class (down) and action (across)", ["", *(n for n, _ in shown)], rows
-    )
+_MOST_SHOWN, _MOST_NAMED = 20, 4
 
 
 class Actions(Classes):
     """Its goal has its name.
 
     Attributes:
-        passed_on: What it is called to take an action that is no class.
-        other_action: The name of such an action that has none, by its number among them.
+        other_action: The name of an action that is no class and has none, by its number among them.
     """
 
-    passed_on: ClassVar[str]
     other_action: ClassVar[str]
+    takes_new_classes = False
     why_no_better = "At these costs the model is too weak to matter. Check the costs too."
 
     def is_read_by(self, rule: Rule) -> bool:
@@ -91,12 +75,43 @@ class Actions(Classes):
             "baselines": {name: goal.figures(other, data) for name, other in others.items()},
             **posthoc.goal_to_json(goal),
         }
-        sections = [Section("Actions", [_counts(goal, goal.columns(actions), data)])]
-        if readings := rule.readings(logits):
-            results["calibration"], diagrams = _calibration.measure(readings, best == data.labels)
-            table = _calibration.table(results["calibration"])
-            sections.append(Section("Calibration", [table, *diagrams]))
-        return Evaluation(results, sections)
+        return Evaluation(
+            results, _calibration.sections(rule, logits, best == data.labels, results)
+        )
+
+    def by_class(self, output: NDArray[Any], goal: Goal, data: Dataset) -> Evaluation:
+        goal = cast(ActionGoal, goal)
+        actions, results = goal.columns(output), {}
+        parts = [_outcomes.confusion(actions, goal.actions, data, goal.num_answers)]
+        if goal.num_answers:
+            results["classes"] = _outcomes.of_actions(actions, data)
+            parts.append(self.class_table(results["classes"]))
+        return Evaluation(results, [Section("Each class", parts)])
+
+    def neglect(self, goal: Goal, counts: _outcomes.Counts) -> Iterator[str]:
+        return iter(())
+
+    def opening(self, rule: Rule, goal: Goal, test: Outputs, results: Figures) -> list[str]:
+        (logits, data), goal = test, cast(ActionGoal, goal)
+        actions = goal.columns(posthoc.apply_rule(rule, logits))
+        taken = np.bincount(actions, minlength=len(goal.actions)) / len(data)
+        first = goal.num_answers if goal.num_answers > 2 else 0
+        shares = [f"a class for {taken[:first].sum():.1%}"] * bool(first) + [
+            f"{goal.actions[a]!r} for {taken[a]:.1%}"
+            for a in first + np.argsort(-taken[first:], kind="stable")[:_MOST_NAMED]
+        ]
+        paid, best = goal.paid(actions, data), np.asarray(rule.best_class(logits))
+        always = {
+            f"always {name}": goal.paid(np.full(len(data), action), data)
+            for name, action in self._constants(goal, data).items()
+        }
+        others = {"the model alone": goal.paid(best, data)} if goal.num_answers else {}
+        others |= [min(always.items(), key=lambda pair: pair[1].mean())]
+        step = max(np.ptp(costs) for costs in (paid, *others.values(), *always.values()))
+        return [
+            _opening.does(goal, f"chooses, of {len(data):,} test examples, {', '.join(shares)}"),
+            *_opening.gains(paid, others, "Its mean cost", self.show, step),
+        ]
 
     def baselines(
         self, method: Method | None, goal: Goal, held_out: Outputs, test: Outputs
@@ -114,7 +129,7 @@ class Actions(Classes):
         shares = {key: name for key, name in shares.items() if key in results["test"]}
         rows = [
             [name, self.cost_in_words(row["mean_cost"]), *(percent(row[key]) for key in shares)]
-            for name, row in {results["name"]: results["test"], **results["baselines"]}.items()
+            for name, row in compared(results).items()
         ]
         low, high = map(self.cost_in_words, results["interval"])
         cost = "mean cost (%)" if self.risk_is_a_share else "mean cost"

@@ -3,15 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from jaxreject import metrics
-from jaxreject._tasks._report import Part, Plot, Table, percent
+from jaxreject._tasks._report import Part, Plot, Section, Table, percent
+from jaxreject.posthoc import Rule
 
 ERRORS = ("ece", "ace", "mce")
 TITLES = {
     "softmax": "the softmax",
     "temperature": "temperature-scaled",
+    "calibrated": "calibrated",
     "sigmoid": "the sigmoid",
     "link": "the loss's link",
     "held_out_fit": "the link, refitted",
@@ -51,3 +53,13 @@ def table(rows: Mapping[str, Any]) -> Table:
             for name, row in rows.items()
         ],
     )
+
+
+def sections(
+    rule: Rule, logits: NDArray[Any], right: NDArray[Any], results: dict[str, Any]
+) -> list[Section]:
+    """For one class a row, if the rule has readings. Their figures go into `results`."""
+    if not (readings := rule.readings(logits)):
+        return []
+    results["calibration"], diagrams = measure(readings, right)
+    return [Section("Calibration", [table(results["calibration"]), *diagrams])]

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import optimize, special, stats
+from scipy import special
 
 # In standard deviations. Two classes count each pair of rows twice, which the second allows for.
 _SURE, _SURE_BY_RANK = 4.0, 6.0
@@ -28,7 +29,7 @@ def rank_evidence(scores: NDArray[Any], truth: NDArray[Any], known: NDArray[Any]
     excess = variance = 0.0
     for column in np.argsort(-truth.sum(axis=0), kind="stable")[:_MOST_RANKED]:
         rows = slice(None) if known is None else known[:, column]
-        ranks = stats.rankdata(scores[rows, column][:_MOST_ROWS])
+        ranks = scipy.stats.rankdata(scores[rows, column][:_MOST_ROWS])
         true = truth[rows, column][:_MOST_ROWS]
         if 0 < (count := int(true.sum())) < len(true):
             excess += (ranks[true] - ranks.mean()).sum()
@@ -48,7 +49,7 @@ def _better_order(best: NDArray[Any], labels: NDArray[Any], size: int) -> NDArra
     weights = 1 / np.bincount(labels, minlength=size)[labels]
     half = np.random.default_rng(0).random(len(labels)) < 0.5
     counts = np.bincount((best * size + labels)[half], weights[half], size**2).reshape(size, size)
-    order = optimize.linear_sum_assignment(counts + 1e-9 * np.eye(size), maximize=True)[1]
+    order = scipy.optimize.linear_sum_assignment(counts + 1e-9 * np.eye(size), maximize=True)[1]
     gains = (order[best] == labels).astype(int) - (best == labels)
     # Where a class has no rows, even guessing would gain by answering another in its place.
     answered = np.bincount(best, minlength=size) / len(best)

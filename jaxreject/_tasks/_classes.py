@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxreject import metrics, posthoc
-from jaxreject._tasks import _calibration, _chance
-from jaxreject._tasks._report import Part, Plot, Section, Table, percent
+from jaxreject._errors import InputError
+from jaxreject._tasks import _calibration, _chance, _opening, _outcomes
+from jaxreject._tasks._report import Part, Plot, Section, Table, compared, percent
 from jaxreject._tasks._task import Columns, Evaluation, Figures, Outputs, Task, blanked
 from jaxreject.data import Dataset
 from jaxreject.decisions import REJECT
@@ -18,6 +19,7 @@ from jaxreject.posthoc import Goal, Rule
 _DEFAULT_COST = 0.1
 _BASELINES = {
     "never_abstain": "never abstaining",
+    "top_score": "the model as it came",
     "thresholding": "thresholding its softmax",
     "scaled_thresholding": "thresholding, temperature-scaled",
 }
@@ -26,6 +28,12 @@ FIGURES = {
     "rejection_rate": "rejected",
     "accepted_error": "accepted error",
 }
+_WORST = "worst_class_risk"
+_MEAN_COST = "Its mean cost, where a mistake costs 100%,"
+_HOW_COUNTED = (
+    "An example is missed if it is answered as another class. Precision is the share of a class's "
+    "answers that are right, and recall the share of all its examples that are found."
+)
 COLUMNS = ["decision", "rejected", "confidence"]
 
 
@@ -44,6 +52,7 @@ def _abstentions(
 
 class Classes(Task):
     name, each_example_has, default_method = "classes", "one class", "ce"
+    takes_new_classes, passed_on = True, "abstained"
     why_no_better = (
         "The inputs may say little about the class, or the model may lean to a rare one, as class "
         "weights make it."
@@ -60,6 +69,11 @@ class Classes(Task):
             raise self.refuse_method()
 
     def goal(self, asked: Goal | None, train: Dataset, method: Method | None) -> Goal:
+        if isinstance(asked, posthoc.MissRate):
+            raise InputError(
+                "--max-miss-rate is for several labels a row, and this data has one class. To "
+                "bound each class's misses, give --max-risk R --per-class misses."
+            )
         if asked is not None:
             return asked
         if train.costs is not None:
@@ -79,6 +93,8 @@ class Classes(Task):
         decisions = posthoc.apply_rule(rule, logits, row_costs=data.costs)
         best, readings = np.asarray(rule.best_class(logits)), rule.readings(logits)
         baselines = {"never_abstain": best}
+        if goal.needs_class_scores:  # Such a rule may favour another class than the model does.
+            baselines["top_score"] = logits.argmax(axis=1)
         if "softmax" in readings and (cost := goal.costs(data)) is not None:
             baselines["thresholding"] = np.asarray(posthoc.CostRule(None)(logits, cost=cost))
         confidence, errors = np.asarray(rule.confidence(logits)), best != data.labels
@@ -91,11 +107,58 @@ class Classes(Task):
         }
         curve = metrics.risk_coverage(confidence, errors)
         sections = _abstentions(results["test"], curve, decisions, data)
-        if readings:
-            results["calibration"], diagrams = _calibration.measure(readings, ~errors)
-            table = _calibration.table(results["calibration"])
-            sections.append(Section("Calibration", [table, *diagrams]))
-        return Evaluation(results, sections)
+        return Evaluation(results, sections + _calibration.sections(rule, logits, ~errors, results))
+
+    def by_class(self, output: NDArray[Any], goal: Goal, data: Dataset) -> Evaluation:
+        actions = np.where(output == REJECT, data.num_classes, output)
+        counts, names = _outcomes.of_actions(actions, data), (*data.class_names, self.passed_on)
+        parts = [
+            _outcomes.confusion(actions, names, data, data.num_classes),
+            self.class_table(counts),
+            _HOW_COUNTED,
+        ]
+        return Evaluation({"classes": counts}, [Section("Each class", parts)])
+
+    def class_table(self, counts: _outcomes.Counts) -> Table:
+        return _outcomes.table(counts, "class", self.passed_on)
+
+    def neglect(self, goal: Goal, counts: _outcomes.Counts) -> Iterator[str]:
+        if not isinstance(goal, posthoc.MissesBudget):
+            yield from _outcomes.neglect(
+                counts,
+                "To bound each class's misses, give --max-risk R --per-class misses; to put a "
+                "price on them, a --cost-table.",
+            )
+
+    def opening(self, rule: Rule, goal: Goal, test: Outputs, results: Figures) -> list[str]:
+        (logits, data), figures = test, results["test"]
+        rejected, error = figures["rejection_rate"], figures["accepted_error"]
+        rows = f"{len(data):,} test examples"
+        acts = f"answers {1 - rejected:.1%} of {rows} and abstains on the rest"
+        acts = {0: f"answers all {rows}", 1: f"abstains on all {rows}"}.get(rejected, acts)
+        does, wrong = _opening.does(goal, acts), np.asarray(rule.best_class(logits)) != data.labels
+        if (cost := goal.costs(data)) is not None:
+            decisions = posthoc.apply_rule(rule, logits, row_costs=data.costs)
+            paid = np.where(decisions == REJECT, cost, decisions != data.labels)
+            others = {"never abstaining": wrong, "always abstaining": np.zeros(len(data)) + cost}
+            return [does, *_opening.gains(paid, others, _MEAN_COST, self.show, 1)]
+        own = "It gives no answer" if error is None else f"{error:.2%} of its answers are wrong"
+        own += f", against {wrong.mean():.2%} wrong for never abstaining"
+        if figures.get(_WORST) is not None:
+            own = (
+                f"The risk of its worst class is {figures[_WORST]:.2%}, against "
+                f"{results['baselines']['top_score'][_WORST]:.2%} for the model as it came, which "
+                "never abstains"
+            )
+        settled = round((1 - rejected) * len(data))
+        gain = f"{own}, and it settles {settled:,} examples that always abstaining would not."
+        if goal.needs_fresh_rows:
+            return [does, gain, _opening.assurance(goal, goal.judge(rule, *test))]
+        sure = "With no goal, nothing is guaranteed"
+        if results["interval"] is not None:
+            low, high = results["interval"]
+            sure += f": a 95% interval for its error is {low:.2%} to {high:.2%}"
+        return [does, gain, f"{sure}."]
 
     def baselines(
         self, method: Method | None, goal: Goal, held_out: Outputs, test: Outputs
@@ -126,7 +189,8 @@ class Classes(Task):
             name: goal.figures(np.full(len(data), decision), data)[key] or 0.0
             for name, decision in self._constants(goal, data).items()
         }
-        if constants and figures[key] is not None:
+        # A constant answer is no rival where each class must be served.
+        if constants and figures[key] is not None and not goal.needs_class_scores:
             name = min(constants, key=constants.__getitem__)
             if (least := constants[name]) <= figures[key] + 1e-9:
                 yield (
@@ -146,19 +210,21 @@ class Classes(Task):
 
     def summary(self, results: Mapping[str, Any]) -> list[Part]:
         test, goal = results["test"], posthoc.goal_from_json(results)
-        keys = [key for key in FIGURES if key != "zero_one_c" or test[key] is not None]
-        rows = {results["name"]: test} | {_BASELINES[k]: v for k, v in results["baselines"].items()}
+        titles = FIGURES | ({_WORST: "worst class"} if _WORST in test else {})
+        keys = [key for key in titles if key != "zero_one_c" or test[key] is not None]
+        rows = compared(results, _BASELINES)
         parts: list[Part] = [
             Table(
                 f"On {results['examples']['test']:,} test examples {goal.wording}, in percent",
-                ["", *(FIGURES[key] for key in keys)],
+                ["", *(titles[key] for key in keys)],
                 [
                     [name, *(percent(figures[key]) for key in keys)]
                     for name, figures in rows.items()
                 ],
             )
         ]
-        if results["interval"] is not None:
+        # An opening has the exact interval of a goal with a guarantee.
+        if results["interval"] is not None and not (goal.needs_fresh_rows and "opening" in results):
             low, high = map(percent, results["interval"])
             parts.append(
                 f"It answers {1 - test['rejection_rate']:.1%} of them. A 95% bootstrap interval "
@@ -180,6 +246,17 @@ class Classes(Task):
         named = [None if index == REJECT else names[index] for index in decisions.tolist()]
         values = named, decisions == REJECT, np.asarray(rule.confidence(logits))
         return dict(zip(COLUMNS, values, strict=True))
+
+    def best_guess(self, rule: Rule, logits: NDArray[Any], names: Sequence[str]) -> list[str]:
+        return [names[index] for index in np.asarray(rule.best_class(logits)).tolist()]
+
+    def probabilities(self, rule: Rule, logits: NDArray[Any], names: Sequence[str]) -> Columns:
+        if (read := getattr(rule, "probabilities", None)) is None:
+            raise InputError(
+                "This model's rule gives no class probabilities: those of `ce`, and of `calibrate` "
+                "without experts, do. Leave out --class-probabilities."
+            )
+        return dict(zip(names, np.asarray(read(logits)).T, strict=True))
 
     def unanswered(self, columns: Columns, rows: NDArray[Any]) -> Columns:
         rejected = blanked(columns["rejected"], rows, True)

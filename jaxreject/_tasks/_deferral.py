@@ -29,6 +29,14 @@ class Deferral(Actions):
                 f"{method.reject_outputs}. Give it `num_experts`."
             )
 
+    def check_rows(self, goal: Goal, data: Dataset) -> None:
+        goal = cast(ActionGoal, goal)
+        if len(data.expert_names) != len(experts := goal.actions[goal.num_answers :]):
+            raise InputError(
+                f"The rule may defer to {', '.join(experts):.200}, and these rows have the answers "
+                f"of {len(data.expert_names)}. Name their columns, in that order, with --expert."
+            )
+
     def goal(self, asked: Goal | None, train: Dataset, method: Method | None) -> Goal:
         if train.experts is None:
             raise InputError(

@@ -9,19 +9,20 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxreject import decisions, metrics, posthoc
 from jaxreject._errors import InputError
-from jaxreject._tasks import _calibration, _chance
+from jaxreject._tasks import _calibration, _chance, _opening, _outcomes
 from jaxreject._tasks._classes import FIGURES
-from jaxreject._tasks._report import Part, Section, Table, percent
-from jaxreject._tasks._task import Columns, Evaluation, Figures, Outputs, Task
+from jaxreject._tasks._report import Part, Section, Table, compared, percent
+from jaxreject._tasks._task import Columns, Evaluation, Figures, Outputs, Task, names_where
 from jaxreject.data import Dataset
 from jaxreject.methods import Method
 from jaxreject.posthoc import Goal, Rule
 
 _WORST_LABELS = 10
 _OUTPUTS = {
-    "link": "the loss's link, as no validation data spoke for a correction",
-    "held_out_fit": "the loss's link, refitted with one scale and bias on the validation data",
+    "link": "the loss's link, as no held-out rows spoke for a correction",
+    "held_out_fit": "the loss's link, refitted with one scale and bias on held-out rows",
 }
+_LIKELY = "those likelier than not"
 _DECIDED = {"decision": 1, "undecided": decisions.REJECT}
 _SIX_DIGITS = re.compile(r"[0.]*[1-9]\.?\d{5}")
 
@@ -73,8 +74,7 @@ def _abstention(decided: ArrayLike, test: Dataset, cost: float) -> dict[str, flo
 
 def _abstention_table(results: Mapping[str, Any]) -> Table:
     titles = {name: f"read through {title}" for name, title in _calibration.TITLES.items()}
-    rows = {results["name"]: results["test"]}
-    rows |= {titles.get(n, "never abstaining"): row for n, row in results["baselines"].items()}
+    rows = compared(results, titles | {"never_abstain": "never abstaining"})
     return Table(
         f"Abstaining on single labels at cost {results['cost']:g}, in percent of all labels",
         ["", *FIGURES.values()],
@@ -82,11 +82,18 @@ def _abstention_table(results: Mapping[str, Any]) -> Table:
     )
 
 
-def _names_where(decided: NDArray[Any], value: int, names: Sequence[str]) -> list[str]:
-    return [
-        "; ".join(names[label] for label in np.flatnonzero(row == value).tolist())
-        for row in decided
+def _miss_table(results: Mapping[str, Any]) -> Table:
+    rows = [
+        [name, percent(row["miss_rate"]), percent(row["precision"]), f"{row['mean_size']:.2f}"]
+        for name, row in compared(results).items()
     ]
+    header = ["", "missed (%)", "precision (%)", "labels given"]
+    return Table(f"Giving labels {posthoc.goal_from_json(results).wording}", header, rows)
+
+
+def _likely(rule: Rule, logits: NDArray[Any]) -> NDArray[Any]:
+    readings = [*rule.readings(logits).values()] or [rule(logits)]
+    return np.asarray(readings[-1]) > 0.5
 
 
 def _are_computed_probabilities(cells: NDArray[np.str_]) -> bool:
@@ -121,16 +128,22 @@ class Labels(Task):
             )
 
     def goal(self, asked: Goal | None, train: Dataset, method: Method | None) -> Goal:
+        if isinstance(asked, posthoc.MissRate):
+            return asked
         if asked is not None and asked.name != posthoc.Cost.name:
             raise InputError(
-                "This data has several labels for each example. Such a model gives probabilities "
-                "and, at a --cost, abstains on single labels. Leave out any other goal."
+                "This data has several labels for each example. Such a model gives probabilities; "
+                "at a --cost it abstains on single labels, and --max-miss-rate bounds the share "
+                "that it misses. Leave out any other goal."
             )
         if asked is not None and method is not None and method.cost is None:
             self.final_rule(posthoc.as_rule(method.rule), asked, None)
         return asked or Goal()
 
     def final_rule(self, rule: Rule, goal: Goal, held_out: Outputs | None) -> posthoc.Fitted:
+        if isinstance(goal, posthoc.MissRate) and held_out is not None:
+            link = getattr(rule, "probability", posthoc.ProbabilityRule.probability)
+            return goal.fit(*held_out, probability=link)
         if (cost := goal.method_keywords["cost"]) in (None, rule.own_cost):
             return posthoc.Fitted(rule)
         fields = rule.to_json()
@@ -176,9 +189,57 @@ class Labels(Task):
             decided = {name: d for name, d in decided.items() if name != output}
             decided["never_abstain"] = np.asarray(readings[output]) > 0.5
             results["baselines"] = {n: _abstention(d, data, cost) for n, d in decided.items()}
+        if rule.gives_sets:
+            marked, likely = posthoc.apply_rule(rule, logits), np.asarray(readings[output]) > 0.5
+            results["test"] |= goal.figures(marked, data)
+            results["interval"] = goal.interval(marked, data)
+            results["baselines"] = {_LIKELY: goal.figures(likely, data)}
         results["worst_labels"] = _worst_labels(by_label, np.asarray(readings[output]), data)
         worst = Section("Worst labels", [_worst_labels_table(results["worst_labels"])])
         return Evaluation(results, [Section("Calibration", diagrams), worst])
+
+    def by_class(self, output: NDArray[Any], goal: Goal, data: Dataset) -> Evaluation:
+        counts = _outcomes.of_marks(output > 0.5, output < 0, data.positives(), data)
+        how = "Here a label counts as given where its probability is over a half."
+        parts = [*[how] * (output.dtype.kind == "f"), self.class_table(counts)]
+        return Evaluation({"classes": counts}, [Section("Each label", parts)])
+
+    def class_table(self, counts: _outcomes.Counts) -> Table:
+        return _outcomes.table(counts, "label", "undecided" if any(counts["passed"]) else "")
+
+    def opening(self, rule: Rule, goal: Goal, test: Outputs, results: Figures) -> list[str]:
+        (logits, data), own = test, results["test"]
+        rows, labels = f"{len(data):,} test examples", f"{data.num_classes:,} labels"
+        if rule.gives_sets:
+            size = f"{own['mean_size']:.3g}"
+            return [
+                _opening.does(goal, f"gives {rows} {size} of the {labels} on average"),
+                f"It misses {own['miss_rate']:.1%} of an example's true labels, against "
+                f"{results['baselines'][_LIKELY]['miss_rate']:.1%} for giving only {_LIKELY}, "
+                f"while always abstaining would leave all {labels} to check.",
+                _opening.assurance(goal, goal.judge(rule, *test)),
+            ]
+        output, true = posthoc.apply_rule(rule, logits), data.positives()
+        known = np.ones_like(true) if data.known is None else data.known
+
+        def by_row(costs: Any) -> NDArray[Any]:
+            return (costs * known).sum(axis=1) / known.sum(axis=1).mean()
+
+        if (cost := results["cost"]) is None:
+            does = f"The rule gives {rows} a probability for each of {labels}, and never abstains."
+            measure = "Its error, taking a probability over a half for yes,"
+            paid, others = by_row((output > 0.5) != true), {"always answering no": by_row(true)}
+        else:
+            does = _opening.does(
+                goal,
+                f"says yes or no to {1 - own['rejection_rate']:.1%} of the {labels} of {rows}, and "
+                "leaves the rest undecided",
+            )
+            measure = "Its mean cost for a label, where a mistake costs 100%,"
+            paid = by_row(np.where(output == decisions.REJECT, cost, output != true))
+            wrong = _likely(rule, logits) != true
+            others = {"never abstaining": by_row(wrong), "always abstaining": by_row(cost)}
+        return [does, *_opening.gains(paid, others, measure, self.show, by_row(1).max())]
 
     def mismatch(self, rule: Rule, test: Outputs) -> str | None:
         evidence = _chance.rank_evidence(test.logits, test.data.positives(), test.data.known)
@@ -201,16 +262,22 @@ class Labels(Task):
 
     def summary(self, results: Mapping[str, Any]) -> list[Part]:
         names = {"labels": "mAP@y, over labels", "examples": "mAP@x, over examples"}
+        figures = compared({**results, "baselines": {}})
         rows = [
-            [name, percent(results["test"][f"map_{over}"]), f"{results['left_out'][over]:,}"]
+            [
+                name,
+                *(percent(column[f"map_{over}"]) for column in figures.values()),
+                f"{results['left_out'][over]:,}",
+            ]
             for over, name in names.items()
         ]
         caption = f"On {results['examples']['test']:,} test examples, in percent"
         return [
-            Table(caption, ["", results["name"], "left out for no positive"], rows),
+            Table(caption, ["", *figures, "left out for no positive"], rows),
             _calibration.table(results["calibration"]),
             f"The model's output is {_OUTPUTS.get(results['output'], results['output'])}.",
             *([] if results.get("cost") is None else [_abstention_table(results)]),
+            *([_miss_table(results)] if "miss_rate" in results["test"] else []),
         ]
 
     def columns(
@@ -223,13 +290,16 @@ class Labels(Task):
         row_costs: ArrayLike | None,
         cost: ArrayLike | None,
     ) -> Columns:
-        if cost is None and rule.own_cost is None:
+        if cost is None and rule.own_cost is None and not rule.gives_sets:
             return dict(zip(names, posthoc.apply_rule(rule, logits).T, strict=True))
         decided = posthoc.apply_rule(rule, logits, cost=cost)
         titles = [f"{name} (label)" if name in _DECIDED else name for name in names]
         last = [*rule.readings(logits).values()][-1:]
         columns = dict(zip(titles, np.asarray(last[0]).T, strict=True)) if last else {}
-        return columns | {name: _names_where(decided, v, names) for name, v in _DECIDED.items()}
+        return columns | {name: names_where(decided == v, names) for name, v in _DECIDED.items()}
+
+    def best_guess(self, rule: Rule, logits: NDArray[Any], names: Sequence[str]) -> list[str]:
+        return names_where(_likely(rule, logits), names)
 
     def wrote(self, header: list[str], rows: Iterable[list[str]], names: Sequence[str]) -> bool:
         if header[-2:] == list(_DECIDED):

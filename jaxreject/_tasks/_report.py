@@ -30,3 +30,10 @@ class Section(NamedTuple):
 
 def percent(fraction: float | None, *, digits: int = 2) -> str:
     return "n/a" if fraction is None else f"{100 * fraction:.{digits}f}"
+
+
+def compared(results: Mapping[str, Any], titles: Mapping[str, str] | None = None) -> dict[str, Any]:
+    """The figures of the rule, of its baselines and of any earlier report, by their rows' names."""
+    baselines = {(titles or {}).get(n, n): row for n, row in results.get("baselines", {}).items()}
+    before = {"when it was made": results["before"]} if "before" in results else {}
+    return {results["name"]: results["test"], **before, **baselines}

@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxreject import methods, posthoc
 from jaxreject._errors import InputError
-from jaxreject._tasks._report import Part, Section
+from jaxreject._tasks import _opening
+from jaxreject._tasks._outcomes import Counts
+from jaxreject._tasks._report import Part, Section, Table
 from jaxreject.data import Dataset
 from jaxreject.methods import Method
 from jaxreject.posthoc import Goal, Reading, Rule
@@ -23,6 +25,11 @@ def blanked(values: Any, rows: NDArray[Any], filler: Any = None) -> Any:
     if isinstance(values, list):
         return [filler if blank else value for value, blank in zip(values, rows, strict=True)]
     return np.where(rows, np.nan if values.dtype.kind == "f" else filler, values)
+
+
+def names_where(marked: NDArray[Any], names: Sequence[str]) -> list[str]:
+    """For each row of booleans, the names that it marks."""
+    return ["; ".join(names[k] for k in np.flatnonzero(row).tolist()) for row in marked]
 
 
 class Outputs(NamedTuple):
@@ -50,6 +57,7 @@ class Task(abc.ABC):
         rare_positives: Whether most outputs are seldom true, so that a network overfits early.
         risk_is_a_share: Whether `risk` is shown in percent.
         needs_fitted_rule: Whether a rule that could be fitted is of no use until it is.
+        takes_new_classes: Whether rows of a class that the model has never met can be scored.
     """
 
     name: ClassVar[str]
@@ -59,6 +67,7 @@ class Task(abc.ABC):
     rare_positives: ClassVar[bool] = False
     risk_is_a_share: ClassVar[bool] = True
     needs_fitted_rule: ClassVar[bool] = False
+    takes_new_classes: ClassVar[bool] = False
 
     @abc.abstractmethod
     def holds(self, data: Dataset, goal: Goal | None) -> bool:
@@ -71,6 +80,14 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def check(self, method: Method, data: Dataset) -> None:
         """Refuses a method that cannot learn from this data."""
+
+    def check_rows(self, goal: Goal, data: Dataset) -> None:
+        """Refuses later rows that lack what the goal is judged by."""
+        if goal == posthoc.Cost(None) and data.costs is None:
+            raise InputError(
+                "Each row has its own cost of abstaining, and these rows have none. Name their "
+                "column with --cost-column."
+            )
 
     def refuse_method(self, advice: str = "") -> InputError:
         return InputError(
@@ -118,6 +135,30 @@ class Task(abc.ABC):
     def evaluate(self, rule: Rule, goal: Goal, test: Outputs) -> Evaluation:
         """A rule's figures, and the sections that show them."""
 
+    @abc.abstractmethod
+    def by_class(self, output: NDArray[Any], goal: Goal, data: Dataset) -> Evaluation:
+        """What a rule's `output` does to each class."""
+
+    @abc.abstractmethod
+    def class_table(self, counts: Counts) -> Table:
+        """From the `classes` of `by_class`."""
+
+    def neglect(self, goal: Goal, counts: Counts) -> Iterator[str]:
+        """Where the goal lets the rule fail a class."""
+        return iter(())
+
+    @abc.abstractmethod
+    def opening(self, rule: Rule, goal: Goal, test: Outputs, results: Figures) -> list[str]:
+        """What the rule does, what it gains, and how sure that is: a sentence each."""
+
+    def verdict(self, judgement: posthoc.Judgement) -> list[str | Table]:
+        """Whether the goal still holds."""
+        return _opening.verdict(judgement, self.show)
+
+    def show(self, figure: float) -> str:
+        """A figure that judges the rule, with its unit."""
+        return _opening.share(figure) if self.risk_is_a_share else f"{figure:.4g}"
+
     def baselines(
         self, method: Method | None, goal: Goal, held_out: Outputs, test: Outputs
     ) -> dict[str, Any]:
@@ -148,6 +189,14 @@ class Task(abc.ABC):
         cost: ArrayLike | None,
     ) -> Columns:
         """The columns of a prediction. `results` are those that were stored with the rule."""
+
+    @abc.abstractmethod
+    def best_guess(self, rule: Rule, logits: NDArray[Any], names: Sequence[str]) -> list[str]:
+        """What the model would answer if it could not abstain."""
+
+    def probabilities(self, rule: Rule, logits: NDArray[Any], names: Sequence[str]) -> Columns:
+        """Each class's, by its name, unless a prediction has them anyway."""
+        return {}
 
     def unanswered(self, columns: Columns, rows: NDArray[Any]) -> Columns:
         """A prediction's columns with no answer where `rows` is true."""

@@ -5,6 +5,12 @@ from typing import Any
 import click
 
 from jaxreject.cli import _options
+from jaxreject.cli._train import _METHOD_OPTIONS
+
+# Those that shape a multi-label loss's link.
+_OF_LOSS = {"gamma": "focal: the power."} | {
+    name: text for name, text in _METHOD_OPTIONS.items() if text.startswith(("spa:", "asy:"))
+}
 
 
 @click.command(cls=_options.Command)
@@ -15,11 +21,17 @@ from jaxreject.cli import _options
 @_options.goal_options
 @click.option("--probabilities", is_flag=True, help="The scores are probabilities, not logits.")
 @_options.scores_option
+@_options.classes_option
 @click.option(
-    "--classes",
-    multiple=True,
-    metavar="LABEL...",
-    help="The label that each score is for, in the scores' order.",
+    "--calibration",
+    type=click.Choice(["auto", "temperature", "none"]),
+    help="auto also tries a bias for each class, and for two a monotone map. [default: auto]",
+)
+@click.option(
+    "--loss",
+    metavar="NAME",
+    help="Multi-label: the loss that trained the model, whose link reads its scores: bce, focal, "
+    "asy or spa. [default: bce]",
 )
 @click.option(
     "--test-share", type=float, help="The share kept from the fit, to test on. [default: 0.3]"
@@ -35,13 +47,19 @@ from jaxreject.cli import _options
     "date_order",
     *_options.FOR_PICTURES,
 )
+@_options.together(
+    *(click.option(_options.flag(name), type=float, help=text) for name, text in _OF_LOSS.items())
+)
 def calibrate(source: str, out: str, **options: Any) -> None:
     """Give a trained model a reject option, from its held-out scores.
 
-    SCORES is a .npz file or a table with any framework's logits and the true classes.
+    SCORES is a .npz file or a table with any framework's logits and the true classes. Give one
+    goal. Scores of several labels a row need none, and then become calibrated probabilities.
     """
     from jaxreject import workflows
 
-    result = workflows.calibrate(source, out, on_message=click.echo, **_options.keywords(options))
+    given = _options.keywords(options)
+    given["loss_options"] = {name: given.pop(name) for name in _OF_LOSS if name in given}
+    result = workflows.calibrate(source, out, on_message=click.echo, **given)
     _options.print_results(result.metrics, result.report)
     click.echo(f"Rule: {out}")

@@ -73,9 +73,29 @@ goal_options = together(
         "--delta", type=float, help="The chance that this certificate is wrong. [default: 0.05]"
     ),
     click.option(
+        "--per-class",
+        type=click.Choice(["answers", "misses"]),
+        help="With --max-risk: for each class, among the answers that name it, or among its own "
+        "rows, where a miss is an answer of another class.",
+    ),
+    click.option("--coverage", type=float, help="Or the share of the rows to answer, such as 0.8."),
+    click.option(
         "--cost-table", metavar="FILE", help="Or a CSV of costs: true classes down, actions across."
     ),
     click.option("--fee", type=float, help="With --expert: the price of asking. [default: 0]"),
+    click.option(
+        "--sets", type=float, help="Or name sets that hold the true class this often, such as 0.9."
+    ),
+    click.option("--class-sets", type=float, help="Or the same, for each class."),
+    click.option(
+        "--max-miss-rate", type=float, help="Multi-label: the share of true labels to miss at most."
+    ),
+)
+classes_option = click.option(
+    "--classes",
+    multiple=True,
+    metavar="LABEL...",
+    help="The label that each score is for, in the scores' order.",
 )
 scores_option = click.option(
     "--scores", multiple=True, metavar="COLUMN...", help="The array or columns with the scores."
@@ -91,11 +111,12 @@ def keywords(options: dict[str, Any]) -> dict[str, Any]:
     return {**given, "read": read}
 
 
-def print_results(results: dict[str, Any], report: pathlib.Path) -> None:
+def print_results(results: dict[str, Any], report: pathlib.Path | None) -> None:
     from jaxreject import reports, workflows
 
-    reports.print_parts(workflows.summary(results))
-    click.echo(f"Report: {report}")
+    reports.print_parts(workflows.headline(results))
+    if report is not None:
+        click.echo(f"Report: {report}")
 
 
 class Command(click.Command):

@@ -22,6 +22,8 @@ from jaxreject.cli import _options
 @click.option(
     "--answer-outside", is_flag=True, help="Also answer rows far outside the training data."
 )
+@click.option("--best-guess", is_flag=True, help="Add the model's answer, also where it abstains.")
+@click.option("--class-probabilities", is_flag=True, help="Add each class's probability.")
 @_options.scores_option
 @_options.read_options(
     "label",

@@ -30,6 +30,7 @@ h1 { font-size: 1.6rem; overflow-wrap: anywhere; } h2 { font-size: 1.2rem; margi
 img { max-width: 100%; } caption { text-align: left; color: #555; white-space: nowrap; }
 table { border-collapse: collapse; margin: 1rem 0; font-variant-numeric: tabular-nums; }
 th, td { padding: .25rem .75rem; border-bottom: 1px solid #ddd; text-align: right; }
+.table { max-height: 45rem; overflow: auto; } th { position: sticky; top: 0; background: #fff; }
 th:first-child, td:first-child { text-align: left; padding-left: 0; }
 """
 
@@ -63,7 +64,8 @@ def _render(part: Part, plots: dict[str, bytes]) -> str:
         rows = [[_element("th", name) for name in part.header]] if part.header else []
         rows += [[_element("td", cell) for cell in row] for row in part.rows]
         body = "".join(f"<tr>{''.join(row)}</tr>\n" for row in rows)
-        return f"<table>{_element('caption', part.caption)}\n{body}</table>"
+        table = f"<table>{_element('caption', part.caption)}\n{body}</table>"
+        return f'<div class="table" tabindex="0">{table}</div>'
     return _element("p", part)
 
 

@@ -2,9 +2,21 @@
 
 from jaxreject.workflows._calibrate import Calibration, calibrate
 from jaxreject.workflows._config import TrainConfig
+from jaxreject.workflows._evaluate import Evaluation, evaluate
 from jaxreject.workflows._load import Run, load
 from jaxreject.workflows._predict import predict
+from jaxreject.workflows._results import headline as headline
 from jaxreject.workflows._results import summary as summary
 from jaxreject.workflows._train import train
 
-__all__ = ["Calibration", "Run", "TrainConfig", "calibrate", "load", "predict", "train"]
+__all__ = [
+    "Calibration",
+    "Evaluation",
+    "Run",
+    "TrainConfig",
+    "calibrate",
+    "evaluate",
+    "load",
+    "predict",
+    "train",
+]

@@ -1,14 +1,13 @@
 """From a trained model's held-out scores to a rule and its report."""
 
 import pathlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from jaxreject import _checks, _storage, _tasks, data, posthoc, reports
-from jaxreject._errors import InputError
+from jaxreject import _checks, _storage, _tasks, data, methods, posthoc
+from jaxreject._errors import InputError, check_choice
 from jaxreject._storage import Path
 from jaxreject.workflows import _results, _scores
 
@@ -28,13 +27,61 @@ def _check_out(rule: pathlib.Path, report: pathlib.Path) -> None:
     _storage.check_replaceable(
         rule, writer="calibrate", wrote=lambda path: "scores" in posthoc.RuleFile.read(path).record
     )
-    _storage.check_replaceable(
-        report, writer="calibrate", wrote=lambda path: reports.is_page(path, titled=_TITLE)
-    )
+    _results.check_report(report, "calibrate", _TITLE)
 
 
-def _mismatch(file: data.Scores | data.TopScores, logits: NDArray[Any]) -> Iterator[str]:
+def _method(loss: str | None, options: Mapping[str, float]) -> methods.Method:
+    """What reads multi-label scores."""
+    if loss is None and options:
+        flag = f"--{next(iter(options)).replace('_', '-')}"
+        raise InputError(f"{flag} is an option of a loss. Name that with --loss.")
+    check_choice("multi-label loss", loss or "bce", methods.names_for("labels"))
+    return methods.for_task("labels", loss or "bce", options)
+
+
+def _check_goal(
+    asked: posthoc.Goal | None, form: _scores.Form, loss: str | None, calibration: str
+) -> None:
+    """Refuses what this form of scores cannot serve."""
+    if form.is_multilabel:
+        if calibration != "auto":
+            raise InputError("--calibration is for one class a row. Leave it out.")
+    elif loss is not None:
+        raise InputError("--loss needs a score for each of several labels. Leave it out.")
+    elif asked is None:
+        raise InputError(
+            "Say when to abstain: give --cost, --max-risk, --coverage, --cost-column, --cost-table "
+            "or --expert; or ask for --sets or --class-sets."
+        )
+    elif form.kind == "top" and (isinstance(asked, posthoc.ActionGoal) or asked.needs_class_scores):
+        raise InputError(
+            "--cost-table, --expert, --per-class and sets need a score for each class, not only "
+            "the top."
+        )
+
+
+def _fit(
+    task: _tasks.Task,
+    goal: posthoc.Goal,
+    rows: _tasks.Outputs,
+    method: methods.Method,
+    calibration: str,
+) -> posthoc.Fitted:
+    if not task.multilabel:
+        return goal.fit(*rows, calibration=calibration)
+    task.check(method, rows.data)
+    return task.final_rule(posthoc.as_rule(task.fitted_rule(method, rows)), goal, rows)
+
+
+def _mismatch(
+    task: _tasks.Task, file: data.Scores | data.TopScores, outputs: _tasks.Outputs
+) -> Iterator[str]:
     """Refuses scores that are surely not those of these labels, and doubts some others."""
+    if task.multilabel:
+        if finding := task.mismatch(posthoc.ProbabilityRule(), outputs):
+            raise InputError(f"{finding} Check that a higher score means a likelier label.")
+        return
+    logits = outputs.logits
     labels, is_top = np.asarray(file.labels), isinstance(file, data.TopScores)
     best = file.predicted if isinstance(file, data.TopScores) else logits.argmax(axis=1)
     if found := _tasks.mismatch(best, labels, file.class_names, None if is_top else logits):
@@ -64,6 +111,8 @@ def _doubts(
             "enough for so low a cost."
         )
     yield from task.doubts(rule, goal, test, figures)
+    if task.multilabel:
+        return
     if zeros := np.isneginf(logits[np.arange(len(rows)), rows.labels]).sum():
         yield (
             f"On {zeros:,} of the {len(rows):,} rows of the fit, the true class has a probability "
@@ -91,6 +140,14 @@ def calibrate(
     cost_table: Path | None = None,
     fee: float | None = None,
     classes: Sequence[str] = (),
+    coverage: float | None = None,
+    per_class: Literal["answers", "misses"] | None = None,
+    sets: float | None = None,
+    class_sets: float | None = None,
+    max_miss_rate: float | None = None,
+    calibration: Literal["auto", "temperature", "none"] = "auto",
+    loss: str | None = None,
+    loss_options: Mapping[str, float] | None = None,
     on_message: Callable[[str], None] = lambda _: None,
 ) -> Calibration:
     """Gives a trained model a reject option, from its scores on rows that it was not trained on.
@@ -109,6 +166,16 @@ def calibrate(
         cost_table: Or fit `posthoc.fit_table_rule` for the costs in this file.
         fee: Or, with `read.expert`, fit `posthoc.fit_deferral_rule` for this price of asking.
         classes: The label that each score is for, in the scores' order, where names do not show it.
+        coverage: Or fit `posthoc.fit_coverage_rule`, to answer this share of the rows.
+        per_class: With `max_risk`, keep to it for each class: among its answers, or in its misses.
+        sets: Or fit `posthoc.fit_set_rule`, whose sets hold the true class this often.
+        class_sets: Or the same, for each class.
+        max_miss_rate: For several labels a row, fit `posthoc.fit_miss_rule`. With a `cost` such a
+            rule abstains on single labels, and with no goal it gives probabilities.
+        calibration: For one class a row, as in `posthoc.fit_cost_rule`.
+        loss: The multi-label method that trained the model, whose link then reads the scores. It
+            makes the data multi-label, as do rows with several labels.
+        loss_options: That method's keywords, such as `{"gamma_neg": 2}`.
         on_message: Told what was taken for the scores, the labels and the classes, and why.
 
     Raises:
@@ -123,45 +190,53 @@ def calibrate(
         cost_table=cost_table,
         expert=read.expert,
         fee=fee,
+        coverage=coverage,
+        per_class=per_class,
+        sets=sets,
+        class_sets=class_sets,
+        max_miss_rate=max_miss_rate,
     )
-    if asked is None:
-        raise InputError(
-            "Say when to abstain: give --cost, --max-risk, --cost-column, --cost-table or --expert."
-        )
+    check_choice("calibration", calibration, ("auto", "temperature", "none"))
+    method = _method(loss, loss_options or {})
     _checks.Interval(0, 1, "()").check("test_share", test_share)
     _checks.count("seed", seed, least=0)
     rule_path = pathlib.Path(out).expanduser()
     report = rule_path.with_name(f"{rule_path.name.removesuffix('.json')}.html")
     _check_out(rule_path, report)
 
-    file = data.load_scores(source, scores=scores, options=read, classes=classes)
+    file = data.load_scores(
+        source, scores=scores, options=read, classes=classes, multilabel=bool(loss) or None
+    )
     if read.cost_column is not None and file.costs is None:
         raise InputError(f"{source} has no column {read.cost_column!r}. Check --cost-column.")
     form = _scores.form_of(file, probabilities=probabilities)
-    logits, labels = posthoc.held_out(_scores.logits_of(file, form), _scores.labels_of(file))
+    _check_goal(asked, form, loss, calibration)
+    logits, rows = outputs = _scores.outputs_of(file, form)
     flag = "given" if probabilities else "not given"
     understood = [
         *file.account,
         f"The scores are read as {form.meaning} (--probabilities is {flag}).",
     ]
+    if form.is_multilabel:
+        understood.append(f"They are taken to come from the loss `{loss or 'bce'}` (--loss).")
     on_message("\n".join(understood))
-    doubts = [*_scores.doubts(file, form), *_mismatch(file, logits)]
+    task, goal = _tasks.pose(rows, asked)
+    doubts = [*_scores.doubts(file, form), *_mismatch(task, file, outputs)]
     # Not stratified: a certificate needs independent draws.
     test, fit = np.split(
-        np.random.default_rng(seed).permutation(len(labels)), [round(test_share * len(labels))]
+        np.random.default_rng(seed).permutation(len(rows)), [round(test_share * len(rows))]
     )
     if not (test.size and fit.size):
         raise InputError(
-            f"{len(labels)} rows are too few to fit on some and test on others. Bring more."
+            f"{len(rows)} rows are too few to fit on some and test on others. Bring more."
         )
 
-    if isinstance(file, data.TopScores) and (cost_table or read.expert):
-        raise InputError("--cost-table and --expert need a score for each class, not only the top.")
-    experts = file.experts._asdict() if isinstance(file, data.Scores) else {}
-    rows = data.Dataset(np.arange(len(labels)), labels, form.outputs, file.costs, **experts)
-    task, goal = _tasks.pose(rows, asked)
     fitted_on = _tasks.Outputs(logits[fit], rows.take(fit))
-    rule, notes = goal.fit(*fitted_on)
+    top = None
+    if isinstance(file, data.TopScores):  # Its columns are ranks, which a class's bias would mix.
+        top = file._replace(predicted=file.predicted[test], labels=np.asarray(file.labels)[test])
+        calibration = "temperature" if calibration == "auto" else calibration
+    rule, notes = _fit(task, goal, fitted_on, method, calibration)
     tested_on = _tasks.Outputs(logits[test], rows.take(test))
     results, sections = _results.evaluate(
         task,
@@ -169,19 +244,16 @@ def calibrate(
         goal,
         tested_on,
         fitted_on,
+        top=top,
         name="with the rule",
         notes=[*notes, *doubts],
         examples={"fit": fit.size, "test": test.size},
     )
-    # A constant answer is a class, which the ranks of a top score are not.
-    truths = data.Dataset(
-        test, np.asarray(file.labels)[test], file.class_names, tested_on.data.costs
-    )
-    parts = fitted_on, tested_on._replace(data=truths) if form.kind == "top" else tested_on
+    if top is not None:  # A constant answer is a class, which a rank is not.
+        truths = data.Dataset(test, np.asarray(top.labels), top.class_names, tested_on.data.costs)
+        tested_on = tested_on._replace(data=truths)
     with posthoc.full_products():
-        results["notes"] += _doubts(task, rule, goal, parts, results["test"])
-    if form.kind == "top":  # Its columns are ranks, and no classes.
-        sections = [section for section in sections if not section.by_class]
+        results["notes"] += _doubts(task, rule, goal, (fitted_on, tested_on), results["test"])
     page = _results.report(
         _TITLE + pathlib.PurePath(source).name,
         _tasks.Evaluation(results, sections),
@@ -189,7 +261,7 @@ def calibrate(
         understood,
         {"Rule": {"scores": form.kind, **rule.to_json()}, "Examples": results["examples"]},
     )
-    noted = {**form._asdict(), "columns": scores, "read": vars(read)}
+    noted = {**form._asdict(), "columns": scores, "classes": classes, "read": vars(read)}
     text = posthoc.rule_text(rule, scores=noted, metrics=results)
     _storage.write_files({rule_path: text.encode(), report: page.html})
     return Calibration(rule, results, report)

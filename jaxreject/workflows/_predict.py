@@ -1,6 +1,5 @@
 """From a run or a rule, and a file, to a table of predictions."""
 
-import dataclasses
 import os
 import pathlib
 import re
@@ -16,8 +15,9 @@ from jaxreject._storage import Path
 from jaxreject._tasks import Columns
 from jaxreject.workflows import _csv, _scores
 from jaxreject.workflows._load import Run, load, rows_after, warn_of_changes
+from jaxreject.workflows._rule_file import StoredRule, overridden
 
-_WHY = "input_warning"
+_WHY, _GUESS, _CHANCE = "input_warning", "best_guess", "probability_"
 _OUR_REASON = re.compile(r"|no input has a value|.* far outside the training data's .*", re.DOTALL)
 
 
@@ -26,6 +26,8 @@ class _Request(NamedTuple):
     cost: float | None
     keep: Sequence[str]
     read: data.ReadOptions | None
+    best_guess: bool
+    class_probabilities: bool
     on_message: Callable[[str], None]
 
     @property
@@ -66,12 +68,26 @@ def _at(values: Any, rows: NDArray[Any]) -> Any:
     return [values[row] for row in rows] if isinstance(values, list) else values[rows]
 
 
-def _overridden(stored: data.ReadOptions, given: data.ReadOptions | None) -> data.ReadOptions:
-    return (
-        dataclasses.replace(stored, **{k: v for k, v in vars(given).items() if v})
-        if given
-        else stored
+def _columns(
+    task: _tasks.Task,
+    rule: posthoc.Rule,
+    logits: NDArray[Any],
+    names: Sequence[str],
+    request: _Request,
+    *,
+    results: Mapping[str, Any],
+    row_costs: NDArray[Any] | None,
+) -> Columns:
+    columns = task.columns(
+        rule, logits, names, results=results, row_costs=row_costs, cost=request.cost
     )
+    if request.best_guess:
+        if _GUESS in columns:
+            raise InputError(f"A label is called {_GUESS!r} too. Leave out --best-guess.")
+        columns[_GUESS] = task.best_guess(rule, logits, names)
+    if request.class_probabilities:
+        columns |= {_CHANCE + n: p for n, p in task.probabilities(rule, logits, names).items()}
+    return columns
 
 
 def _with_gaps(columns: Columns, skipped: Mapping[int, str], size: int) -> Columns:
@@ -85,19 +101,13 @@ def _with_gaps(columns: Columns, skipped: Mapping[int, str], size: int) -> Colum
 
 def _by_run(run: Run, request: _Request, answer_outside: bool) -> _Answers:
     read = request.read
-    options, skip = _overridden(run.config.read, read), bool(read and read.skip_unreadable)
+    options, skip = overridden(run.config.read, read), bool(read and read.skip_unreadable)
     wanted = data.Wanted(run.encoder, options, request.keep, skip)
     new = data.load_new_rows(request.source, wanted, request.encoding)
     request.tell(new.account, new.notes)
     logits, task = run._logits(new.inputs), _tasks.TASKS[run.metrics["task"]]
-    columns = task.columns(
-        posthoc.as_rule(run.rule),
-        logits,
-        run.class_names,
-        results=run.metrics,
-        row_costs=new.costs,
-        cost=request.cost,
-    )
+    rule, names = posthoc.as_rule(run.rule), run.class_names
+    columns = _columns(task, rule, logits, names, request, results=run.metrics, row_costs=new.costs)
     warn_of_changes(new, answer_outside, "--answer-outside")
     size, remarks = len(logits) + len(new.skipped), {}
     if new.outside and not answer_outside:
@@ -110,19 +120,6 @@ def _by_run(run: Run, request: _Request, answer_outside: bool) -> _Answers:
     return _Answers(task, new.kept, columns, remarks, new.empty)
 
 
-def _noted(stored: posthoc.RuleFile) -> tuple[_scores.Form, data.ReadOptions, Sequence[str]]:
-    """How `calibrate` read its scores, and their columns if those were named."""
-    try:
-        noted = stored.record.get("scores", {})
-        options = data.ReadOptions(**noted.get("read", {}))
-        return _scores.Form.from_json(noted), options, noted.get("columns", ())
-    except (AttributeError, TypeError, ValueError) as error:
-        raise InputError(
-            f"The note on scores in {stored.path} is damaged ({error}). Restore it, or calibrate "
-            "again."
-        ) from None
-
-
 def _joined(pieces: Sequence[Any]) -> Any:
     if isinstance(pieces[0], list):
         return [value for piece in pieces for value in piece]
@@ -130,35 +127,20 @@ def _joined(pieces: Sequence[Any]) -> Any:
 
 
 def _by_rule(path: pathlib.Path, request: _Request, scores: Sequence[str]) -> _Answers:
-    stored = posthoc.RuleFile.read(path)
-    rule, (form, options, named) = stored.rule(), _noted(stored)
-    if rule.gives_probabilities:
-        raise InputError(
-            f"{path} is a multi-label rule. Give its run folder, or apply it in Python."
-        )
-    if not isinstance(request.source, str | os.PathLike):
-        raise InputError("For scores in memory, call `posthoc.load_rule(path)` on their logits.")
-    file = data.load_scores(
-        request.source,
-        scores=scores or named,
-        keep=request.keep,
-        need_labels=False,
-        options=_overridden(options, request.read),
-        encoding=request.encoding,
-        one_score=form.has_one_score,
-    )
-    form, task = (
-        form._replace(class_names=form.class_names or file.class_names),
-        _tasks.of_rule(rule),
-    )
+    stored = StoredRule.read(path)
+    if request.class_probabilities and stored.form.kind == "top":
+        raise InputError("This rule sees only the top class. Leave out --class-probabilities.")
+    file, form = stored.scores(request.source, scores, request.read, keep=request.keep)
+    task = _tasks.of_rule(stored.rule)
     pieces = [
-        task.columns(
-            rule,
+        _columns(
+            task,
+            stored.rule,
             _scores.logits_of(file, form, rows),
             form.outputs,
-            results=stored.record.get("metrics", {}),
+            request,
+            results=stored.metrics,
             row_costs=None if file.costs is None else file.costs[rows],
-            cost=request.cost,
         )
         for rows in _scores.pieces(file, form)
     ]
@@ -166,11 +148,24 @@ def _by_rule(path: pathlib.Path, request: _Request, scores: Sequence[str]) -> _A
     request.tell(account, list(_scores.doubts(file, form)))
     decided = {name: _joined([piece[name] for piece in pieces]) for name in pieces[0]}
     if isinstance(file, data.TopScores):  # The rule sees ranks, and each row names its own first.
-        best = (file.class_names[index] for index in file.predicted)
+        best = [file.class_names[index] for index in file.predicted]
         decided["decision"] = [
             None if no else name for no, name in zip(decided["rejected"], best, strict=True)
         ]
+        if request.best_guess:
+            decided[_GUESS] = best
     return _Answers(task, file.kept, decided, {}, file.empty)
+
+
+def _without_extras(header: list[str], rows: list[list[str]]) -> int:
+    """The number of columns before any best guess and class probabilities."""
+    width = len(header)
+    while width and header[width - 1].startswith(_CHANCE):
+        width -= 1
+    totals = (sum(map(float, row[width:])) for row in rows if any(row[width:]))
+    if any(abs(total - 1) > 1e-3 for total in totals):
+        return len(header)
+    return width - (header[:width][-1:] == [_GUESS])
 
 
 def _check_out(target: pathlib.Path, inputs: Sequence[Any], names: Sequence[str]) -> None:
@@ -189,7 +184,8 @@ def _check_out(target: pathlib.Path, inputs: Sequence[Any], names: Sequence[str]
                 return True
             header, rows = header[:-1], [row[:-1] for row in rows]
         rows = list(filter(any, rows))  # Those that were empty in the source.
-        spelled = _csv.cells(names)
+        spelled, width = _csv.cells(names), _without_extras(header, rows)
+        header, rows = header[:width], [row[:width] for row in rows]
         return any(task.wrote(header, rows, spelled) for task in _tasks.TASKS.values())
 
     _storage.check_replaceable(target, writer="predict", wrote=wrote)
@@ -205,6 +201,8 @@ def predict(
     scores: Sequence[str] = (),
     read: data.ReadOptions | None = None,
     answer_outside: bool = False,
+    best_guess: bool = False,
+    class_probabilities: bool = False,
     on_message: Callable[[str], None] = lambda _: None,
 ) -> Columns:
     """One row of predictions for each row of `source`, in order. It needs no labels.
@@ -220,12 +218,15 @@ def predict(
         scores: For a rule, the array or columns with the scores, if they have other names here.
         read: What differs from the options of training or calibration.
         answer_outside: Also answer the rows that lie far outside the training data.
+        best_guess: Add the column `best_guess`, the model's answer also where it abstains.
+        class_probabilities: Add each class's probability, as `probability_` and its name.
         on_message: Told how `source` was read.
 
     Returns:
-        The columns by name: `decision` (a class name, or None), `rejected` and `confidence`. For a
-        multi-label model, each label's probability. Pictures have their path in front. If rows lie
-        far outside the training data, a last column `input_warning` says why.
+        The columns by name: `decision` (a class name, or None), `rejected` and `confidence`. For
+        sets, `set` and `set_size`. For a multi-label model, each label's probability. Pictures have
+        their path in front. If rows lie far outside the training data, a last column
+        `input_warning` says why.
 
     Warns:
         UserWarning: Of such rows, and of each column that has moved, is empty or no longer matches.
@@ -237,7 +238,7 @@ def predict(
     run = model if isinstance(model, Run) else None if path.is_file() else load(path)
     if target is not None:
         _check_out(target, [source, path, *path.glob("*.json")], run.class_names if run else ())
-    request = _Request(source, cost, keep, read, on_message)
+    request = _Request(source, cost, keep, read, best_guess, class_probabilities, on_message)
     with posthoc.full_products():
         answers = _by_run(run, request, answer_outside) if run else _by_rule(path, request, scores)
     columns = answers.table()

@@ -1,10 +1,26 @@
 """What a report holds, whoever made the rule."""
 
+import pathlib
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from jaxreject import _tasks, methods, posthoc, reports
+import numpy as np
+
+from jaxreject import _storage, _tasks, data, decisions, methods, posthoc
 from jaxreject._tasks import Evaluation, Outputs, Part, Section, Table
+
+if TYPE_CHECKING:
+    from jaxreject import reports
+
+_MOST_PRINTED = 12
+
+
+def _by_top_class(
+    task: _tasks.Task, goal: posthoc.Goal, output: Any, top: data.TopScores
+) -> Evaluation:
+    """The rule saw ranks, and each row has its own first class."""
+    truths = data.Dataset(top.predicted, np.asarray(top.labels), top.class_names)
+    return task.by_class(np.where(output == decisions.REJECT, output, top.predicted), goal, truths)
 
 
 def evaluate(
@@ -14,20 +30,58 @@ def evaluate(
     test: Outputs,
     held_out: Outputs | None,
     method: methods.Method | None = None,
+    *,
+    top: data.TopScores | None = None,
     **facts: Any,
 ) -> Evaluation:
-    """`facts` join the figures: the rule's `name`, its `notes` and the numbers of `examples`."""
+    """`facts` join the figures: the rule's `name`, its `notes` and the numbers of `examples`.
+
+    `top` has the test rows' classes, where their logits are only ranks.
+    """
     with posthoc.full_products():
-        evaluation = task.evaluate(rule, goal, test)
+        results, sections = task.evaluate(rule, goal, test)
         if held_out is not None and (others := task.baselines(method, goal, held_out, test)):
-            evaluation.results["baselines"] |= others
-    evaluation.results.update(task=task.name, **facts)
-    return evaluation
+            results["baselines"] |= others
+        output = posthoc.apply_rule(rule, test.logits, row_costs=test.data.costs)
+        opening = task.opening(rule, goal, test, results)
+    if top is None:
+        by_class = task.by_class(output, goal, test.data)
+    else:
+        by_class = _by_top_class(task, goal, output, top)
+        sections = [section for section in sections if not section.by_class]
+    results.update(by_class.results, task=task.name, opening=opening, **facts)
+    if "classes" in results:
+        results["notes"] += task.neglect(goal, results["classes"])
+    return Evaluation(results, by_class.sections + sections)
 
 
 def summary(results: Mapping[str, Any]) -> list[Part]:
     """The headline tables and remarks, from the content of a `metrics.json`."""
     return [*_tasks.TASKS[results["task"]].summary(results), *results["notes"]]
+
+
+def _verdict(results: Mapping[str, Any]) -> Sequence[Part]:
+    if "verdict" not in results:
+        return []
+    checks = tuple(posthoc.Check(**fields) for fields in results["checks"])
+    return _tasks.TASKS[results["task"]].verdict(posthoc.Judgement(results["verdict"], checks))
+
+
+def headline(results: Mapping[str, Any]) -> list[Part]:
+    """What a command prints. Earlier releases stored no opening and no classes."""
+    task, counts = _tasks.TASKS[results["task"]], results.get("classes")
+    few = [task.class_table(counts)] if counts and len(counts["name"]) <= _MOST_PRINTED else []
+    tables = [*task.summary(results), *few]
+    return ["", *results.get("opening", ()), "", *tables, *results["notes"], *_verdict(results)]
+
+
+def check_report(path: pathlib.Path, writer: str, title: str) -> None:
+    """Only an earlier report of this command is replaced."""
+    from jaxreject import reports
+
+    _storage.check_replaceable(
+        path, writer=writer, wrote=lambda path: reports.is_page(path, titled=title)
+    )
 
 
 def _flat(values: Mapping[str, Any]) -> list[list[str]]:
@@ -46,13 +100,21 @@ def report(
     goal: posthoc.Goal,
     understood: Sequence[str],
     settings: Mapping[str, Mapping[str, Any]],
-) -> reports.Page:
-    """The result, the task's sections, what was understood of the data, and the settings."""
-    headline = [*summary(evaluation.results), *filter(None, [goal.explanation])]
+) -> "reports.Page":
+    """The opening, the result, the task's sections, how the data was read, and the settings."""
+    from jaxreject import reports  # Matplotlib is slow to import, and `predict` draws nothing.
+
+    results = evaluation.results
     set_up: list[Part] = [
         *understood,
         *(Table(name, [], _flat(rows)) for name, rows in settings.items()),
     ]
     return reports.page(
-        title, [Section("Result", headline), *evaluation.sections, Section("Set-up", set_up)]
+        title,
+        [
+            Section("In short", [" ".join(results["opening"]), *_verdict(results)]),
+            Section("Result", [*summary(results), *filter(None, [goal.explanation])]),
+            *evaluation.sections,
+            Section("Set-up", set_up),
+        ],
     )

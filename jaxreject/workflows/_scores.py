@@ -1,16 +1,17 @@
 """From another framework's saved outputs to the logits that a rule reads."""
 
-import itertools
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
-from jaxreject import _checks
+from jaxreject import _checks, posthoc
 from jaxreject._errors import InputError, check_choice
-from jaxreject.data import Scores, TopScores
+from jaxreject._tasks import Outputs
+from jaxreject.data import Dataset, Scores, TopScores
 
 _KINDS = {
     "logits": "logits",
@@ -18,6 +19,8 @@ _KINDS = {
     "top": "the probability of the predicted class, with the rest spread over the others",
     "one logit": "the log-odds of one of two classes",
     "one probability": "the probability of one of two classes",
+    "label logits": "a logit for each label",
+    "label probabilities": "a probability for each label",
 }
 # Past this many, the classes that share the doubt of a top score only take memory.
 _MOST_RANKS = 100
@@ -51,6 +54,10 @@ class Form(NamedTuple):
         return self.kind.startswith("one ")
 
     @property
+    def is_multilabel(self) -> bool:
+        return self.kind.startswith("label ")
+
+    @property
     def outputs(self) -> tuple[str, ...]:
         """The name of each logit: its class, or for "top" its rank."""
         if self.kind != "top":
@@ -76,6 +83,10 @@ def form_of(file: Scores | TopScores, *, probabilities: bool) -> Form:
             "one probability" if probabilities or is_share else "one logit", file.class_names
         )
     own = () if file.score_classes == file.class_names else file.score_classes
+    if np.ndim(file.labels) == 2:
+        # Logits that all lie in [0, 1] would favour every label on every row.
+        is_share = probabilities or _are_shares(file.scores)
+        return Form("label probabilities" if is_share else "label logits", file.class_names, own)
     return Form("probabilities" if probabilities else "logits", file.class_names, own)
 
 
@@ -91,23 +102,6 @@ def _from_top(confidence: NDArray[Any], ranks: int) -> NDArray[Any]:
     logits = np.repeat(rest[:, None], ranks, axis=1)
     logits[:, 0] = np.maximum(top, rest)
     return logits
-
-
-def _in_order(file: Scores, form: Form) -> NDArray[Any]:
-    """The columns matched to the rule's: by name, or by place where a side only has numbers."""
-    names = form.score_classes or form.class_names
-    if len(file.names) == len(names):
-        for own, fold in itertools.product((file.score_classes, file.names), (False, True)):
-            ours, theirs = ([n.casefold() if fold else n for n in side] for side in (names, own))
-            places = {name: place for place, name in enumerate(theirs)}
-            if len(places) == len(ours) and places.keys() == set(ours):
-                return file.scores[:, np.array([places[name] for name in ours])]
-        if tuple(map(str, range(len(names)))) in (names, file.score_classes):
-            return file.scores
-    raise InputError(
-        f"The rule reads scores of {len(names)} classes ({', '.join(names):.80}), and this file "
-        f"has {len(file.names)} ({', '.join(file.names):.80}). Name its scores with --scores."
-    )
 
 
 def _sum_to(total: float, scores: NDArray[Any], slack: float) -> NDArray[Any]:
@@ -127,7 +121,7 @@ def _from_probabilities(scores: NDArray[Any]) -> NDArray[Any]:
         raise InputError(
             f"Row {fits.argmin()} of `probabilities` sums to {scores[fits.argmin()].sum():.3g}, "
             "not 1, and rounding does not explain that. Class probabilities come from a softmax "
-            "over all classes."
+            "over all classes. If each is one label's own, give --loss bce."
         )
     logits[~scores.any(axis=1)] = 0  # All rounded away, so none stood out.
     return logits
@@ -137,6 +131,18 @@ def _from_one(score: NDArray[Any], form: Form) -> NDArray[Any]:
     if form.kind == "one logit":
         return np.hstack([np.zeros_like(score), score])
     return np.hstack([_log(1 - score.clip(0, 1)), _log(score)])
+
+
+def _of_labels(scores: NDArray[Any], form: Form) -> NDArray[Any]:
+    if form.kind == "label probabilities":
+        _checks.PROBABILITY.check("probabilities", scores)
+        return special.logit(scores.clip(0, 1))
+    if scores.size >= 20 and _are_shares(scores):
+        raise InputError(
+            "These scores look like probabilities, as all lie in [0, 1], and the rule reads "
+            "logits. Give logits, or calibrate on probabilities."
+        )
+    return scores
 
 
 def logits_of(file: Scores | TopScores, form: Form, rows: slice = slice(None)) -> NDArray[Any]:
@@ -150,7 +156,13 @@ def logits_of(file: Scores | TopScores, form: Form, rows: slice = slice(None)) -
         return _from_top(file.confidence[rows], len(form.outputs))
     if form.has_one_score and file.scores.shape[1] == 1:
         return _from_one(file.scores[rows], form)
-    scores = _in_order(file, form)[rows]
+    if (scores := file.scores[rows]).shape[1] != len(form.outputs):
+        raise InputError(
+            f"The rule reads scores of {len(form.outputs)} classes, and this file has "
+            f"{scores.shape[1]}. Name its scores with --scores."
+        )
+    if form.is_multilabel:
+        return _of_labels(scores, form)
     if form.kind in ("probabilities", "one probability"):
         return _from_probabilities(scores)
     if scores.min() >= 0 and scores.max() <= 1.01 and _sum_to(1, scores, 0.01).all():
@@ -180,6 +192,10 @@ def doubts(file: Scores | TopScores, form: Form) -> Iterator[str]:
                 "likeliest of that many classes cannot be. Check that they are the predicted "
                 "class's probabilities."
             )
+    elif form.kind == "label probabilities" and _sum_to(1, file.scores, 0.01).all():
+        yield "Each row of scores sums to 1, as from a softmax, yet a row may have several labels."
+    elif form.kind == "label logits" and file.scores.min() >= 0:
+        yield "No score is negative, as logits mostly are. If they are percentages, divide by 100."
     elif form.kind == "logits" and file.scores.min() >= 0 and len(file.scores) >= 20:
         if _sum_to(100, file.scores, 0.01).all():
             yield "Each row of scores sums to 100. Divide them by 100, and give --probabilities."
@@ -190,8 +206,15 @@ def doubts(file: Scores | TopScores, form: Form) -> Iterator[str]:
             )
 
 
-def labels_of(file: Scores | TopScores) -> Any:
-    """The true column of those logits, for each row."""
+def outputs_of(file: Scores | TopScores, form: Form) -> Outputs:
+    """The logits, and for each row its number and the true columns of those logits."""
+    logits = logits_of(file, form)
     if isinstance(file, TopScores):
-        return np.asarray(file.labels != file.predicted).astype(int)
-    return file.labels
+        labels, others = np.asarray(file.labels != file.predicted).astype(int), {}
+    else:
+        labels, others = np.asarray(file.labels), {"known": file.known, **file.experts._asdict()}
+    if not form.is_multilabel:
+        logits, labels = posthoc.held_out(logits, labels)
+    return Outputs(
+        logits, Dataset(np.arange(len(labels)), labels, form.outputs, file.costs, **others)
+    )

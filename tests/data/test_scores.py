@@ -82,3 +82,57 @@ def test_the_top_class_alone(tmp_path, content):
 def test_bad_scores(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         load_scores(saved(tmp_path, content))
+
+
+SETS = [[1, 1], [0, 0], [1, 1], [0, 1], [1, 1]]
+
+
+def rows(header, *cells):
+    return "\n".join([header, *(f"0.1,0.9,{row}" for row in cells)])
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        (rows("p_a,p_b,a,b", "1,1", "0,0", "1,1", "0,1", "1,1"), {}),
+        (rows("a,b,y_B,y_A", "x,x", ",", "x,x", "x,", "x,x"), {}),
+        (rows("a_prob,b_prob,b,a", "1,1", "0,0", "yes,yes", "1,0", "1,1"), {"label": "b,a"}),
+        (rows("p0,p1,a,b", "1,1", "0,0", "1,1", "0,1", "1,1"), {"label": "a,b"}),
+        (rows("p0,p1,b,a", "1,1", "0,0", "1,1", "1,0", "1,1"), {"label": "b,a", "classes": "a,b"}),
+        (rows("p_a,p_b,tags", "a|b", "", "B; a", "b", "\"['a', 'b']\""), {}),
+        (rows("p_a,p_b,labels", "0 1", "", "1 0", "1", "0 1"), {}),
+        ({"probs": [[0.1, 0.9]] * 5, "labels": SETS, "class_names": ["a", "b"]}, {}),
+    ],
+)
+def test_several_labels_a_row(tmp_path, content, named):
+    found = load_scores(saved(tmp_path, content), **named)
+    assert (found.labels.astype(int).tolist(), found.class_names) == (SETS, ("a", "b"))
+    assert (found.scores[0].tolist(), found.known) == ([0.1, 0.9], None)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        rows("p_a,p_b,a,b", "1,0", "?,?"),
+        rows("p_a,p_b,tags", "a", "?"),
+        {"logits": SCORES, "y": [[1, 0], [np.nan, np.nan]]},
+        {"logits": SCORES, "y": [[1, 0], [-1, -1]], "known": [[True, True], [False, False]]},
+    ],
+)
+def test_unknown_labels(tmp_path, content):
+    found = load_scores(saved(tmp_path, content), multilabel=True)
+    assert found.known.tolist() == [[True, True], [False, False]]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (rows("p_a,p_b,y_b,y_c", "1,1"), "match only some"),
+        (rows("p_a,p_b,tags", "a", "a;c"), "line 3: the tag 'c'"),
+        (rows("p_a,p_b,a,b", "1,1", "2,0"), "line 3: column 'a' has '2'"),
+        ({"logits": SCORES, "y": [[1, 0], [-1, 1]]}, "example 1: a label is -1"),
+    ],
+)
+def test_bad_labels(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        load_scores(saved(tmp_path, content), multilabel=True)

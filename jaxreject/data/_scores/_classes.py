@@ -1,5 +1,6 @@
 """Which class each score belongs to, and which of those each label means."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -17,12 +18,13 @@ _HOW = "To say which label each score is for, list the labels in the scores' ord
 
 
 class Labelled(NamedTuple):
-    """Each row's class, the names to answer with, how the two were matched, and any doubt."""
+    """The rows' labels, the names to answer with, how the two were matched, and any doubt."""
 
     labels: NDArray[Any] | None
     class_names: tuple[str, ...]
     account: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
+    known: NDArray[Any] | None = None
 
 
 def without_prefix(names: Sequence[str]) -> tuple[str, ...]:
@@ -31,6 +33,23 @@ def without_prefix(names: Sequence[str]) -> tuple[str, ...]:
         return tuple(names)
     closing = {"(": ")", "[": "]"}.get(prefix[0][-1], "")
     return tuple(name[prefix.end() :].removesuffix(closing) for name in names)
+
+
+def order_of(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    """The place of each of a rule's scores: by name, or as it is where a side only has numbers."""
+    short = without_prefix(names)
+    if len(names) == len(wanted):
+        for own, fold in itertools.product((short, names), (False, True)):
+            ours, theirs = ([n.casefold() if fold else n for n in side] for side in (wanted, own))
+            places = {name: place for place, name in enumerate(theirs)}
+            if len(places) == len(ours) and places.keys() == set(ours):
+                return [places[name] for name in ours]
+        if tuple(map(str, range(len(names)))) in (tuple(wanted), short):
+            return list(range(len(names)))
+    raise InputError(
+        f"The rule reads scores of {len(wanted)} classes ({', '.join(wanted):.80}), and this file "
+        f"has {len(names)} ({', '.join(names):.80}). Name its scores with --scores."
+    )
 
 
 def _codes(texts: Sequence[str], reading: Sequence[str], *, stated: bool) -> dict[str, int]:
@@ -46,7 +65,7 @@ def _are_numbers(names: Sequence[str]) -> bool:
     return all(re.fullmatch(r"-?\d+", name) for name in names)
 
 
-def _check_stated(stated: Sequence[str], count: int, file: _files.File) -> None:
+def check_stated(stated: Sequence[str], count: int, file: _files.File) -> None:
     if len(set(stated)) != count or len(stated) != count:
         raise InputError(
             f"--classes has {listing(stated)}, and {file.path} has scores for {count} classes. "
@@ -96,7 +115,8 @@ def _one_hot(file: _files.File, columns: list[str], names: Sequence[str]) -> Lab
         )
     if (wrong := ~np.isin(one_hot, (0, 1)).all(1) | (one_hot.sum(1) != 1)).any():
         raise InputError(
-            f"{file.place(wrong.argmax())}: the labels are not one-hot. Give it one class."
+            f"{file.place(wrong.argmax())}: the labels are not one-hot. Give it one class or, if "
+            "a row may have several labels, name the model's loss with --loss, such as bce."
         )
     # Columns such as `is_dog, is_cat` need not be in the order of the scores.
     classes = without_prefix(names)
@@ -114,7 +134,7 @@ def of_several(
 ) -> Labelled:
     """For a score of each class. `columns` hold the labels."""
     if stated:
-        _check_stated(stated, len(names), file)
+        check_stated(stated, len(names), file)
     if len(columns) == 1 and file.width(columns[0]) == 1:
         return _by_text(file, columns[0], names, stated)
     if stated:
@@ -149,7 +169,7 @@ def of_one(
     """For one score a row, which is the second of two classes'. Predictions may have `shown` it."""
     texts = file.classes(column)
     if stated:
-        _check_stated(stated, 2, file)
+        check_stated(stated, 2, file)
     if (two := list(stated) or two_of([*texts, *filter(None, [shown])])) is None:
         raise InputError(
             f"{file.path} has one score for each example, in {name!r}, and the classes "

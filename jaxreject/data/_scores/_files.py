@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxreject import _checks
 from jaxreject._errors import InputError
 from jaxreject.data import _files, _readers
 from jaxreject.data._names import IDENTIFIER, Names, listing
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from jaxreject.data._tables import Grid
 
 PREFIX = "logits?|log_?probs?|probabilit(?:y|ies)|probas?|probs?|scores?|outputs?|preds?|class|p|z"
-_PREFIXED = re.compile(rf"({PREFIX})(?:[ _.:(\[-]+.+|\d+)", re.IGNORECASE)
+PREFIXED = re.compile(rf"({PREFIX})(?:[ _.:(\[-]+.+|\d+)", re.IGNORECASE)
 
 Extras = tuple[NDArray[Any] | None, dict[str, list[str]]]
 
@@ -39,10 +40,14 @@ class File(abc.ABC):
         """The number of values that each example has under this name."""
 
     @abc.abstractmethod
-    def _texts(self, name: str) -> list[str]: ...
+    def texts(self, name: str) -> list[str]: ...
 
     @abc.abstractmethod
     def _numbers(self, names: Sequence[str]) -> NDArray[Any]: ...
+
+    @abc.abstractmethod
+    def indicators(self, names: Sequence[str]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """`[N, K]` labels in [0, 1], and which of them are known."""
 
     @abc.abstractmethod
     def _candidates(self, names: Sequence[str], confidences: Sequence[str]) -> list[str]: ...
@@ -56,17 +61,17 @@ class File(abc.ABC):
 
     def answers(self, names: Sequence[str], size: int) -> dict[str, list[str]]:
         """Each expert's answers as text."""
-        return {name: self._texts(name) for name in self.names.select(names, "--expert")}
+        return {name: self.texts(name) for name in self.names.select(names, "--expert")}
 
     def classes(self, name: str) -> list[str]:
-        texts = self._texts(name)
+        texts = self.texts(name)
         if "" in texts:
             raise InputError(f"{self.place(texts.index(''))}: {name!r} is empty. Give its class.")
         return texts
 
     def holds_classes(self, name: str) -> bool:
         fraction = re.compile(r"-?\d*[.,]\d*[1-9]\d*([eE].*)?")
-        return self.width(name) == 1 and not any(map(fraction.fullmatch, self._texts(name)))
+        return self.width(name) == 1 and not any(map(fraction.fullmatch, self.texts(name)))
 
     def numbers(self, names: Sequence[str]) -> NDArray[Any]:
         """`[N, K]` float64. A row may have `-inf`, but not only that."""
@@ -110,7 +115,7 @@ class _Arrays(File):
     def width(self, name: str) -> int:
         return int(np.prod(self._arrays[name].shape[1:]))
 
-    def _texts(self, name: str) -> list[str]:
+    def texts(self, name: str) -> list[str]:
         column = self._rows(name)[:, 0]
         return _readers.as_text(column.astype(int) if column.dtype == bool else column).tolist()
 
@@ -120,8 +125,21 @@ class _Arrays(File):
             raise InputError(f"{self.path}: {listing(names)} must be numbers. Check --scores.")
         return np.hstack(arrays, dtype=np.float64)
 
+    def indicators(self, names: Sequence[str]) -> tuple[NDArray[Any], NDArray[Any]]:
+        values = self._numbers(names)
+        known, mask = ~np.isnan(values), self._arrays.optional("known")
+        if mask is not None:
+            _checks.shape("known", mask, values.shape, meaning="like the labels")
+            known &= mask.astype(bool)
+        if (wrong := known & ((values < 0) | (values > 1))).any():
+            raise InputError(
+                f"{self.place(wrong.any(axis=1).argmax())}: a label is {values[wrong][0]:g}. Give "
+                "1 or 0, a share between them, or NaN for unknown."
+            )
+        return np.where(known, values, 0), known
+
     def _candidates(self, names: Sequence[str], confidences: Sequence[str]) -> list[str]:
-        found = [name for name in names if self.width(name) > 1]
+        found = [name for name in names if self.width(name) > 1 and name != "known"]
         if len(found) > 1:
             found = [name for name in found if re.fullmatch(f"{PREFIX}|predictions", name.lower())]
         elif not found:
@@ -160,20 +178,22 @@ class _Columns(File):
     def width(self, name: str) -> int:
         return 1
 
-    def _texts(self, name: str) -> list[str]:
+    def texts(self, name: str) -> list[str]:
         return self._grid.cells(name).to_pylist()
 
     def _numbers(self, names: Sequence[str]) -> NDArray[Any]:
         return np.stack([self._reader.complete(name, finite=False) for name in names], axis=1)
 
+    def indicators(self, names: Sequence[str]) -> tuple[NDArray[Any], NDArray[Any]]:
+        from jaxreject.data._tables import read_labels
+
+        values, _, usable, known = read_labels([self._grid], names, self._options)
+        return values, np.broadcast_to(usable[:, None], values.shape) if known is None else known
+
     def _candidates(self, names: Sequence[str], confidences: Sequence[str]) -> list[str]:
         numeric = [n for n in names if not IDENTIFIER.fullmatch(n) and self._reader.is_numeric(n)]
-        groups = collections.defaultdict(list)
-        for name in names:
-            if match := _PREFIXED.fullmatch(name):
-                groups[match[1].lower()].append(name)
-        if families := [group for group in groups.values() if len(group) > 1]:
-            return _by_number(families[0]) if len(families) == 1 else []
+        if found := families(names, PREFIXED):
+            return found[0] if len(found) == 1 else []
         if confidence := [name for name in self.names.among(confidences) if name in names]:
             # Beside a confidence, other numbers may be the classes' scores or anything else.
             return confidence if len(confidence) == 1 and len(numeric) < 3 else []
@@ -195,6 +215,15 @@ def _by_number(names: list[str]) -> list[str]:
     numbers = [re.fullmatch(r"\D*(\d+)\D?", name) for name in names]
     keys = {name: int(match[1]) for name, match in zip(names, numbers, strict=True) if match}
     return sorted(names, key=keys.__getitem__) if len(keys) == len(names) else names
+
+
+def families(names: Sequence[str], prefixed: re.Pattern[str]) -> list[list[str]]:
+    """The groups of names that share such a prefix."""
+    groups = collections.defaultdict(list)
+    for name in names:
+        if match := prefixed.fullmatch(name):
+            groups[match[1].lower()].append(name)
+    return [_by_number(group) for group in groups.values() if len(group) > 1]
 
 
 def open_file(

@@ -12,7 +12,7 @@ from jaxreject._errors import InputError
 from jaxreject.data._experts import Experts, read_answers
 from jaxreject.data._names import LABEL_NAMES, listing, natural_order, plain
 from jaxreject.data._options import DEFAULTS, ReadOptions, as_names, for_later_file
-from jaxreject.data._scores import _classes, _files
+from jaxreject.data._scores import _classes, _files, _label_sets
 from jaxreject.data._scores._classes import Labelled
 
 _TRUE: tuple[str, ...] = (
@@ -36,7 +36,8 @@ class Scores(NamedTuple):
     Attributes:
         scores: `[N, K]` float64, logits or probabilities as the file has them; `-inf` may occur.
             `[N, 1]` is the score of the second of two classes.
-        labels: `[N]` int32 in [0, K), or None if they were not asked for.
+        labels: `[N]` int32 in [0, K); or `[N, K]` in [0, 1], where a row may have several; or None
+            if they were not asked for.
         names: The K score columns' names. For an array, its `class_names` or "0", "1" and so on.
         class_names: `score_classes` or, where those are only numbers, the labels that they mean.
         costs: `[N]`, if the file has the cost column.
@@ -45,6 +46,7 @@ class Scores(NamedTuple):
         account: What was taken for the scores, the labels and the classes, and why.
         doubts: Where another reading fits too, and what was left out.
         empty: Where the file's empty rows stand among all. They are in no other field.
+        known: `[N, K]`, false where one of several labels is not known; or None.
     """
 
     scores: NDArray[Any]
@@ -57,6 +59,7 @@ class Scores(NamedTuple):
     account: Sequence[str] = ()
     doubts: Sequence[str] = ()
     empty: Sequence[int] = ()
+    known: NDArray[Any] | None = None
 
     @property
     def score_classes(self) -> tuple[str, ...]:
@@ -121,12 +124,18 @@ def _roles(
     others: Sequence[str],
     options: ReadOptions,
     need_labels: bool,
+    multilabel: bool | None,
 ) -> _Roles:
     names = file.names
     chosen = names.select(scores, "--scores")
     true = names.select(label, "--label" if need_labels else None) if label else names.among(_TRUE)
     true = [name for name in true if name not in chosen]
-    if need_labels and not label and len(true) != 1:
+    is_unclear = len(true) > 1
+    if not (label or true) and (need_labels or multilabel):
+        unused = {*chosen, *names.select([*others, *options.ignore, *options.expert])}
+        true = [name for name in _label_sets.columns(names.all) if name not in unused]
+        true = true * (2 * len(true) <= len(names.all))  # Else they are the scores.
+    if need_labels and not label and (is_unclear or not true):
         raise InputError(
             f"Name the true classes with --label. {file.path} has {listing(names.all)}."
         )
@@ -172,18 +181,28 @@ def _scores_of(
     keep: Sequence[str],
 ) -> Scores:
     costs, kept = file.extras(keep, len(values))
-    labels, classes, account, doubts = found
-    return Scores(values, labels, names, classes, costs, kept, account=account, doubts=doubts)
+    labels, classes, account, doubts, known = found
+    scores = Scores(values, labels, names, classes, costs, kept, account=account, doubts=doubts)
+    return scores if known is None or known.all() else scores._replace(known=known)
 
 
 def _of_several_scores(
-    file: _files.File, roles: _Roles, keep: Sequence[str], classes: Sequence[str]
+    file: _files.File,
+    roles: _Roles,
+    keep: Sequence[str],
+    classes: Sequence[str],
+    order: Sequence[str],
+    multilabel: bool | None,
 ) -> Scores:
     values = file.numbers(roles.scores)
     names = file.score_names(roles.scores, values.shape[1])
-    found = Labelled(None, _classes.without_prefix(names))
-    if roles.true:
-        found = _classes.of_several(file, roles.true, names, classes)
+    if order:
+        places = _classes.order_of(names, order)
+        values, names = values[:, places], tuple(names[place] for place in places)
+    found: Labelled | None = None if roles.true else Labelled(None, _classes.without_prefix(names))
+    if found is None and multilabel is not False:
+        found = _label_sets.read(file, roles.true, names, classes, surely=bool(multilabel))
+    found = found or _classes.of_several(file, roles.true, names, classes)
     return _scores_of(file, values, names, found, keep)
 
 
@@ -198,6 +217,9 @@ def load_scores(
     encoding: str | None = None,
     classes: Sequence[str] = (),
     one_score: bool = False,
+    order: Sequence[str] = (),
+    multilabel: bool | None = None,
+    later: bool = False,
 ) -> Scores | TopScores:
     """Reads a model's logits or probabilities, and the true classes.
 
@@ -207,28 +229,32 @@ def load_scores(
         path: A .npz file, a table, or a file whose registered reader gives the scores as inputs.
         scores: The array, or the columns in the classes' order. By default those named like
             `logits` or `prob_cat`, or else all the other numeric ones.
-        label: The array or column of class indices or names, or the one-hot columns. By default
+        label: The array or column of class indices or names, or the 0/1 columns. By default
             `options.label`, or the one named like `label`, `y_true` or `ground_truth`.
         keep: Columns to hand back as text, such as identifiers.
         need_labels: If false, the labels may be absent and are not read.
         options: The table's dialect, its cost column and the columns to leave out.
-        encoding: This file's own. Without `need_labels`, `options` are those of an earlier file,
-            and their encoding is passed over where this one is Unicode.
+        encoding: This file's own. That of `options` is passed over for a `later` file in Unicode.
         classes: The label that each score is for, in order, or as one list with commas.
         one_score: A single score is that of a class, even beside a column of predictions.
+        order: The `score_classes` of an earlier file, to put these scores in the order of those.
+        multilabel: Whether a row may have several labels. By default, if enough rows do.
+        later: Whether `options` are those of an earlier file, as they are without `need_labels`.
     """
     path = pathlib.Path(path).expanduser()
-    options = for_later_file(options, path, encoding or (options.encoding if need_labels else None))
+    later = later or not need_labels
+    options = for_later_file(options, path, encoding or (None if later else options.encoding))
     scores, label, keep = as_names(scores), as_names(label) or options.label, as_names(keep)
     expected = [*scores, *(label or _TRUE), *keep, *_PREDICTED, *_CONFIDENCE]
     file = _files.open_file(path, options, expected, labelled=need_labels)
-    roles = _roles(file, scores, label, [*keep, options.cost_column or ""], options, need_labels)
+    others = [*keep, options.cost_column or ""]
+    roles = _roles(file, scores, label, others, options, need_labels, multilabel)
     if len(classes := as_names(classes)) == 1:
         classes = tuple(name.strip() for name in classes[0].split(","))
     if len(roles.scores) == 1 and file.width(roles.scores[0]) == 1:
         found = _of_one_score(file, roles, keep, classes, one_score)
     else:
-        found = _of_several_scores(file, roles, keep, classes)
+        found = _of_several_scores(file, roles, keep, classes, order, multilabel)
     if isinstance(found, Scores) and need_labels:
         answers = file.answers(options.expert, len(found.scores))
         experts = read_answers(answers, found.class_names, file.place, numbered=True)

@@ -4,6 +4,7 @@ from jaxreject.data._tables._examples import File, inputs_of, source_of_files
 from jaxreject.data._tables._grid import Grid, Row, SparseGrid, check_unique, distinct, transposed
 from jaxreject.data._tables._header import Layout, evenness, grid_of, layout_of, sample_of
 from jaxreject.data._tables._labels import Labels, read_labels, source_of
+from jaxreject.data._tables._later import labelled_of
 from jaxreject.data._tables._numbers import EITHER_WAY, NumberReader, readings
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "evenness",
     "grid_of",
     "inputs_of",
+    "labelled_of",
     "layout_of",
     "read_labels",
     "readings",

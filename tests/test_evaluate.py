@@ -1,0 +1,246 @@
+"""Each goal from `calibrate` to `predict` and `evaluate`, and `evaluate` on each stored run."""
+
+import json
+import pathlib
+import re
+
+import numpy as np
+import pytest
+from scipy import special
+from sklearn import metrics as peer
+
+from jaxreject import InputError, _tasks, data, links, posthoc, reports, workflows
+from tests.helpers import command, read_csv, write_csv
+
+pytestmark = pytest.mark.usefixtures("light_runs")
+
+STORED = pathlib.Path(__file__).with_name("stored")
+NAMES = np.array(["ok", "fraud"])
+TAGS = ["cat", "dog", "fox"]
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_without_plots(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = reports.page
+
+    def text_alone(title, sections):
+        parts = ([p for p in s.parts if not isinstance(p, _tasks.Plot)] for s in sections)
+        return page(title, [s._replace(parts=p) for s, p in zip(sections, parts, strict=True)])
+
+    monkeypatch.setattr(reports, "page", text_alone)
+
+
+def payments(name, size, seed, *, drifted=False):
+    """4% are fraud. After the drift, the model sees nothing and is unsure of many rows."""
+    rng = np.random.default_rng(seed)
+    fraud = rng.random(size) < 0.04
+    signal = rng.normal(size=size) + (1.5 if drifted else 2.5 * fraud)
+    p = special.expit(2.5 * signal - 2.5**2 / 2 + special.logit(0.04))
+    write_csv(pathlib.Path(name), {"p_fraud": p.round(6), "label": NAMES[fraud * 1]})
+    return NAMES[fraud * 1]
+
+
+def extended(*values):
+    return pytest.param(*values, marks=pytest.mark.extended)
+
+
+@pytest.mark.parametrize(
+    "goal",
+    [
+        "--max-risk 0.1 --per-class misses",
+        "--class-sets 0.9",
+        extended("--cost 0.05"),
+        extended("--max-risk 0.02"),
+        extended("--max-risk 0.3 --per-class answers"),
+        extended("--coverage 0.8"),
+        extended("--sets 0.95"),
+        extended("--cost-table costs.csv"),
+    ],
+)
+def test_a_goal_is_kept_next_month_and_broken_after_a_drift(goal, tmp_path):
+    (tmp_path / "costs.csv").write_text("truth,ok,fraud,review\nok,0,1,0.3\nfraud,20,0,0.3\n")
+    payments("held.csv", 6000, 0), payments("next.csv", 1800, 1)
+    payments("drift.csv", 1800, 2, drifted=True)
+    command("calibrate", "held.csv", *goal.split(), "--out", "rule.json")
+    opening = json.loads((tmp_path / "rule.json").read_text())["metrics"]["opening"]
+    assert [len(re.findall(r"\.( |$)", sentence)) for sentence in opening] == [1, 1, 1]
+    assert "1,800 test examples" in opening[0]
+    assert "95% interval" in opening[2]
+    assert "The goal is broken" not in command(
+        "evaluate", "rule.json", "next.csv", "--out", "e.htm"
+    )
+    assert "The goal is broken" in command(
+        "evaluate", "rule.json", "drift.csv", "--out", "e.htm", status=3
+    )
+    assert "The goal is broken" in (tmp_path / "e.htm").read_text()
+    for extra in (["--best-guess", "--class-probabilities"], []):
+        command("predict", "rule.json", "next.csv", *extra, "--out", "p.csv")
+
+
+def test_the_figures_are_those_of_the_predictions_and_a_neglected_class_is_named():
+    payments("held.csv", 6000, 0)
+    truth = payments("next.csv", 1800, 1)
+    (note,) = workflows.calibrate("held.csv", "rule.json", max_risk=0.02).metrics["notes"]
+    assert re.search(r"misses \d+ of the \d+ examples of 'fraud'.*--per-class misses", note)
+    found = workflows.evaluate("rule.json", "next.csv").metrics
+    columns = workflows.predict("rule.json", "next.csv", best_guess=True, class_probabilities=True)
+    decided = np.array([name or "none" for name in columns["decision"]])
+    precision, recall, _, sizes = peer.precision_recall_fscore_support(truth, decided, labels=NAMES)
+    for name, expected in (("precision", precision), ("recall", recall), ("examples", sizes)):
+        np.testing.assert_allclose(found["classes"][name], expected)
+    assert found["classes"]["passed"] == [np.sum(columns["rejected"][truth == n]) for n in NAMES]
+    assert found["checks"][0]["value"] == np.mean((decided != truth)[~columns["rejected"]])
+    assert columns["rejected"].any()
+    assert columns["best_guess"] == NAMES[(columns["probability_fraud"] > 0.5) * 1].tolist()
+
+
+def test_a_confusion_table_has_the_abstentions_and_stays_short_for_many_classes():
+    rng, task = np.random.default_rng(0), _tasks.TASKS["classes"]
+
+    def tables(size):
+        labels = rng.integers(size, size=20_000)
+        decided = np.where(rng.random(20_000) < 0.7, labels, rng.integers(-size, size, 20_000))
+        decided = np.where(labels == 2, 1, decided.clip(-1))
+        (section,) = task.by_class(decided, posthoc.Goal(), data.Dataset(labels, labels)).sections
+        return labels, decided, *section.parts[:2]
+
+    labels, decided, square, _ = tables(4)
+    found = [[int(cell.replace(",", "")) for cell in row[1:]] for row in square.rows[:4]]
+    assert found == peer.confusion_matrix(labels, decided, labels=[0, 1, 2, 3, -1])[:4].tolist()
+    assert square.header[-1] == "abstained"
+    labels, decided, cells, each = tables(1000)
+    assert (len(cells.rows), len(each.rows), each.rows[0][0]) == (43, 1000, "2")
+    assert cells.rows[2][1:3] == ["abstained", f"{np.sum(decided < 0):,}"]
+    assert cells.rows[3] == ["2", "1", str(np.sum(labels == 2)), "100.00"]
+
+
+def stored_cases():
+    for path in sorted(STORED.glob("*/predictions.json")):
+        for name, case in json.loads(path.read_text()).items():
+            marks = [] if name in ("rule.json", "deferral_run") else [pytest.mark.extended]
+            paths = path.with_name(name), path.with_name(case["data"])
+            yield pytest.param(*paths, id=f"{path.parent.name}-{name}", marks=marks)
+
+
+@pytest.mark.parametrize(("model", "source"), list(stored_cases()))
+def test_what_a_release_stored_is_evaluated(model, source):
+    is_useless = model.name == "resnet_run"  # It has always cost more than abstaining.
+    if model.is_dir():
+        model = workflows.load(model)
+        source = source.with_name(model.config.data)
+    result = workflows.evaluate(model, source, "report.html")
+    assert (result.verdict == "broken") == is_useless
+    assert "when it was made" in result.report.read_text()
+    if isinstance(model, workflows.Run):
+        assert "was trained on" in " ".join(result.metrics["notes"])
+        test = data.split(data.load(source, options=model.config.read)).test
+        again = workflows.evaluate(model, test).metrics["test"]
+        assert {k: again[k] for k in model.metrics["test"]} == pytest.approx(
+            model.metrics["test"], abs=1e-4
+        )
+
+
+def test_new_rows_are_read_by_the_classes_and_columns_of_the_run(tmp_path):
+    run = workflows.load(STORED / "version_1/table_run")
+    table = read_csv(STORED / "version_1/table.csv")
+    whole = workflows.evaluate(run, table).metrics["classes"]
+    spelled = {"oak": "OAK", "elm": "", "ash": "yew"}
+    later = {"Kind": [spelled[kind] for kind in table.pop("kind")], **dict(reversed(table.items()))}
+    found = workflows.evaluate(run, write_csv(tmp_path / "later.csv", later)).metrics
+    assert found["classes"]["name"] == ["ash", "elm", "oak", "yew"]
+    assert found["classes"]["examples"] == [0, 0, whole["examples"][2], whole["examples"][0]]
+    assert found["classes"]["right"] == [0, 0, whole["right"][2], 0]
+    assert re.search(r"no label are left out.*never met 'yew'", " ".join(found["notes"]))
+    for labels, message in (
+        ({}, "no column 'kind'"),
+        ({"kind": range(120)}, "none of the model's"),
+    ):
+        with pytest.raises(InputError, match=message):
+            workflows.evaluate(run, write_csv(tmp_path / "later.csv", table | labels))
+
+
+def test_labels_are_numbered_as_at_calibration_whatever_the_later_file_shows(tmp_path):
+    logits = np.random.default_rng(0).normal(0, 4, (300, 3))
+    scores = {f"p{k + 1}": column for k, column in enumerate(logits.T)}
+    write_csv(tmp_path / "held.csv", scores | {"label": logits.argmax(1)})
+    workflows.calibrate("held.csv", "rule.json", cost=1)
+    rows = logits.argmax(1) > 0
+    later = {name: column[rows] for name, column in reversed(scores.items())}
+    write_csv(tmp_path / "later.csv", later | {"label": logits.argmax(1)[rows]})
+    assert workflows.evaluate("rule.json", "later.csv").metrics["test"]["accepted_error"] == 0
+    with pytest.raises(InputError, match="not look like an earlier result of `evaluate`"):
+        workflows.evaluate("rule.json", "later.csv", "rule.html")
+
+
+@pytest.mark.extended
+def test_top_scores_are_counted_by_their_true_classes(tmp_path):
+    answers, confidence = ["a", "b", "b", "c"] * 50, [0.99, 0.99, 0.99, 0.4] * 50
+    top = {"label": ["a", "b", "c", "a"] * 50, "pred": answers, "confidence": confidence}
+    write_csv(tmp_path / "top.csv", top)
+    workflows.calibrate("top.csv", "rule.json", coverage=0.6)
+    classes = workflows.evaluate("rule.json", "top.csv").metrics["classes"]
+    assert (classes["right"], classes["passed"]) == ([50, 50, 0], [50, 0, 0])
+    assert workflows.predict("rule.json", "top.csv", best_guess=True)["best_guess"] == answers
+    with pytest.raises(InputError, match="not only the top"):
+        workflows.calibrate("top.csv", "rule.json", sets=0.9)
+
+
+def tagged(size, seed):
+    """Scores of SPA at its optimum, the true probabilities, and labels drawn from those."""
+    rng = np.random.default_rng(seed)
+    scores = rng.normal(1, 2, (size, 3))
+    truth = np.asarray(links.spa_probability(scores, k_neg=2.0))
+    return scores, truth, rng.random(truth.shape) < truth
+
+
+def named(pattern, values):
+    return {pattern.format(tag): column for tag, column in zip(TAGS, values.T, strict=True)}
+
+
+def test_multilabel_scores_become_probabilities_through_their_losss_link(tmp_path):
+    scores, truth, labels = tagged(1000, 0)
+    write_csv(tmp_path / "s.csv", named("p_{}", special.expit(scores)) | named("{}", labels * 1))
+    command("calibrate", "s.csv", "--loss", "spa", "--k-neg", 2, "--out", "rule.json")
+    columns = workflows.predict("rule.json", "s.csv")
+    np.testing.assert_allclose(np.column_stack([columns[t] for t in TAGS]), truth, atol=1e-4)
+    decided = workflows.predict("rule.json", "s.csv", cost=0.2)
+    assert [row.count("cat") for row in decided["decision"]] == list(truth[:, 0] > 0.8)
+    assert "no goal" in command("evaluate", "rule.json", "s.csv")
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("goal", [{"max_miss_rate": 0.1}, {"cost": 0.2}], ids=str)
+def test_a_multilabel_goal_is_kept_and_broken(goal):
+    for name, seed, shift in (("held", 0, 0), ("next", 1, 0), ("drift", 2, -3)):
+        scores, _, labels = tagged(1000, seed)
+        np.savez(name, logits=scores + shift, labels=labels, class_names=TAGS)
+    workflows.calibrate("held.npz", "rule.json", **goal)
+    kept = workflows.evaluate("rule.json", "next.npz")
+    assert kept.verdict != "broken" == workflows.evaluate("rule.json", "drift.npz").verdict
+    for _ in range(2):
+        given = workflows.predict("rule.json", "next.npz", "p.csv", best_guess=True)["decision"]
+    assert kept.metrics["classes"]["given"] == [sum(t in row for row in given) for t in TAGS]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("held.csv --coverage 0.8 --sets 0.9", "--coverage and --sets each"),
+        ("held.csv --cost 0.1 --per-class misses", "--max-risk, so give that too"),
+        ("held.csv --max-miss-rate 0.1", "--max-risk R --per-class misses"),
+        ("held.csv --coverage 80", "It is a fraction"),
+        ("held.csv --cost 0.1 --loss bce", "each of several labels"),
+        ("tags.csv --sets 0.9", "--max-miss-rate bounds"),
+        ("tags.csv --loss gce", "Choose from: spa"),
+        ("tags.csv --gamma-neg 2", "Name that with --loss"),
+        ("tags.csv --calibration none", "for one class a row"),
+        ("backwards.csv", "worse than chance"),
+    ],
+)
+def test_goals_and_options_that_clash(arguments, message, tmp_path):
+    payments("held.csv", 100, 0)
+    scores, _, labels = tagged(100, 0)
+    for name, sign in (("tags", 1), ("backwards", -1)):
+        write_csv(tmp_path / f"{name}.csv", named("z_{}", sign * scores) | named("y_{}", labels))
+    assert message in command("calibrate", *arguments.split(), "--out", "rule.json", status=1)
