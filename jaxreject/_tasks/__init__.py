@@ -7,7 +7,7 @@ from jaxreject._tasks._labels import Labels
 from jaxreject._tasks._report import Part, Plot, Section, Table
 from jaxreject._tasks._sets import Sets
 from jaxreject._tasks._table import CostTable
-from jaxreject._tasks._task import Columns, Evaluation, Outputs, Task
+from jaxreject._tasks._task import Columns, Evaluation, Outputs, Query, Task
 from jaxreject.data import Dataset
 from jaxreject.methods import Method
 from jaxreject.posthoc import Cost, Goal, Rule, as_rule, goal_of_rule
@@ -19,6 +19,7 @@ __all__ = [
     "Outputs",
     "Part",
     "Plot",
+    "Query",
     "Section",
     "Table",
     "Task",

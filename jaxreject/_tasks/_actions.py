@@ -1,17 +1,17 @@
 """What tasks share whose models choose an action, which need not be a class."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, cast
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from jaxreject import posthoc
 from jaxreject._errors import InputError
 from jaxreject._tasks import _calibration, _opening, _outcomes
 from jaxreject._tasks._classes import COLUMNS, Classes
 from jaxreject._tasks._report import Part, Section, Table, compared, percent
-from jaxreject._tasks._task import Columns, Evaluation, Figures, Outputs
+from jaxreject._tasks._task import Columns, Evaluation, Figures, Outputs, Query
 from jaxreject.data import Dataset
 from jaxreject.methods import Method
 from jaxreject.posthoc import ActionGoal, Goal, Rule
@@ -139,16 +139,8 @@ class Actions(Classes):
             f"A 95% interval for its mean cost is {low} to {high}.",
         ]
 
-    def columns(
-        self,
-        rule: Rule,
-        logits: NDArray[Any],
-        names: Sequence[str],
-        *,
-        results: Mapping[str, Any],
-        row_costs: ArrayLike | None,
-        cost: ArrayLike | None,
-    ) -> Columns:
+    def columns(self, query: Query) -> Columns:
+        rule, logits, names, results, _, cost = query
         actions = posthoc.apply_rule(rule, logits, cost=cost)
         # A rule that was saved from Python has no names for its other actions.
         numbered = map(self.other_action.format, range(actions.max() + 1 - len(names)))

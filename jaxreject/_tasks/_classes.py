@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from jaxreject import metrics, posthoc
 from jaxreject._errors import InputError
 from jaxreject._tasks import _calibration, _chance, _opening, _outcomes
 from jaxreject._tasks._report import Part, Plot, Section, Table, compared, percent
-from jaxreject._tasks._task import Columns, Evaluation, Figures, Outputs, Task, blanked
+from jaxreject._tasks._task import Columns, Evaluation, Figures, Outputs, Query, Task, blanked
 from jaxreject.data import Dataset
 from jaxreject.decisions import REJECT
 from jaxreject.methods import Method
@@ -112,7 +112,7 @@ class Classes(Task):
     def by_class(self, output: NDArray[Any], goal: Goal, data: Dataset) -> Evaluation:
         actions = np.where(output == REJECT, data.num_classes, output)
         counts, names = _outcomes.of_actions(actions, data), (*data.class_names, self.passed_on)
-        parts = [
+        parts: list[Part] = [
             _outcomes.confusion(actions, names, data, data.num_classes),
             self.class_table(counts),
             _HOW_COUNTED,
@@ -232,16 +232,8 @@ class Classes(Task):
             )
         return parts
 
-    def columns(
-        self,
-        rule: Rule,
-        logits: NDArray[Any],
-        names: Sequence[str],
-        *,
-        results: Mapping[str, Any],
-        row_costs: ArrayLike | None,
-        cost: ArrayLike | None,
-    ) -> Columns:
+    def columns(self, query: Query) -> Columns:
+        rule, logits, names, _, row_costs, cost = query
         decisions = posthoc.apply_rule(rule, logits, row_costs=row_costs, cost=cost)
         named = [None if index == REJECT else names[index] for index in decisions.tolist()]
         values = named, decisions == REJECT, np.asarray(rule.confidence(logits))

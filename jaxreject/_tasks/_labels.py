@@ -12,7 +12,7 @@ from jaxreject._errors import InputError
 from jaxreject._tasks import _calibration, _chance, _opening, _outcomes
 from jaxreject._tasks._classes import FIGURES
 from jaxreject._tasks._report import Part, Section, Table, compared, percent
-from jaxreject._tasks._task import Columns, Evaluation, Figures, Outputs, Task, names_where
+from jaxreject._tasks._task import Columns, Evaluation, Figures, Outputs, Query, Task, names_where
 from jaxreject.data import Dataset
 from jaxreject.methods import Method
 from jaxreject.posthoc import Goal, Rule
@@ -201,7 +201,7 @@ class Labels(Task):
     def by_class(self, output: NDArray[Any], goal: Goal, data: Dataset) -> Evaluation:
         counts = _outcomes.of_marks(output > 0.5, output < 0, data.positives(), data)
         how = "Here a label counts as given where its probability is over a half."
-        parts = [*[how] * (output.dtype.kind == "f"), self.class_table(counts)]
+        parts: list[Part] = [*[how] * (output.dtype.kind == "f"), self.class_table(counts)]
         return Evaluation({"classes": counts}, [Section("Each label", parts)])
 
     def class_table(self, counts: _outcomes.Counts) -> Table:
@@ -280,16 +280,8 @@ class Labels(Task):
             *([_miss_table(results)] if "miss_rate" in results["test"] else []),
         ]
 
-    def columns(
-        self,
-        rule: Rule,
-        logits: NDArray[Any],
-        names: Sequence[str],
-        *,
-        results: Mapping[str, Any],
-        row_costs: ArrayLike | None,
-        cost: ArrayLike | None,
-    ) -> Columns:
+    def columns(self, query: Query) -> Columns:
+        rule, logits, names, _, _, cost = query
         if cost is None and rule.own_cost is None and not rule.gives_sets:
             return dict(zip(names, posthoc.apply_rule(rule, logits).T, strict=True))
         decided = posthoc.apply_rule(rule, logits, cost=cost)

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from jaxreject import posthoc
 from jaxreject._tasks import _calibration, _opening, _outcomes
 from jaxreject._tasks._classes import Classes
 from jaxreject._tasks._report import Part, Section, Table, compared, percent
-from jaxreject._tasks._task import Columns, Evaluation, Figures, Outputs, Task, names_where
+from jaxreject._tasks._task import Columns, Evaluation, Figures, Outputs, Query, Task, names_where
 from jaxreject.data import Dataset
 from jaxreject.methods import Method
 from jaxreject.posthoc import Goal, Rule
@@ -71,7 +71,7 @@ class Sets(Classes):
         counts = _outcomes.of_marks(output, False, true, data)
         decided = np.where(output.sum(axis=1) == 1, output.argmax(axis=1), data.num_classes)
         actions = (*data.class_names, "none or several")
-        parts = [
+        parts: list[Part] = [
             _outcomes.confusion(decided, actions, data, data.num_classes),
             "A class is found where the set holds it, so its recall is its coverage.",
             self.class_table(counts),
@@ -112,16 +112,8 @@ class Sets(Classes):
         header = ["", *(f"{name} (%)" for name in _SHARES.values()), "mean size"]
         return [Table(f"On {results['examples']['test']:,} test examples {wording}", header, rows)]
 
-    def columns(
-        self,
-        rule: Rule,
-        logits: NDArray[Any],
-        names: Sequence[str],
-        *,
-        results: Mapping[str, Any],
-        row_costs: ArrayLike | None,
-        cost: ArrayLike | None,
-    ) -> Columns:
+    def columns(self, query: Query) -> Columns:
+        rule, logits, names, _, _, cost = query
         sets = posthoc.apply_rule(rule, logits, cost=cost)
         return dict(zip(_COLUMNS, (names_where(sets, names), sets.sum(axis=1)), strict=True))
 

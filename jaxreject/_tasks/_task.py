@@ -39,6 +39,20 @@ class Outputs(NamedTuple):
     data: Dataset
 
 
+class Query(NamedTuple):
+    """New rows for a rule, with the classes' `names` and the `results` that were stored with it.
+
+    A `cost` moves the rule, and comes before the rows' own.
+    """
+
+    rule: Rule
+    logits: NDArray[Any]
+    names: Sequence[str]
+    results: Mapping[str, Any]
+    row_costs: ArrayLike | None
+    cost: ArrayLike | None
+
+
 class Evaluation(NamedTuple):
     """The content of a `metrics.json`, and the sections that follow a report's headline."""
 
@@ -178,17 +192,8 @@ class Task(abc.ABC):
         """The headline tables and remarks, from the content of a `metrics.json`."""
 
     @abc.abstractmethod
-    def columns(
-        self,
-        rule: Rule,
-        logits: NDArray[Any],
-        names: Sequence[str],
-        *,
-        results: Mapping[str, Any],
-        row_costs: ArrayLike | None,
-        cost: ArrayLike | None,
-    ) -> Columns:
-        """The columns of a prediction. `results` are those that were stored with the rule."""
+    def columns(self, query: Query) -> Columns:
+        """The columns of a prediction."""
 
     @abc.abstractmethod
     def best_guess(self, rule: Rule, logits: NDArray[Any], names: Sequence[str]) -> list[str]:

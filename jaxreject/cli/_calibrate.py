@@ -9,7 +9,9 @@ from jaxreject.cli._train import _METHOD_OPTIONS
 
 # Those that shape a multi-label loss's link.
 _OF_LOSS = {"gamma": "focal: the power."} | {
-    name: text for name, text in _METHOD_OPTIONS.items() if text.startswith(("spa:", "asy:"))
+    name: text
+    for name, text in _METHOD_OPTIONS.items()
+    if text.startswith(("spa:", "asy:", "beta:"))
 }
 
 

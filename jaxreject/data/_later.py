@@ -20,7 +20,7 @@ def _by_index(data: Dataset, classes: Sequence[str]) -> Dataset:
     numbered = dict(zip(map(str, range(len(classes))), classes, strict=True))
     if set(data.class_names) & set(classes) or not set(data.class_names) <= numbered.keys():
         return data
-    return dataclasses.replace(data, class_names=tuple(map(numbered.get, data.class_names)))
+    return dataclasses.replace(data, class_names=tuple(numbered[n] for n in data.class_names))
 
 
 def _read(
@@ -117,13 +117,13 @@ def load_labelled(
     if not isinstance(source, Dataset) and set(data.class_names).isdisjoint(classes):
         data = _load._with_names(data, wanted.options)
     data = _in_classes(_as_kind(data, multilabel), classes)
-    notes = [*raw.notes, *data.notes, *(f"Left out: {fault}." for fault in raw.skipped.values())]
-    account = [*raw.account, *data.account]
+    faults = (f"Left out: {fault}." for fault in raw.skipped.values())
+    notes = tuple(dict.fromkeys([*raw.notes, *data.notes, *faults]))
+    account = tuple(dict.fromkeys([*raw.account, *data.account]))
     data = data.take(~np.isin(np.asarray(data.inputs), list(raw.skipped)))
     places = np.asarray(data.inputs)
     places = places - np.searchsorted(sorted(raw.skipped), places)
     verdict = wanted.encoder._compared(raw.inputs)
     inputs = _load._encoded(raw, wanted.encoder)
     rows = raw._replace(inputs=inputs, changes=verdict.warnings, outside=verdict.outside)
-    told = {"notes": tuple(dict.fromkeys(notes)), "account": tuple(dict.fromkeys(account))}
-    return rows, dataclasses.replace(data, inputs=inputs[places], **told)
+    return rows, dataclasses.replace(data, inputs=inputs[places], notes=notes, account=account)

@@ -12,6 +12,7 @@ from jaxreject._storage import Path
 from jaxreject.workflows import _results, _scores
 
 _TITLE = "A reject option for "
+_Calibrations = Literal["auto", "temperature", "none"]
 
 
 class Calibration(NamedTuple):
@@ -65,7 +66,7 @@ def _fit(
     goal: posthoc.Goal,
     rows: _tasks.Outputs,
     method: methods.Method,
-    calibration: str,
+    calibration: _Calibrations,
 ) -> posthoc.Fitted:
     if not task.multilabel:
         return goal.fit(*rows, calibration=calibration)

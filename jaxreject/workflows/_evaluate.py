@@ -61,8 +61,9 @@ def _remarks(run: Run, source: object, new: data.NewRows, rows: data.Dataset) ->
 def _of_run(run: Run, source: object, read: data.ReadOptions | None) -> _Case:
     task, skip = _tasks.TASKS[run.metrics["task"]], bool(read and read.skip_unreadable)
     wanted = data.Wanted(run.encoder, overridden(run.config.read, read), (), skip)
+    encoding = read.encoding if read else None
     new, rows = data.load_labelled(
-        source, wanted, run.class_names, multilabel=task.multilabel, encoding=read and read.encoding
+        source, wanted, run.class_names, multilabel=task.multilabel, encoding=encoding
     )
     if (strangers := rows.class_names[len(run.class_names) :]) and not task.takes_new_classes:
         raise InputError(

@@ -68,19 +68,8 @@ def _at(values: Any, rows: NDArray[Any]) -> Any:
     return [values[row] for row in rows] if isinstance(values, list) else values[rows]
 
 
-def _columns(
-    task: _tasks.Task,
-    rule: posthoc.Rule,
-    logits: NDArray[Any],
-    names: Sequence[str],
-    request: _Request,
-    *,
-    results: Mapping[str, Any],
-    row_costs: NDArray[Any] | None,
-) -> Columns:
-    columns = task.columns(
-        rule, logits, names, results=results, row_costs=row_costs, cost=request.cost
-    )
+def _columns(task: _tasks.Task, query: _tasks.Query, request: _Request) -> Columns:
+    columns, (rule, logits, names, *_) = task.columns(query), query
     if request.best_guess:
         if _GUESS in columns:
             raise InputError(f"A label is called {_GUESS!r} too. Leave out --best-guess.")
@@ -107,7 +96,8 @@ def _by_run(run: Run, request: _Request, answer_outside: bool) -> _Answers:
     request.tell(new.account, new.notes)
     logits, task = run._logits(new.inputs), _tasks.TASKS[run.metrics["task"]]
     rule, names = posthoc.as_rule(run.rule), run.class_names
-    columns = _columns(task, rule, logits, names, request, results=run.metrics, row_costs=new.costs)
+    query = _tasks.Query(rule, logits, names, run.metrics, new.costs, request.cost)
+    columns = _columns(task, query, request)
     warn_of_changes(new, answer_outside, "--answer-outside")
     size, remarks = len(logits) + len(new.skipped), {}
     if new.outside and not answer_outside:
@@ -132,18 +122,13 @@ def _by_rule(path: pathlib.Path, request: _Request, scores: Sequence[str]) -> _A
         raise InputError("This rule sees only the top class. Leave out --class-probabilities.")
     file, form = stored.scores(request.source, scores, request.read, keep=request.keep)
     task = _tasks.of_rule(stored.rule)
-    pieces = [
-        _columns(
-            task,
-            stored.rule,
-            _scores.logits_of(file, form, rows),
-            form.outputs,
-            request,
-            results=stored.metrics,
-            row_costs=None if file.costs is None else file.costs[rows],
-        )
-        for rows in _scores.pieces(file, form)
-    ]
+    pieces = []
+    for rows in _scores.pieces(file, form):
+        logits, costs = _scores.logits_of(file, form, rows), None
+        if file.costs is not None:
+            costs = file.costs[rows]
+        query = _tasks.Query(stored.rule, logits, form.outputs, stored.metrics, costs, request.cost)
+        pieces.append(_columns(task, query, request))
     account = [*file.account, f"As the rule has it, the scores are read as {form.meaning}."]
     request.tell(account, list(_scores.doubts(file, form)))
     decided = {name: _joined([piece[name] for piece in pieces]) for name in pieces[0]}

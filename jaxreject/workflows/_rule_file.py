@@ -70,7 +70,7 @@ class StoredRule(NamedTuple):
             keep=keep,
             need_labels=need_labels,
             options=overridden(self.options, read),
-            encoding=read and read.encoding,
+            encoding=read.encoding if read else None,
             classes=classes or self.classes or (form.class_names if is_settled else ()),
             one_score=form.has_one_score,
             order=() if form.kind == "top" else form.score_classes or form.class_names,

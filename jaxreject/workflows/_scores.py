@@ -83,7 +83,7 @@ def form_of(file: Scores | TopScores, *, probabilities: bool) -> Form:
             "one probability" if probabilities or is_share else "one logit", file.class_names
         )
     own = () if file.score_classes == file.class_names else file.score_classes
-    if np.ndim(file.labels) == 2:
+    if np.asarray(file.labels).ndim == 2:
         # Logits that all lie in [0, 1] would favour every label on every row.
         is_share = probabilities or _are_shares(file.scores)
         return Form("label probabilities" if is_share else "label logits", file.class_names, own)

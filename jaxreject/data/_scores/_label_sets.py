@@ -122,7 +122,7 @@ def _of_tags(
                 f"of {listing(stated or short)}. Mend it, or list the tags in the scores' order "
                 "with --classes."
             )
-        values[row, codes[cell]] = True
+        values[row, np.array(codes[cell], int)] = True
     known = np.broadcast_to(np.array(cells)[:, None] != "?", values.shape)
     how = "as --classes says" if stated else "by name" if find is finders[0] else "counted from 0"
     account = f"Labels ({len(names):,}), several a row: the tags in {column!r}, {how}."
