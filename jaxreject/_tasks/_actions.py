@@ -140,16 +140,11 @@ class Actions(Classes):
         ]
 
     def columns(self, query: Query) -> Columns:
-        rule, logits, names, results, _, cost = query
-        actions = posthoc.apply_rule(rule, logits, cost=cost)
+        (actions, confidence), names, results = query.decided(), query.names, query.results
         # A rule that was saved from Python has no names for its other actions.
         numbered = map(self.other_action.format, range(actions.max() + 1 - len(names)))
         known = results.get("actions") or [*names, *numbered]
         actions, num_answers = actions % len(known), results.get("num_answers", len(names))
         passed_on = (actions >= num_answers) & (num_answers > 0)
-        values = (
-            [known[a] for a in actions.tolist()],
-            passed_on,
-            np.asarray(rule.confidence(logits)),
-        )
+        values = [known[a] for a in actions.tolist()], passed_on, confidence
         return dict(zip(COLUMNS, values, strict=True))

@@ -233,10 +233,9 @@ class Classes(Task):
         return parts
 
     def columns(self, query: Query) -> Columns:
-        rule, logits, names, _, row_costs, cost = query
-        decisions = posthoc.apply_rule(rule, logits, row_costs=row_costs, cost=cost)
-        named = [None if index == REJECT else names[index] for index in decisions.tolist()]
-        values = named, decisions == REJECT, np.asarray(rule.confidence(logits))
+        decisions, confidence = query.decided()
+        named = [None if index == REJECT else query.names[index] for index in decisions.tolist()]
+        values = named, decisions == REJECT, confidence
         return dict(zip(COLUMNS, values, strict=True))
 
     def best_guess(self, rule: Rule, logits: NDArray[Any], names: Sequence[str]) -> list[str]:

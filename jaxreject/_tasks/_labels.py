@@ -282,9 +282,9 @@ class Labels(Task):
 
     def columns(self, query: Query) -> Columns:
         rule, logits, names, _, _, cost = query
+        decided = query.decided()[0]
         if cost is None and rule.own_cost is None and not rule.gives_sets:
-            return dict(zip(names, posthoc.apply_rule(rule, logits).T, strict=True))
-        decided = posthoc.apply_rule(rule, logits, cost=cost)
+            return dict(zip(names, decided.T, strict=True))
         titles = [f"{name} (label)" if name in _DECIDED else name for name in names]
         last = [*rule.readings(logits).values()][-1:]
         columns = dict(zip(titles, np.asarray(last[0]).T, strict=True)) if last else {}

@@ -113,8 +113,7 @@ class Sets(Classes):
         return [Table(f"On {results['examples']['test']:,} test examples {wording}", header, rows)]
 
     def columns(self, query: Query) -> Columns:
-        rule, logits, names, _, _, cost = query
-        sets = posthoc.apply_rule(rule, logits, cost=cost)
+        sets, names = query.decided()[0], query.names
         return dict(zip(_COLUMNS, (names_where(sets, names), sets.sum(axis=1)), strict=True))
 
     unanswered = Task.unanswered

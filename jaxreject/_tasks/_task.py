@@ -4,6 +4,7 @@ import abc
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -39,6 +40,12 @@ class Outputs(NamedTuple):
     data: Dataset
 
 
+@jax.jit
+def _decide(rule: Rule, logits: NDArray[Any]) -> tuple[jax.Array, jax.Array]:
+    """As one program. Compiling a rule's steps one by one can take a command a second."""
+    return rule(logits), rule.confidence(logits)
+
+
 class Query(NamedTuple):
     """New rows for a rule, with the classes' `names` and the `results` that were stored with it.
 
@@ -51,6 +58,15 @@ class Query(NamedTuple):
     results: Mapping[str, Any]
     row_costs: ArrayLike | None
     cost: ArrayLike | None
+
+    def decided(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The rule's output, and its confidence."""
+        rule, logits, _, _, row_costs, cost = self
+        is_ours = type(rule).__module__.startswith(posthoc.__name__)
+        if is_ours and not jax.tree_util.all_leaves([rule]) and cost is None and row_costs is None:
+            return jax.device_get(_decide(rule, logits))
+        output = posthoc.apply_rule(rule, logits, row_costs=row_costs, cost=cost)
+        return output, np.asarray(rule.confidence(logits))
 
 
 class Evaluation(NamedTuple):

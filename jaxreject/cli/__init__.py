@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from jaxreject.cli._allocator import collect_seldom
 from jaxreject.cli._allocator import keep_freed_memory as keep_freed_memory
 from jaxreject.cli._calibrate import calibrate
 from jaxreject.cli._evaluate import evaluate
@@ -17,6 +18,7 @@ __all__ = ["main"]
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        collect_seldom()
         with explaining_failures():
             return super().invoke(ctx)
 

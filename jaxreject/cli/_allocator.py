@@ -1,11 +1,20 @@
-"""A setting of the whole process, so the command line makes it and the library never does."""
+"""Settings of the whole process, so the command line makes them and the library never does."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # From glibc's malloc.h.
 _KEPT_BYTES = 2**30
+
+
+def collect_seldom() -> None:
+    """Importing JAX and Flax makes many lasting objects. Searching them for garbage, then and at
+    the exit, takes half a second."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def keep_freed_memory() -> None:
