@@ -110,6 +110,12 @@ def test_several_labels_a_row(tmp_path, content, named):
     assert (found.scores[0].tolist(), found.known) == ([0.1, 0.9], None)
 
 
+def test_a_comma_is_a_decimal_mark_in_a_class_and_a_separator_among_tags(tmp_path):
+    path = saved(tmp_path, rows("p0,p1,label", *['"1,0"'] * 3))
+    assert load_scores(path).labels.tolist() == [1] * 3
+    assert load_scores(path, multilabel=True).labels.all()
+
+
 @pytest.mark.parametrize(
     "content",
     [

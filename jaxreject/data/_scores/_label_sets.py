@@ -114,6 +114,9 @@ def _of_tags(
     several = sum(len(codes[cell]) > 1 and None not in codes[cell] for cell in cells)
     if not surely and several < _FEWEST_ROWS:
         return None
+    for cell in filter(re.compile(r"\d+,0").fullmatch, codes):  # Among tags, 2,0 is not 2.0.
+        split[cell] = cell.split(",")
+        codes[cell] = [*map(find, split[cell])]
     values = np.zeros((len(cells), len(names)), bool)
     for row, cell in enumerate(cells):
         if None in codes[cell]:
