@@ -96,6 +96,7 @@ COST_UNDER_HALF = Interval(
     0, 0.5, "[)", "The cost-sensitive loss holds only there: lower the cost, or use method `gce`."
 )
 GAMMA_UNDER_ONE = Interval(0, 1, "[)", "At 1, GCE estimates no probabilities: try 0.9.")
+BETA_POWER = Interval(-1, math.inf, "()", "At -1 and below, the loss is infinite at every logit.")
 PROBABILITY = Interval(
     0, 1, advice="If these are logits, pass them through their link first.", slack=1e-3
 )

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from jaxreject import _checks, _families, _numerics, links
 from jaxreject._families import ASY, SPA
 
-__all__ = ["asymmetric_sides", "binary_cross_entropy", "spa", "tied_surrogate"]
+__all__ = ["asymmetric_sides", "beta", "binary_cross_entropy", "spa", "tied_surrogate"]
 
 
 def binary_cross_entropy(p: ArrayLike) -> Array:
@@ -27,6 +27,21 @@ def binary_cross_entropy(p: ArrayLike) -> Array:
     """
     p = _checks.probabilities(p, "p")
     return 1 / (p * (1 - p))
+
+
+def beta(p: ArrayLike, *, a: ArrayLike, b: ArrayLike) -> Array:
+    """The weight of `losses.beta`, `p**(a - 1) (1 - p)**(b - 1)`, for a and b above -1.
+
+    It is elementwise. See Buja et al. (2005).
+
+    Examples:
+        >>> print(beta(0.5, a=2, b=3))
+        0.125
+    """
+    p = _checks.probabilities(p, "p")
+    a = _checks.scalar("a", a, _checks.BETA_POWER, p.dtype)
+    b = _checks.scalar("b", b, _checks.BETA_POWER, p.dtype)
+    return _checks.spoiled_by(p ** (a - 1) * (1 - p) ** (b - 1), a, b)
 
 
 def spa(

@@ -72,6 +72,17 @@ def tied_surrogate(u, y, cost, gamma):
     return generalized_cross_entropy(tied, y, gamma) + reject
 
 
+def gce_probability(u, y, gamma):
+    return softmax([(1 - gamma) * x for x in u])[y]
+
+
+def softmax_focal_probability(u, y, gamma):
+    """Each class's probability is inversely as the loss's slope by that class's softmax."""
+    surprises = [cross_entropy(u, k) for k in range(len(u))]
+    slopes = [steepness(-mp.expm1(-x), mp.exp(-x), gamma) for x in surprises]
+    return 1 / slopes[y] / mp.fsum(1 / slope for slope in slopes)
+
+
 def hedged(u, y, share):
     """-log(s_y + share s_last), as log(1 + what is lost / what is won)."""
     others = mp.fsum(mp.exp(x) for j, x in enumerate(u[:-1]) if j != y)
@@ -134,6 +145,16 @@ def asymmetric(v, positive, gamma_pos, gamma_neg, margin):
 
 def binary_focal(v, positive, gamma):
     return asymmetric(v, positive, gamma, gamma, 0)
+
+
+def beta(v, positive, a, b):
+    """An incomplete beta function, by a series in whichever of p and 1 - p is the smaller."""
+    if positive:
+        return beta(-v, False, b, a)
+    if v <= 0:
+        return mp.betainc(a + 1, b, 0, sigmoid(v))
+    b = b or STEP**2  # At 0 the series from the other end has a pole, which cancels.
+    return mp.beta(a + 1, b) - mp.betainc(b, a + 1, 0, sigmoid(-v))
 
 
 def spa(v, positive, k_pos, b_pos, zeta_pos, k_neg, b_neg, zeta_neg):

@@ -17,7 +17,7 @@ import numpy as np
 import optax
 
 from experiments.benchmarks import _timing, peers
-from jaxreject import costs, losses
+from jaxreject import costs, losses, weights
 
 ROWS, CLASSES = 4096, 1000
 FLOOR, TIMM = "floor: one exp pass", "timm asymmetric"
@@ -37,6 +37,12 @@ PAIRS = [
     ("asymmetric_softmax_deferral", HARD),
     ("realizable_deferral", HARD),
     ("deep_gamblers", HARD),
+    ("tied_surrogate", HARD),
+    ("tied_surrogate, soft labels", SOFT),
+    ("brier", HARD),
+    ("brier, soft labels", SOFT),
+    ("beta", "optax BCE"),
+    ("proper", "optax BCE"),
 ]
 
 
@@ -102,6 +108,12 @@ def main() -> None:
         for name in losses.__all__
         if name.endswith("_deferral")
     }
+    tied, powers = functools.partial(losses.tied_surrogate, cost=0.1), {"a": 0.3, "b": -0.4}
+    for name, loss in {"tied_surrogate": tied, "brier": losses.brier}.items():
+        cases |= {name: (loss, augmented, classes), f"{name}, soft labels": (loss, logits, soft)}
+    weight = functools.partial(weights.beta, **powers)
+    cases["beta"] = functools.partial(losses.beta, **powers), logits, floats
+    cases["proper"] = functools.partial(losses.proper, weight=weight), logits, floats
     table = costs.rejection(CLASSES, cost=0.1)
     cases |= {
         "action_surrogate": (losses.action_surrogate, augmented, table[classes]),

@@ -54,7 +54,7 @@ def softmax_focal_probability(logits: ArrayLike, *, gamma: ArrayLike = 2.0) -> A
     # Only the leader's 1 - s can round to 0, so that one comes from its log-odds.
     lead = _numerics.log_odds_against(_numerics.pick(u, leader)[..., None], others)
     is_leader = _numerics.one_hot(leader, u)
-    behind = _finite(jnp.where(is_leader, -1, log_s))
+    behind = jnp.where(is_leader | jnp.isinf(log_s), -1, log_s)
     log_odds = jnp.where(is_leader, _finite(lead), behind - jnp.log1p(-jnp.exp(behind)))
     # `ratio` is -log(s) / (1 - s).
     ratio = _numerics.shifted(-log_odds, jnp.zeros_like(gamma)).ratio

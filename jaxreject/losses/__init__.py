@@ -25,6 +25,7 @@ from jaxreject.losses._multiclass import (
     pairwise_sigmoid,
     softmax_focal,
 )
+from jaxreject.losses._proper import beta, proper
 from jaxreject.losses._rejection import cost_sensitive, deep_gamblers, rejection_surrogate
 from jaxreject.losses._soft_labels import under_weights as under_weights
 from jaxreject.losses._tied import tied_surrogate
@@ -33,6 +34,7 @@ __all__ = [
     "action_surrogate",
     "asymmetric",
     "asymmetric_softmax_deferral",
+    "beta",
     "binary_cross_entropy",
     "binary_focal",
     "brier",
@@ -46,6 +48,7 @@ __all__ = [
     "one_vs_all_deferral",
     "pairwise",
     "pairwise_sigmoid",
+    "proper",
     "realizable_deferral",
     "rejection_surrogate",
     "softmax_deferral",

@@ -8,34 +8,33 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _numerics
 from jaxreject.losses import _inputs
-from jaxreject.losses._leader import Field, field, with_slopes
+from jaxreject.losses._leader import Field, field
+from jaxreject.losses._slopes import with_slopes
 from jaxreject.losses._soft_labels import takes_weights
 
 
-def _shares(f: Field) -> tuple[Array, Array, Array]:
-    """The leader's probability, and the sums of the others' and of their squares."""
-    odds = f.sum_behind(jnp.exp(f.gaps))
-    top = 1 / (1 + odds)
-    return top, top * odds, top**2 * f.sum_behind(jnp.exp(2 * f.gaps))
+def _shares(f: Field) -> tuple[Array, Array, Array, Array]:
+    """The leader's p, the sums of the others' p and p p, and `1 - sum(p p) / p_leader`."""
+    odds, squares = f.odds_behind(1), f.odds_behind(2)
+    top = 1 / (1 + f.ties + odds)
+    return top, top * (f.ties + odds), top**2 * (f.ties + squares), top * (odds - squares)
 
 
 def _plain(logits: Array, labels: Array) -> Array:
     f = field(logits)
-    (top, rest, squares), (own, others, pull) = _shares(f), f.weigh(labels, jnp.exp)
+    (top, rest, squares, _), (own, others, pull) = _shares(f), f.weigh(labels, 1)
     return (own * (rest**2 + squares) + others * (1 + top**2 + squares) - 2 * top * pull)[..., 0]
 
 
 def _slopes(logits: Array, labels: Array) -> Array:
     """`2 p_k (W (p_k - sum(p p)) + sum(w p) - w_k)`."""
     f = field(logits)
-    (top, rest, squares), (own, others, pull) = _shares(f), f.weigh(labels, jnp.exp)
-    odds, drop = jnp.exp(f.gaps), _numerics.expm1(f.gaps)
-    shortfall = -top * f.sum_behind(odds * drop)  # 1 - sum(p p) / p_leader
-    shared = top * (own * odds + others * drop + ((own + others) * shortfall + pull))
+    (top, rest, squares, shortfall), (own, others, pull) = _shares(f), f.weigh(labels, 1)
+    odds = jnp.exp(gaps := f.gaps())
+    shared = top * (own * odds + others * (odds - 1) + ((own + others) * shortfall + pull))
     at_leader = top * (others * shortfall + pull) - own * (rest**2 + squares)
-    return 2 * top * jnp.where(f.is_leader, at_leader, odds * (shared - f.weights(labels)))
+    return 2 * top * jnp.where(f.leads_alone(gaps), at_leader, odds * (shared - f.weights(labels)))
 
 
 _brier = with_slopes(_plain, _slopes)

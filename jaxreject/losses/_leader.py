@@ -1,53 +1,73 @@
-"""Softmax losses written from the leading class's side, so that `1 - p` is never a difference."""
+"""Softmax losses written from the leading class's side, so that `1 - p` is never a difference.
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+A class's gap is its logit less the row's largest. On a CPU, a `where` inside a sum, or a term that
+two sums share, costs a temporary as large as the logits. So the sums read one array, in which the
+top classes are marked by value.
+"""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.custom_derivatives import SymbolicZero
 
 from jaxreject import _numerics
 
 
+@jax.custom_jvp
+def _known_zero(x: Array) -> Array:
+    """`x`, which is known to be 0: only its derivatives are computed."""
+    return jnp.zeros_like(x)
+
+
+_known_zero.defjvps(lambda dx, *_: dx)
+
+
+def _furthest(logits: Array) -> float:
+    """The gap that stands for `-inf`. It is finite, so that its product with 0 is 0."""
+    return -(2.0 ** (jnp.finfo(logits.dtype).maxexp * 3 // 4))
+
+
 def _gaps(logits: Array, top: Array) -> Array:
-    """`logits - top`, kept finite so that a product with 0 is 0, also in a derivative."""
-    gaps = jnp.where(jnp.isinf(top) & (logits == top), 0, logits - top)
-    return jnp.where(gaps < _furthest(gaps), _furthest(gaps), gaps)
+    return jnp.maximum(jnp.minimum(logits, jnp.finfo(top.dtype).max) - top, _furthest(top))
 
 
-def _furthest(gaps: Array) -> float:
-    return -(float(jnp.finfo(gaps.dtype).max) ** 0.75)
+def _total(terms: Array) -> Array:
+    return jnp.sum(terms, axis=-1, keepdims=True)
 
 
 class Field(NamedTuple):
-    """Rows of logits `[..., K]`, with each one's leading class and its logit, `[..., 1]`."""
+    """Logits `[..., K]`. Each row's largest, and how many more tie with it, are `[..., 1]`."""
 
     logits: Array
-    leader: Array
     top: Array
+    ties: Array
+    behind: Array  # The gaps, with twice the furthest in place of 0.
+
+    def gaps(self, labels: Array | None = None) -> Array:
+        """Every class's gap or, given integer labels, theirs as `[..., 1]`."""
+        if labels is not None and labels.ndim < self.logits.ndim:
+            return _gaps(_numerics.pick(self.logits, labels)[..., None], self.top)
+        return jnp.where(self._is_top, _known_zero(_gaps(self.logits, self.top)), self.behind)
 
     @property
-    def is_leader(self) -> Array:
-        return _numerics.one_hot(self.leader[..., 0], self.logits)
+    def _is_top(self) -> Array:
+        return self.behind < _furthest(self.top)
 
-    @property
-    def gaps(self) -> Array:
-        """`log(p_k / p_leader)` for each class."""
-        return _gaps(self.logits, self.top)
+    def is_removed(self, gaps: Array) -> Array:
+        return gaps == _furthest(self.top)
 
-    def gap_at(self, labels: Array) -> Array:
-        return _gaps(_numerics.pick(self.logits, labels)[..., None], self.top)
+    def leads_alone(self, gaps: Array) -> Array:
+        return (gaps == 0) & (self.ties == 0)
 
-    @staticmethod
-    def is_removed(gaps: Array) -> Array:
-        """Where a gap stands for `-inf`."""
-        return gaps == _furthest(gaps)
+    def _ties_parting(self, power: Array | float, weights: Array | float = 1) -> Array:
+        """0, with the derivatives that the top classes add to a sum of `exp(power gap)`."""
+        terms = weights * jnp.expm1(power * self.gaps())
+        return _known_zero(_total(jnp.where(self._is_top, terms, 0)))
 
-    def sum_behind(self, terms: Array) -> Array:
-        """The sum over all classes but the leader, `[..., 1]`."""
-        return jnp.sum(jnp.where(self.is_leader, 0, terms), axis=-1, keepdims=True)
+    def odds_behind(self, power: Array | float) -> Array:
+        """The sum of `exp(power gap)` over the classes under the top, for a power of 1 or more."""
+        return _total(jnp.exp(power * self.behind)) + self._ties_parting(power)
 
     def weights(self, labels: Array) -> Array:
         """Either kind of labels, as a weight for each class."""
@@ -55,36 +75,22 @@ class Field(NamedTuple):
             return labels
         return _numerics.one_hot(labels, self.logits).astype(self.logits.dtype)
 
-    def weigh(self, labels: Array, term: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
-        """The leader's weight, the others' together, and their weighted sum of `term(gap)`."""
-        if labels.ndim == self.logits.ndim:
-            own = jnp.take_along_axis(labels, self.leader, axis=-1, mode="clip")
-            return own, self.sum_behind(labels), self.sum_behind(labels * term(self.gaps))
-        own = (labels[..., None] == self.leader).astype(self.logits.dtype)
-        return own, 1 - own, (1 - own) * term(self.gap_at(labels))
+    def weigh(self, labels: Array, power: Array | float) -> tuple[Array, Array, Array]:
+        """The weight of a lone leader, that of the others, and their sum of `w exp(power gap)`."""
+        if labels.ndim < self.logits.ndim:
+            own = self.leads_alone(gaps := self.gaps(labels)).astype(gaps.dtype)
+            return own, 1 - own, (1 - own) * jnp.exp(power * gaps)
+        under = jnp.where(self._is_top, 0, labels)
+        at_top = _total(labels - under)
+        tied = jnp.where(self.ties == 0, 0, at_top)
+        # The power's sign goes with the gaps', so that `odds_behind` shares no term with this.
+        pull = _total(under * jnp.exp(-power * jnp.abs(self.behind)))
+        return at_top - tied, _total(under) + tied, pull + tied + self._ties_parting(power, labels)
 
 
 def field(logits: Array) -> Field:
-    leader = _numerics.leader_and_rest(jax.lax.stop_gradient(logits))[0]
-    return Field(logits, leader[..., None], _numerics.pick(logits, leader)[..., None])
-
-
-def with_slopes(plain: Callable[..., Array], slopes: Callable[..., Array]) -> Callable[..., Array]:
-    """`plain(logits, ...)`, with `slopes(logits, ...)` for its gradient by the logits."""
-    loss = jax.custom_jvp(plain)
-
-    def jvp(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> _numerics.Pair:
-        value = loss(*primals)
-        change = jnp.zeros_like(value)
-        for i, tangent in enumerate(tangents):
-            if isinstance(tangent, SymbolicZero) or tangent.dtype == jax.dtypes.float0:
-                continue
-            if i == 0:
-                change += jnp.sum(slopes(*primals) * tangent, axis=-1)
-            else:
-                alone = lambda x, i=i: plain(*primals[:i], x, *primals[i + 1 :])  # noqa: E731
-                change += jax.jvp(alone, (primals[i],), (tangent,))[1]
-        return value, change
-
-    loss.defjvp(jvp, symbolic_zeros=True)
-    return loss
+    top, furthest = _numerics.row_max(logits), _furthest(logits)
+    gaps = _gaps(logits, top)
+    behind = jnp.where(gaps == 0, 2 * furthest, gaps)
+    marks = _total(jnp.minimum(jax.lax.stop_gradient(behind), 1.5 * furthest) - 1.5 * furthest)
+    return Field(logits, top, marks / (furthest / 2) - 1, behind)

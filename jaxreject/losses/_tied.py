@@ -15,7 +15,8 @@ from jax.typing import ArrayLike
 
 from jaxreject import _checks, _numerics
 from jaxreject.losses import _inputs
-from jaxreject.losses._leader import Field, field, with_slopes
+from jaxreject.losses._leader import Field, field
+from jaxreject.losses._slopes import with_slopes
 from jaxreject.losses._soft_labels import takes_weights
 
 
@@ -25,22 +26,25 @@ class _Row(NamedTuple):
     field: Field
     odds: Array  # The sum of p_k / p_leader.
     sharp_odds: Array  # The sum of s_k / s_leader.
+    shortfall: Array  # 1 less the sum of p_k (s_k / s_leader)**gamma.
     reject_log_odds: Array
     surprise: Array  # -log s_leader
 
 
 def _row(logits: Array, cost: Array, gamma: Array) -> _Row:
     f, sharpness = field(logits), 1 / (1 - gamma)
-    odds, sharp_odds = f.sum_behind(jnp.exp(f.gaps)), f.sum_behind(jnp.exp(sharpness * f.gaps))
+    behind, sharply_behind = f.odds_behind(1), f.odds_behind(sharpness)
+    odds, sharp_odds = f.ties + behind, f.ties + sharply_behind
     never = cost == 1
     lead = sharpness * (jnp.log1p(-jnp.where(never, 0, cost)) + jnp.log1p(odds))
     log_odds = jnp.where(never, -jnp.inf, lead - jnp.log1p(sharp_odds))
-    return _Row(f, odds, sharp_odds, log_odds, jnp.log1p(sharp_odds) + _numerics.softplus(log_odds))
+    surprise = jnp.log1p(sharp_odds) + _numerics.softplus(log_odds)
+    return _Row(f, odds, sharp_odds, (behind - sharply_behind) / (1 + odds), log_odds, surprise)
 
 
 def _plain(logits: Array, labels: Array, cost: Array, gamma: Array) -> Array:
     row, is_soft = _row(logits, cost, gamma), labels.ndim == logits.ndim
-    gaps = row.field.gaps if is_soft else row.field.gap_at(labels)
+    gaps = row.field.gaps(labels)
     own = jnp.where(row.field.is_removed(gaps), jnp.inf, row.surprise - gaps / (1 - gamma))
     reject = _numerics.saturate(_numerics.softplus(-row.reject_log_odds), gamma)
     values = _numerics.saturate(own, gamma) + _numerics.weighted(1 - cost, reject)
@@ -53,16 +57,15 @@ def _slopes(logits: Array, labels: Array, cost: Array, gamma: Array) -> Array:
     w is the labels' weights, W their sum and A that of `w a`. Below, a is over the leader's.
     """
     row, rate = _row(logits, cost, gamma), gamma / (1 - gamma)
-    f = row.field
-    odds, a, drop = jnp.exp(f.gaps), jnp.exp(rate * f.gaps), _numerics.expm1(rate * f.gaps)
-    own, others, pull = f.weigh(labels, lambda gaps: jnp.exp(rate * gaps))
+    f, gaps = row.field, row.field.gaps()
+    a, (own, others, pull) = jnp.exp(rate * gaps), f.weigh(labels, rate)
     s, rp = jnp.exp(-row.surprise), _numerics.sigmoid(row.reject_log_odds) / (1 + row.odds)
-    shortfall = -f.sum_behind(odds * drop) / (1 + row.odds)  # 1 - sum(p a)
-    rejected = rp * (own * a + others * drop + ((own + others) * shortfall + pull))
-    behind = odds * ((own + pull) * s * a + rejected) - f.weights(labels) * a
+    rejected = rp * (own * a + others * (a - 1) + ((own + others) * row.shortfall + pull))
+    slopes = jnp.exp(gaps) * ((own + pull) * s * a + rejected) - f.weights(labels) * a
     at_leader = (s + rp) * (pull - own * row.sharp_odds)
-    at_leader += rp * shortfall * (others - own * row.odds)
-    return jnp.exp(-gamma * row.surprise) / (1 - gamma) * jnp.where(f.is_leader, at_leader, behind)
+    at_leader += rp * row.shortfall * (others - own * row.odds)
+    scale = jnp.exp(-gamma * row.surprise) / (1 - gamma)
+    return scale * jnp.where(f.leads_alone(gaps), at_leader, slopes)
 
 
 _tied = with_slopes(_plain, _slopes)

@@ -12,7 +12,7 @@ from jaxreject.methods._deferral import (
     softmax_deferral,
 )
 from jaxreject.methods._method import Method
-from jaxreject.methods._multilabel import asy, bce, focal, multilabel, spa
+from jaxreject.methods._multilabel import asy, bce, beta, focal, multilabel, spa
 from jaxreject.methods._named import for_task as for_task
 from jaxreject.methods._named import keywords_of as keywords_of
 from jaxreject.methods._named import named
@@ -25,6 +25,7 @@ __all__ = [
     "asy",
     "asymmetric_softmax_deferral",
     "bce",
+    "beta",
     "ce",
     "cs",
     "defer",

@@ -97,3 +97,11 @@ def bce(*, pair_weight: float = 0.0) -> Method:
     return multilabel(
         losses.binary_cross_entropy, probability=jax.nn.sigmoid, pair_weight=pair_weight
     )
+
+
+def beta(*, a: float = 1.0, b: float = 1.0, pair_weight: float = 0.0) -> Method:
+    """`losses.beta`, read through the sigmoid. By default it is half the squared error."""
+    _checks.BETA_POWER.check("a", a)
+    _checks.BETA_POWER.check("b", b)
+    loss = functools.partial(losses.beta, a=a, b=b)
+    return multilabel(loss, probability=jax.nn.sigmoid, pair_weight=pair_weight)

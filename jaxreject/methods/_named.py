@@ -25,7 +25,9 @@ _BY_TASK: dict[str, dict[str, Maker]] = {
         _rejection.ce,
         _rejection.tied,
     ),
-    "labels": _by_name(_multilabel.spa, _multilabel.asy, _multilabel.focal, _multilabel.bce),
+    "labels": _by_name(
+        _multilabel.spa, _multilabel.asy, _multilabel.focal, _multilabel.bce, _multilabel.beta
+    ),
     "sets": _by_name(_rejection.ce),
     "table": _by_name(_tables.ce, _tables.gce, _tables.sigmoid, _tables.defer),
     "deferral": {"ce": _deferral.fitted_deferral}

@@ -100,7 +100,7 @@ def ce(*, cost: float | None) -> Method:
     )
 
 
-def tied(*, cost: float | None, gamma: float = 0.9, ce_share: float = 0.03) -> Method:
+def tied(*, cost: float | None, gamma: float = 0.9, ce_share: float = 0.2) -> Method:
     """`losses.tied_surrogate` mixed with cross entropy, on K outputs, and read as `ce` is.
 
     Args:

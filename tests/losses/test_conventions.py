@@ -76,6 +76,12 @@ def softmax_link_case(name, **keywords):
     return f"links.{name}", Case(lambda x, **k: link(x, **k) ** 2, LOGITS, (), keywords)
 
 
+def proper_with_a_scale(logits, labels, *, weight, **keywords):
+    if np.ndim(weight):
+        return losses.proper(logits, labels, weight=lambda p: weight)
+    return losses.proper(logits, labels, weight=lambda p: weight / jnp.sqrt(1 - p), **keywords)
+
+
 def weight_case(name, **keywords):
     return f"weights.{name}", Case(getattr(weights, name), PROBABILITIES, (), keywords)
 
@@ -113,6 +119,8 @@ HARD = dict(
         loss_case("binary_focal", TAGS, gamma=2.0),
         loss_case("asymmetric", TAGS, **ASY),
         loss_case("spa", PROBABILITIES, **SPA),
+        slow(loss_case("beta", TAGS, a=2.0, b=-0.4)),
+        slow(loss_case("proper", PROBABILITIES, weight=2.0), function=proper_with_a_scale),
         loss_case("label_pair_regularizer", TAGS),
     ]
 )
@@ -149,6 +157,7 @@ ALL = LOSSES | {
             [
                 softmax_link_case("gce_probability", gamma=0.7),
                 softmax_link_case("softmax_focal_probability", gamma=2.0),
+                weight_case("beta", a=2.0, b=-0.4),
                 weight_case("tied_surrogate", cost=0.1, gamma=0.7),
             ],
         )
@@ -256,10 +265,10 @@ def test_a_bad_label_raises_or_traced_spoils_its_own_example(case):
 def test_a_bad_hyperparameter_raises_or_traced_gives_nan(case):
     both = jax.jit(lambda **k: (case(case.first, **k), gradient_of(case)(case.first, **k)))
     for name in case.keywords:
-        bad = np.inf if name.startswith("b_") else -0.5
-        with pytest.raises(ValueError, match=f"`{name}` must be in"):
+        bad = np.inf if name.startswith("b_") else -1.0 if name in ("a", "b") else -0.5
+        with pytest.raises(ValueError, match=f"`{name}` must be (in|finite)"):
             case(case.first, **{name: bad})
-        with pytest.raises(ValueError, match=f"`{name}` must have shape"):
+        with pytest.raises(ValueError, match=rf"`{name}(\(p\))?` must have shape"):
             case(case.first, **{name: np.full(5, 0.1)})
         value, gradient = both(**case.keywords | {name: bad})
         assert np.isnan(value).all(), name

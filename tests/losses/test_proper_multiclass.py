@@ -1,4 +1,4 @@
-"""The tied surrogate and the Brier loss."""
+"""The tied surrogate, the Brier loss, and the links of losses on a softmax."""
 
 import functools
 
@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import integrate, special
 
-from jaxreject import decisions, losses, methods, weights
+from jaxreject import decisions, links, losses, methods, weights
 from tests import reference
 from tests.helpers import float64
 from tests.losses import test_exact as grids
@@ -147,3 +147,59 @@ def test_the_method_mixes_in_cross_entropy_and_takes_each_examples_cost():
     for name, bad in (("gamma", 1), ("ce_share", 1.5)):
         with pytest.raises(ValueError, match=f"`{name}` must be in"):
             methods.tied(cost=0.1, **{name: bad})
+
+
+LINKS = pytest.mark.parametrize(
+    ("name", "loss", "gammas"),
+    [
+        ("gce_probability", "generalized_cross_entropy", (0, 0.3, 0.7, 0.99)),
+        ("softmax_focal_probability", "softmax_focal", (0, 0.01, 0.5, 2, 5)),
+    ],
+)
+
+
+@LINKS
+def test_a_links_probabilities_make_its_losses_risk_stationary(name, loss, gammas):
+    link, risk = jax.jit(getattr(links, name)), grids.with_gradient(getattr(losses, loss))
+    for gamma in map(float, gammas):
+        p = np.asarray(link(LOGITS, gamma=gamma))
+        np.testing.assert_allclose(p.sum(axis=1), 1, 1e-5)
+        assert np.abs(risk(LOGITS, p, gamma=gamma)[1]).max() < 1e-6
+        ends = link(
+            np.float32([[np.inf, 0, 1], [0, -np.inf, 0], [-np.inf, 3, -np.inf]]), gamma=gamma
+        )
+        np.testing.assert_allclose(ends, [[1, 0, 0], [0.5, 0, 0.5], [0, 1, 0]], 1e-6)
+
+
+@pytest.mark.extended
+@LINKS
+def test_links_against_mpmath(name, loss, gammas):
+    ours = grids.with_gradient(lambda u, gamma: getattr(links, name)(u, gamma=gamma)[:, 0])
+    rows = np.float32(grids.ROWS)
+    for keywords in grids.gammas(*gammas):
+        values, gradients = grids.exact_rows(name, rows, [0] * len(rows), **keywords)
+        value, gradient = ours(rows, **keywords)
+        check = functools.partial(
+            assert_close, tolerance=1e-3, inputs=[(u, keywords) for u in rows]
+        )
+        check(value, values)
+        check(gradient, gradients, scale=np.abs(gradients).max(1, keepdims=True))
+
+
+@pytest.mark.slow
+@BOTH
+def test_third_derivatives_are_right_where_the_top_logits_tie(name, grid):
+    row, direction, w = np.float32([[1, 1, -1], [1, -0.5, 0.25], [0.5, 0.25, 0.25]])
+
+    def ours(t):
+        return getattr(losses, name)(row + t * direction, w, **grid[0])
+
+    def formula(t):
+        u, loss = (
+            [exact(x) + t * exact(d) for x, d in zip(row, direction, strict=True)],
+            getattr(reference, name),
+        )
+        return sum(exact(w[y]) * loss(u, y, **grids.as_exact(grid[0])) for y in range(3))
+
+    got = jax.jit(jax.grad(jax.grad(jax.grad(ours))))(0.0)
+    assert got == pytest.approx(float(reference.mp.diff(formula, 0, 3)), rel=1e-3)
