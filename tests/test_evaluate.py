@@ -133,7 +133,7 @@ def test_what_a_release_stored_is_evaluated(model, source):
     assert (result.verdict == "broken") == is_useless
     assert "when it was made" in result.report.read_text()
     if isinstance(model, workflows.Run):
-        assert "was trained on" in " ".join(result.metrics["notes"])
+        assert "was made from" in " ".join(result.metrics["notes"])
         test = data.split(data.load(source, options=model.config.read)).test
         again = workflows.evaluate(model, test).metrics["test"]
         assert {k: again[k] for k in model.metrics["test"]} == pytest.approx(

@@ -93,8 +93,10 @@ class Classes(Task):
         decisions = posthoc.apply_rule(rule, logits, row_costs=data.costs)
         best, readings = np.asarray(rule.best_class(logits)), rule.readings(logits)
         baselines = {"never_abstain": best}
-        if goal.needs_class_scores:  # Such a rule may favour another class than the model does.
-            baselines["top_score"] = logits.argmax(axis=1)
+        # A calibration or a budget for each class may favour another class than the model does.
+        top = logits[:, : data.num_classes].argmax(axis=1)
+        if goal.needs_class_scores or ("softmax" in readings and (top != best).any()):
+            baselines["top_score"] = top
         if "softmax" in readings and (cost := goal.costs(data)) is not None:
             baselines["thresholding"] = np.asarray(posthoc.CostRule(None)(logits, cost=cost))
         confidence, errors = np.asarray(rule.confidence(logits)), best != data.labels
@@ -142,8 +144,13 @@ class Classes(Task):
             paid = np.where(decisions == REJECT, cost, decisions != data.labels)
             others = {"never abstaining": wrong, "always abstaining": np.zeros(len(data)) + cost}
             return [does, *_opening.gains(paid, others, _MEAN_COST, self.show, 1)]
-        own = "It gives no answer" if error is None else f"{error:.2%} of its answers are wrong"
-        own += f", against {wrong.mean():.2%} wrong for never abstaining"
+        if error is None:
+            return [
+                does,
+                f"So it is always abstaining, while never abstaining errs on {wrong.mean():.2%}.",
+                "With no answer, these examples say nothing of its goal.",
+            ]
+        own = f"Its answers are {error:.2%} wrong, against {wrong.mean():.2%} for never abstaining"
         if figures.get(_WORST) is not None:
             own = (
                 f"The risk of its worst class is {figures[_WORST]:.2%}, against "
@@ -154,11 +161,8 @@ class Classes(Task):
         gain = f"{own}, and it settles {settled:,} examples that always abstaining would not."
         if goal.needs_fresh_rows:
             return [does, gain, _opening.assurance(goal, goal.judge(rule, *test))]
-        sure = "With no goal, nothing is guaranteed"
-        if results["interval"] is not None:
-            low, high = results["interval"]
-            sure += f": a 95% interval for its error is {low:.2%} to {high:.2%}"
-        return [does, gain, f"{sure}."]
+        span = " to ".join(map(self.show, results["interval"]))
+        return [does, gain, f"Nothing is guaranteed, and a 95% interval for its error is {span}."]
 
     def baselines(
         self, method: Method | None, goal: Goal, held_out: Outputs, test: Outputs

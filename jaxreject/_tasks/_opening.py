@@ -110,7 +110,9 @@ def verdict(judgement: Judgement, show: Show) -> list[str | Table]:
         ]
         for check in _by_urgency(judgement.checks)[:_MOST_CHECKS]
     ]
-    some = f"The {len(rows)} worst of {len(judgement.checks):,} checks"
+    some = (
+        f"The {len(rows)} worst of {len(judgement.checks):,} checks, whose intervals hold together"
+    )
     return [
         f"{heading}: {_measured(judgement, show)}.",
         Table(

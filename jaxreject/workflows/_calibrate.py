@@ -255,14 +255,15 @@ def calibrate(
         tested_on = tested_on._replace(data=truths)
     with posthoc.full_products():
         results["notes"] += _doubts(task, rule, goal, (fitted_on, tested_on), results["test"])
+    name = pathlib.PurePath(source).name
     page = _results.report(
-        _TITLE + pathlib.PurePath(source).name,
+        _TITLE + name,
         _tasks.Evaluation(results, sections),
         goal,
         understood,
         {"Rule": {"scores": form.kind, **rule.to_json()}, "Examples": results["examples"]},
     )
     noted = {**form._asdict(), "columns": scores, "classes": classes, "read": vars(read)}
-    text = posthoc.rule_text(rule, scores=noted, metrics=results)
+    text = posthoc.rule_text(rule, scores=noted | {"source": name}, metrics=results)
     _storage.write_files({rule_path: text.encode(), report: page.html})
     return Calibration(rule, results, report)

@@ -42,9 +42,11 @@ class _Case(NamedTuple):
     top: data.TopScores | None = None
 
 
-def _is_training_data(run: Run, source: object, size: int) -> bool:
-    names = [pathlib.PurePath(str(path)).name for path in (source, run.config.data)]
-    return names[0] == names[1] and size == sum(run.metrics["examples"].values())
+def _reuse(source: object, size: int, first: object, stored: Mapping[str, Any]) -> Iterator[str]:
+    """Remarks on a file with the name and the size of the `first`."""
+    name = pathlib.PurePath(source).name if isinstance(source, str | os.PathLike) else None
+    if name == pathlib.PurePath(str(first)).name and size == sum(stored["examples"].values()):
+        yield "These seem to be the rows that it was made from, which flatter it."
 
 
 def _remarks(run: Run, source: object, new: data.NewRows, rows: data.Dataset) -> Iterator[str]:
@@ -54,8 +56,7 @@ def _remarks(run: Run, source: object, new: data.NewRows, rows: data.Dataset) ->
             f"{len(new.outside):,} rows are unlike all in training. They are scored here, though "
             f"`predict` gives them no answer. In the first, {new.outside[min(new.outside)]}."
         )
-    if _is_training_data(run, source, len(rows)):
-        yield "These seem to be the rows that the model was trained on, which flatter it."
+    yield from _reuse(source, len(rows), run.config.data, run.metrics)
 
 
 def _of_run(run: Run, source: object, read: data.ReadOptions | None) -> _Case:
@@ -96,6 +97,7 @@ def _of_rule(
     test, task = _scores.outputs_of(file, form), _tasks.of_rule(stored.rule)
     account = [*file.account, f"As the rule has it, the scores are read as {form.meaning}."]
     goal, notes = _goal_of(stored, task, test.data), list(_scores.doubts(file, form))
+    notes += _reuse(source, len(test.data), stored.source, stored.metrics)
     top = file if isinstance(file, data.TopScores) else None
     return _Case(task, stored.rule, goal, stored.metrics, test, account, notes, top)
 

@@ -25,6 +25,7 @@ class StoredRule(NamedTuple):
     options: data.ReadOptions
     columns: Sequence[str]
     classes: Sequence[str]
+    source: str
 
     @classmethod
     def read(cls, path: pathlib.Path) -> "StoredRule":
@@ -41,6 +42,7 @@ class StoredRule(NamedTuple):
                 data.ReadOptions(**noted.get("read", {})),
                 noted.get("columns", ()),
                 noted.get("classes", ()),
+                noted.get("source", ""),
             )
         except (AttributeError, TypeError, ValueError) as error:
             raise InputError(
