@@ -78,7 +78,8 @@ def table(counts: Counts, noun: str, passed: str) -> Table:
     columns.pop("", None)
     rows, order = [list(row) for row in zip(*columns.values(), strict=True)], ""
     if size > MOST_SQUARE:
-        worst = np.argsort(-missed / np.maximum(counts["examples"], 1), kind="stable")
+        # One miss in one example says less than nine in ten.
+        worst = np.argsort(-missed / np.add(counts["examples"], 2), kind="stable")
         rows, order = [rows[k] for k in worst], ", the most missed first"
     caption = f"By true {noun}{order}. Precision and recall are in percent"
     return Table(caption, list(columns), rows)
@@ -113,7 +114,7 @@ def confusion(actions: NDArray[Any], names: Sequence[str], data: Dataset, answer
             [data.class_names[k], names[action], f"{count:,}", percent(count / sizes[k])]
             for k, action, count in zip(*(a[commonest] for a in (true, taken, counts)), strict=True)
         ]
-    caption = "The totals, and the fullest cells of the confusion table beside the right answers"
+    caption = "The totals, and the fullest cells of the confusion table that are no right answer"
     return Table(caption, ["true class", "decision", "examples", "of the class (%)"], rows)
 
 

@@ -28,9 +28,10 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-
        margin: 2rem auto; padding: 0 1rem; }
 h1 { font-size: 1.6rem; overflow-wrap: anywhere; } h2 { font-size: 1.2rem; margin-top: 2rem; }
 img { max-width: 100%; } caption { text-align: left; color: #555; white-space: nowrap; }
-table { border-collapse: collapse; margin: 1rem 0; font-variant-numeric: tabular-nums; }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: .25rem .75rem; border-bottom: 1px solid #ddd; text-align: right; }
-.table { max-height: 45rem; overflow: auto; } th { position: sticky; top: 0; background: #fff; }
+@media screen { .table { max-height: 45rem; overflow: auto; } } .table { margin: 1rem 0; }
+th { position: sticky; top: 0; background: #fff; }
 th:first-child, td:first-child { text-align: left; padding-left: 0; }
 """
 
