@@ -199,13 +199,11 @@ def main() -> None:
         ],
     )
     _timing.print_table(
-        ["`fit`", "measured", "at least", "goal"],
+        ["`fit`", "CNN", "MLP"],
         [
-            ["CNN: speed over PyTorch's", over_fit(cnn, PEER), "1x", ""],
-            ["CNN: time over the floor", f"{cnn[FIT] / cnn[FLOOR]:.2f}x", "", "at most 1.3x"],
-            ["MLP: speed over PyTorch's", over_fit(mlp, PEER), "1x", "1.5x"],
-            ["CNN: speed over the bare step's", over_fit(cnn, BARE), "0.9x", "0.97x"],
-            ["MLP: speed over the bare step's", over_fit(mlp, BARE), "0.9x", "0.97x"],
+            ["speed over PyTorch's", over_fit(cnn, PEER), over_fit(mlp, PEER)],
+            ["speed over the bare step's", over_fit(cnn, BARE), over_fit(mlp, BARE)],
+            ["time over the floor", *(f"{s[FIT] / s[FLOOR]:.2f}x" for s in (cnn, mlp))],
         ],
     )
 
