@@ -31,10 +31,9 @@ def _is_a_weight(weight: Weight, dtype: DTypeLike) -> Array:
     """Whether it is finite, never negative and somewhere positive. If that is known, it must be."""
     eps = np.finfo(dtype).eps
     p = special.expit(_quadrature.nodes(dtype)).clip(eps, 1 - eps)
-    w = _ask(weight, jnp.asarray(p))
+    w = _checks.as_array(_ask(weight, jnp.asarray(p)))
     if _checks.is_traced(w):
         return _checks.NON_NEGATIVE.contains(w).all() & w.any()
-    w = np.asarray(w)
     if (faults := np.flatnonzero(~_checks.NON_NEGATIVE.contains(w))).size:
         at = faults[np.argmin(np.abs(p[faults] - 0.5))]
         raise InputError(
@@ -51,17 +50,19 @@ def _end_rates(weight: Weight, dtype: DTypeLike) -> Array:
     info = np.finfo(dtype)
     near = np.exp2(-np.arange(1, info.nmant + 1, dtype=dtype))  # Here 1 - p is exact.
     density = _ask(weight, jnp.asarray([near, 1 - near])) * (near * (1 - near))[None]
-    # The last halving of the distance to each end after which the density has not underflowed.
     positive = density > 0
+    logs = _quadrature.log_or_minus_infinity(jnp.where(positive, density, 1))
+    by_halving = -jnp.diff(logs) / math.log(2)
+    # The last halving of the distance to each end after which the density has not underflowed.
     halvings = np.arange(len(near) - 1)[None]
     last = jnp.max(jnp.where(positive[:, :-1] & positive[:, 1:], halvings, 0), 1, keepdims=True)
-    logs = _quadrature.log_or_minus_infinity(jnp.where(positive, density, 1))
-    before, after = (jnp.take_along_axis(logs, last + step, axis=1)[:, 0] for step in (0, 1))
-    rates = (before - after) / math.log(2)
+    rates = jnp.take_along_axis(by_halving, last, axis=1)[:, 0]
     rates = jnp.where(positive[:, -1] | (rates > 0), rates, 0)
-    # BCE's rates are 0. A rounding error in them would grow without bound along the logit.
-    noise = math.sqrt(info.eps)
-    rates -= jax.lax.stop_gradient(jnp.where(jnp.abs(rates) < noise, rates, 0))
+    # A rate that is 0 but for rounding, as BCE's, or is still fading, as a logarithm's, would make
+    # a loss of moderate size overflow. Such a rate is 0.
+    noise, earlier = math.sqrt(info.eps), by_halving[:, len(near) * 2 // 5]
+    fading = (rates > -0.15) & (rates < 0) & (earlier < 2 * rates)
+    rates -= jax.lax.stop_gradient(jnp.where((jnp.abs(rates) < noise) | fading, rates, 0))
     finite = rates > noise - 1
     if not _checks.is_traced(rates) and not finite.all():
         end = int(np.argmin(finite))

@@ -74,12 +74,19 @@ def cases(names, *quick):
     return [pytest.param(n, marks=() if n in quick else pytest.mark.slow) for n in names]
 
 
-@pytest.mark.parametrize("name", cases(WEIGHTS, "singular at both ends", "steps"))
+@pytest.mark.parametrize("name", cases(WEIGHTS, "singular at both ends"))
 def test_proper_against_quadrature_and_never_nan(name):
     results = both_labels(grids.with_gradient(with_weight(name)), np.append(WITHIN_8, EXTREMES))
     for got, expected in zip(map(np.asarray, results), integrals(name), strict=True):
         assert_close(got[:, : len(WITHIN_8)], expected, tolerance=1e-3)
         assert not np.isnan(got).any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("weight", [weights.spa, lambda p: -jnp.log(p * (1 - p)) / (p * (1 - p))])
+def test_a_weight_that_nears_bces_power_slowly_does_not_overflow(weight):
+    compiled = grids.with_gradient(functools.partial(losses.proper, weight=weight))
+    assert np.isfinite(both_labels(compiled, EXTREMES[np.abs(EXTREMES) < 1e20])).all()
 
 
 def proper_beta(logits, labels, *, a, b):
@@ -100,7 +107,8 @@ def test_the_beta_family_is_exact_in_the_tails_and_infinite_only_past_float32(lo
             np.testing.assert_array_equal(np.asarray(got)[~held], np.sign(expected[~held]) * np.inf)
 
 
-@pytest.mark.parametrize("loss", [losses.beta, pytest.param(proper_beta, marks=pytest.mark.slow)])
+@pytest.mark.extended
+@pytest.mark.parametrize("loss", [losses.beta, proper_beta])
 def test_three_members_have_closed_forms_at_any_logit(loss):
     margins = np.array([[-1], [1]]) * EXTREMES.astype(float)[None]
     with np.errstate(over="ignore"):
