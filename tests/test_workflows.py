@@ -50,7 +50,8 @@ def test_every_method_learns_the_digits_and_loads_back(method, tmp_path):
 def test_the_folder_holds_the_resolved_config_and_a_self_contained_report(quick_run):
     record = json.loads((quick_run.path / "config.json").read_text())
     unset = {name for name, value in record["config"].items() if value is None}
-    assert unset == {"test", "max_risk", "recipe", "pretrained", "cost_table", "fee"}
+    goals = {"max_risk", "coverage", "per_class", "sets", "class_sets", "max_miss_rate"}
+    assert unset == {"test", "recipe", "pretrained", "cost_table", "fee", *goals}
     assert {"python", "jaxreject", "jax", "flax", "optax"} <= record["versions"].keys()
     assert quick_run.metrics["test"].keys() == {"zero_one_c", "rejection_rate", "accepted_error"}
     assert len(quick_run.metrics["history"]) == 2

@@ -9,7 +9,8 @@ from jaxreject.cli._allocator import keep_freed_memory
 
 _FROM_DATA = "[default: chosen from the data]"
 _METHOD_OPTIONS = {
-    "gamma": "The power of gce or focal.",
+    "gamma": "The power of gce, tied or focal.",
+    "ce_share": "tied: the share of cross entropy in its loss.",
     "k_pos": "spa: the steepness for positives.",
     "b_pos": "spa: the score at which their loss bends.",
     "zeta_pos": "spa: what their loss is divided by.",
@@ -19,6 +20,8 @@ _METHOD_OPTIONS = {
     "gamma_pos": "asy: the focusing power for positives.",
     "gamma_neg": "asy: the focusing power for negatives.",
     "margin": "asy: the probability under which a negative is free.",
+    "a": "beta: the weight is p^(a-1) (1-p)^(b-1).",
+    "b": "beta: see --a.",
     "pair_weight": "Multi-label: the weight of the label pair regulariser. [default: 0]",
 }
 
@@ -32,14 +35,14 @@ _METHOD_OPTIONS = {
 @click.option(
     "--method",
     metavar="NAME",
-    help="ce (the default), gce, sigmoid, defer or cs. "
-    "Multi-label: spa (the default), asy, focal or bce. With --expert: ce, softmax_deferral, "
+    help="ce (the default), gce, tied, sigmoid, defer or cs. "
+    "Multi-label: spa (the default), asy, focal, beta or bce. With --expert: ce, softmax_deferral, "
     "one_vs_all_deferral, asymmetric_softmax_deferral or realizable_deferral.",
 )
 @click.option(
     "--model",
     metavar="NAME",
-    help=f"mlp, cnn, resnet18, resnet34, resnet50 or ecaresnet50t. {_FROM_DATA}",
+    help=f"tabular, mlp, cnn, resnet18, resnet34, resnet50 or ecaresnet50t. {_FROM_DATA}",
 )
 @click.option(
     "--pretrained",
@@ -64,7 +67,14 @@ _METHOD_OPTIONS = {
 @click.option(
     "--validation-share",
     type=float,
-    help="The share of the training part to hold out; it may be 0. [default: 0.1]",
+    help="The share of the training part to hold out; it may be 0. "
+    "[default: 0.1; 0 with folds, unless a guarantee needs rows]",
+)
+@click.option(
+    "--folds",
+    type=int,
+    help="Average this many networks, each validated on a fold that it left out. "
+    "[default: 5 for tables and text of up to 50,000 rows, else 1]",
 )
 @click.option(
     "--test-share",

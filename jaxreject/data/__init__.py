@@ -12,11 +12,13 @@ from jaxreject.data._later import load_labelled as load_labelled
 from jaxreject.data._load import load, load_inputs
 from jaxreject.data._load import load_new_rows as load_new_rows
 from jaxreject.data._options import ReadOptions
+from jaxreject.data._readers import IN_MEMORY as IN_MEMORY
 from jaxreject.data._readers import Reader, register_reader
 from jaxreject.data._scores import Scores as Scores
 from jaxreject.data._scores import TopScores as TopScores
 from jaxreject.data._scores import load_scores as load_scores
 from jaxreject.data._splits import Splits, split
+from jaxreject.data._splits import fold_numbers as fold_numbers
 from jaxreject.data._stream import LARGE_BYTES as LARGE_BYTES
 from jaxreject.data._stream import Stream
 

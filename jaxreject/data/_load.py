@@ -19,7 +19,7 @@ from jaxreject.data._raw_table import Table
 from jaxreject.data._readers import Location, Reader, find, joined, read_in_memory
 
 
-def _read(sources: Sequence[Location], options: ReadOptions) -> Source:
+def _read(sources: Sequence[Location | Any], options: ReadOptions) -> Source:
     parts = [find(source) for source in sources]
     (first, _), (last, _) = parts[0], parts[-1]
     if first._joins(last):
@@ -32,7 +32,7 @@ def _read(sources: Sequence[Location], options: ReadOptions) -> Source:
     if isinstance(first, Reader) or isinstance(last, Reader):
         return joined([reader._source([(reader, place)], options) for reader, place in parts])
     raise InputError(
-        f"{sources[0]} is {first.name} and --test {sources[1]} is {last.name}. Give two of a "
+        f"{parts[0][1]} is {first.name} and --test {parts[1][1]} is {last.name}. Give two of a "
         "kind, or save both in one format."
     )
 
@@ -90,16 +90,17 @@ def _aligned(train: Dataset, test: Dataset) -> Source:
 
 
 def load(
-    source: Location, *, test: Location | None = None, options: ReadOptions = DEFAULTS
+    source: Location | Any, *, test: Location | Any | None = None, options: ReadOptions = DEFAULTS
 ) -> Source:
-    """Reads a file, a folder, `"digits"`, or a TFDS name such as `"fashion_mnist"`.
+    """Reads a file, a folder, `"digits"`, a TFDS name such as `"fashion_mnist"`, or a DataFrame.
 
     An existing path wins over a TFDS name; a folder called digits is `"./digits"`.
 
     Args:
         source: A file may be CSV, TSV, Parquet, xlsx, ARFF, LIBSVM, .npz or COCO's JSON. A folder
             may have pictures by class, COCO or VOC annotations, or IDX files. `register_reader`
-            adds other formats.
+            adds other formats. A table in memory may also be a mapping of columns, or an array
+            whose columns `options.columns` names; by default they are "0", "1" and so on.
         test: The test data, in place of the source's own. It gets the same columns and classes.
         options: Which columns hold what, and how an ambiguous file is meant.
 
@@ -143,8 +144,18 @@ def _encoded(raw: NewRows, encoder: Encoder) -> Any:
     return encoder.encode(inputs)
 
 
+def _single_row(source: Any, wanted: Wanted) -> NewRows | None:
+    """Already encoded, if `source` is one row in memory that calls for no remark."""
+    if isinstance(source, str | os.PathLike) or wanted.keep or wanted.options.cost_column:
+        return None
+    inputs = (encode := wanted.encoder._one_row) and encode(source)
+    return None if inputs is None else NewRows(inputs, None, {})
+
+
 def load_new_rows(source: Any, wanted: Wanted, encoding: str | None = None) -> NewRows:
     """As `load_inputs`, with the rows compared to the training data. It also takes a `Dataset`."""
+    if row := _single_row(source, wanted):
+        return row
     raw = _raw_rows(source, wanted._replace(keep=as_names(wanted.keep)), encoding)
     inputs, verdict = _encoded(raw, wanted.encoder), wanted.encoder._compared(raw.inputs)
     return raw._replace(inputs=inputs, changes=verdict.warnings, outside=verdict.outside)
@@ -172,5 +183,8 @@ def load_inputs(
             carry over, since it would shift the rows unasked.
         encoding: This file's own. That of `options` is passed over where the file is Unicode.
     """
-    raw = _raw_rows(source, Wanted(encoder, options, as_names(keep), skip_unreadable), encoding)
+    wanted = Wanted(encoder, options, as_names(keep), skip_unreadable)
+    if row := _single_row(source, wanted):
+        return Inputs(row.inputs, None, {})
+    raw = _raw_rows(source, wanted, encoding)
     return Inputs(_encoded(raw, encoder), raw.costs, raw.kept, raw.skipped)

@@ -67,6 +67,16 @@ def _hold_out(data: Dataset, share: float, rng: np.random.Generator) -> tuple[Da
     return data.take(~held), data.take(held)
 
 
+def fold_numbers(data: Dataset, folds: int, seed: int) -> NDArray[Any]:
+    """Each example's fold. Folds differ by one row at most, in all and of each class."""
+    if folds > len(data):
+        raise InputError(f"{len(data)} examples are too few for {folds} folds. Ask for fewer.")
+    shuffled = np.random.default_rng(seed).permutation(len(data))
+    numbers = np.empty(len(data), int)
+    numbers[shuffled[np.argsort(_strata(data)[shuffled], kind="stable")]] = np.arange(len(data))
+    return numbers % folds
+
+
 def _check_learnable(train: Dataset) -> None:
     if (train.labels != train.labels[0]).any():
         return

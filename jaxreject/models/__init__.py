@@ -24,6 +24,10 @@ from jaxreject.models._mlp import MLP
 from jaxreject.models._pretrained import ImageNetInputs, pretrained_resnet
 from jaxreject.models._pretrained import Weights as Weights
 from jaxreject.models._resnet import ResNet
+from jaxreject.models._sparse import SparseRows as SparseRows
+from jaxreject.models._sparse import takes_sparse as takes_sparse
+from jaxreject.models._stacked import Averaged as Averaged
+from jaxreject.models._stacked import stacked as stacked
 from jaxreject.models._wrappers import NormalizedOutputs, Standardized
 
 __all__ = [

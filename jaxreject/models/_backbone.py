@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import optax
 from flax import nnx
 from jax import Array
 from numpy.typing import NDArray
@@ -27,6 +28,8 @@ class Examples(NamedTuple):
     shape: Shape
     sparse: bool = False
     rare_positives: bool = False
+    has_reject_outputs: bool = False
+    inputs: Any = None
 
     @property
     def are_few(self) -> bool:
@@ -45,6 +48,7 @@ class Suggestion(NamedTuple):
     steps: int  # Small sets need many passes to get this many, and large ones only a few.
     options: Options
     most_epochs: int = 50
+    average_weights: float = 0.0
 
 
 def is_image(shape: Shape) -> bool:
@@ -57,11 +61,12 @@ class Backbone(abc.ABC):
     Attributes:
         module: The class whose keywords are its options.
         needs_images: Whether inputs must be `(height, width, channels)`.
+        scales_inputs: Whether it takes raw inputs, once it has been shown them by `measure`.
         pretrained: The same network with pretrained weights, if it can take any.
     """
 
     module: type[nnx.Module]
-    needs_images = False
+    needs_images = scales_inputs = False
     pretrained: "Pretrained | None" = None
 
     def is_default_for(self, shape: Shape) -> bool:
@@ -87,6 +92,15 @@ class Backbone(abc.ABC):
     @abc.abstractmethod
     def build(self, shape: Shape, num_outputs: int, options: Options, rngs: nnx.Rngs) -> nnx.Module:
         """An untrained network for examples of `shape`."""
+
+    def measure(self, network: Any, train_inputs: Any) -> None:  # noqa: B027
+        """Shows the training inputs to a built network that `scales_inputs`."""
+
+    def adapt(
+        self, optimizer: optax.GradientTransformation, options: Options, total_steps: int
+    ) -> optax.GradientTransformation:
+        """`optimizer`, with whatever else this network needs in training."""
+        return optimizer
 
 
 class Pretrained(Backbone):

@@ -7,11 +7,13 @@ from jaxreject.models._mlp import MLPBackbone
 from jaxreject.models._pretrained import Weights
 from jaxreject.models._resnet import ARCHITECTURES
 from jaxreject.models._resnet_backbone import ResNetBackbone
+from jaxreject.models._tabular import TabularBackbone
 
 BACKBONES: dict[str, Backbone] = {
     "cnn": CNNBackbone(),
     "mlp": MLPBackbone(),
     **{name: ResNetBackbone(name) for name in ARCHITECTURES},
+    "tabular": TabularBackbone(),
 }
 
 

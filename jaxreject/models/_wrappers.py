@@ -8,6 +8,8 @@ from flax import nnx
 from jax import Array
 from numpy.typing import NDArray
 
+from jaxreject.models._sparse import takes_sparse
+
 _ROWS_AT_ONCE = 1024
 
 
@@ -45,6 +47,10 @@ class NormalizedOutputs(nnx.Module):
     def __init__(self, network: Any, num_outputs: int) -> None:
         self.network = network
         self.norm = nnx.BatchNorm(num_outputs, momentum=0.9, rngs=nnx.Rngs(0))
+
+    @property
+    def takes_sparse(self) -> bool:
+        return takes_sparse(self.network)
 
     def __call__(self, inputs: Array) -> Array:
         return self.norm(self.network(inputs))

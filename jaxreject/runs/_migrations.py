@@ -25,7 +25,8 @@ def _from_version_1(record: Record) -> Record:
 
 
 def current_config(record: Record) -> Record:
-    return _from_version_1(record) if record["version"] == 1 else record
+    record = _from_version_1(record) if record["version"] == 1 else record
+    return record | {"config": {"folds": 1} | record["config"]}
 
 
 def current_metrics(metrics: dict[str, Any], config: Record) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """One data-parallel loop for any Flax module, optax optimiser and method."""
 
+from jaxreject.training._batches import epoch_steps as epoch_steps
 from jaxreject.training._batches import steps_per_epoch
 from jaxreject.training._checkpointing import claim as claim
 from jaxreject.training._checkpointing import run_with_checkpoints as run_with_checkpoints
 from jaxreject.training._devices import Devices as Devices
 from jaxreject.training._feeds import Shuffled as Shuffled
 from jaxreject.training._fit import fit
+from jaxreject.training._fit_stack import fit_stack
 from jaxreject.training._history import Epoch, Progress
 from jaxreject.training._history import Reported as Reported
 from jaxreject.training._hosts import connect as connect
@@ -18,8 +20,20 @@ from jaxreject.training._loop import Loop as Loop
 from jaxreject.training._loop import Problem as Problem
 from jaxreject.training._probes import loss_probe as loss_probe
 from jaxreject.training._settings import Settings as Settings
+from jaxreject.training._stack import Stack as Stack
+from jaxreject.training._stack import Study as Study
+from jaxreject.training._stack import Trial
 from jaxreject.training._step import Batch as Batch
 from jaxreject.training._step import first_state as first_state
 from jaxreject.training._step import make_step as make_step
 
-__all__ = ["Classifier", "Epoch", "FitResult", "Progress", "fit", "steps_per_epoch"]
+__all__ = [
+    "Classifier",
+    "Epoch",
+    "FitResult",
+    "Progress",
+    "Trial",
+    "fit",
+    "fit_stack",
+    "steps_per_epoch",
+]

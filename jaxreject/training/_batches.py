@@ -5,18 +5,27 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from flax import nnx
 from numpy.typing import NDArray
 from scipy import sparse
 
+from jaxreject import models
 from jaxreject.data import Dataset, Stream, checked_inputs
+from jaxreject.training._devices import Devices
 from jaxreject.training._step import Batch
 
 _DENSIFIED_VALUES = 2**21
+_LEAST_ROOM = 512
 
 
 def steps_per_epoch(num_examples: int, batch_size: int) -> int:
     """How many steps `fit` takes in an epoch: what an optax schedule needs to know."""
     return math.ceil(num_examples / batch_size)
+
+
+def epoch_steps(num_examples: int, folds: int, batch_size: int) -> int:
+    """`steps_per_epoch` of a member, which leaves out one of several folds."""
+    return steps_per_epoch(num_examples - (num_examples // folds if folds > 1 else 0), batch_size)
 
 
 def epoch_plan(num_examples: int, batch_size: int, *, seed: int, epoch: int) -> NDArray[Any]:
@@ -37,21 +46,59 @@ def targets(data: Dataset, rows: Any = slice(None)) -> tuple[NDArray[Any], dict[
 
 def _densified(inputs: Any, plan: NDArray[Any]) -> Iterator[NDArray[Any]]:
     """Several batches at a time: SciPy's indexing has a fixed cost, which shows on a short step."""
-    count = max(_DENSIFIED_VALUES // (plan.shape[1] * inputs.shape[1]), 1)
+    count = max(_DENSIFIED_VALUES // (math.prod(plan.shape[1:]) * inputs.shape[1]), 1)
     for start in range(0, len(plan), count):
         rows = plan[start : start + count]
         yield from inputs[rows.ravel()].toarray().reshape(*rows.shape, -1)
 
 
-def input_batches(inputs: Any, plan: NDArray[Any]) -> Iterator[NDArray[Any]]:
-    """An array for each row of `plan`. Sparse data stays sparse until here."""
+def shares_of(model: nnx.Module, inputs: Any, devices: Devices) -> int | None:
+    """For how many devices these inputs become `SparseRows`, if `model` gets those.
+
+    Hosts must agree on the shapes of a step, so several get dense batches.
+    """
+    is_packed = sparse.issparse(inputs) and models.takes_sparse(model) and not devices.span_hosts
+    return len(devices) if is_packed else None
+
+
+def _packed(inputs: Any, plan: NDArray[Any], shares: int) -> Iterator[models.SparseRows]:
+    """A new width compiles anew. So all batches have one, rounded up to three binary digits."""
+    by_member = plan.reshape(*plan.shape[:2], -1).swapaxes(1, 2)
+    parts = [[inputs[rows] for rows in batch] for batch in by_member]
+    used = [[np.flatnonzero(np.bincount(part.indices)) for part in batch] for batch in parts]
+    most = max(len(columns) for batch in used for columns in batch)
+    unit = max(2 ** (most.bit_length() - 3), _LEAST_ROOM)
+    size, room = plan.shape[1], min(unit * (most // unit + 1), inputs.shape[1])
+    places = np.zeros(inputs.shape[1], int)
+    for batch, batch_used in zip(parts, used, strict=True):
+        columns = np.zeros((room, len(batch)), np.int32)
+        values = np.zeros((size, len(batch), room), np.float32)
+        for member, (part, own) in enumerate(zip(batch, batch_used, strict=True)):
+            columns[: len(own), member], places[own] = own, np.arange(len(own))
+            rows = np.repeat(np.arange(size), np.diff(part.indptr))
+            values[rows, member, places[part.indices]] = part.data
+        fields: Any = (
+            np.tile(columns, (shares, 1)).reshape(-1, *plan.shape[2:]),
+            values.reshape(*plan.shape[1:], room),
+        )
+        yield models.SparseRows(*fields)
+
+
+def input_batches(inputs: Any, plan: NDArray[Any], shares: int | None = None) -> Iterator[Any]:
+    """An array for each entry of `plan`, which is `[batches, size]` or `[batches, size, members]`.
+
+    Sparse data stays sparse until here or, packed for that many devices' `shares`, to the end.
+    """
+    if shares is not None:
+        return _packed(inputs, plan, shares)
     if isinstance(inputs, Stream):
-        return inputs.batches(plan)
+        read = inputs.batches(plan.reshape(len(plan), -1))
+        return (batch.reshape(*plan.shape[1:], *batch.shape[1:]) for batch in read)
     return _densified(inputs, plan) if sparse.issparse(inputs) else (inputs[rows] for rows in plan)
 
 
-def batches(data: Dataset, plan: NDArray[Any]) -> Iterator[Batch]:
-    for rows, inputs in zip(plan, input_batches(data.inputs, plan), strict=True):
+def batches(data: Dataset, plan: NDArray[Any], shares: int | None = None) -> Iterator[Batch]:
+    for rows, inputs in zip(plan, input_batches(data.inputs, plan, shares), strict=True):
         yield Batch(inputs, *targets(data, rows))
 
 

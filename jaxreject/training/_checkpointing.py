@@ -2,13 +2,16 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
-from jaxreject import runs
+from jaxreject import _storage, runs
 from jaxreject._errors import InputError, Interrupted
 from jaxreject.training import _hosts
 from jaxreject.training._history import Reported
-from jaxreject.training._loop import Loop
 from jaxreject.training._signals import StopRequest
+from jaxreject.training._stepping import Stepping
+
+AnyLoop = TypeVar("AnyLoop", bound=Stepping)
 
 
 def _check_hosts_agree(identity: runs.Record) -> None:
@@ -30,7 +33,7 @@ def claim(folder: runs.Folder, identity: runs.Record, **notes: object) -> Iterat
 
 
 def run_with_checkpoints(
-    loop: Loop, checkpoints: runs.Checkpoints, on_progress: Callable[[Reported], None]
+    loop: Stepping, checkpoints: runs.Checkpoints, on_progress: Callable[[Reported], None]
 ) -> None:
     """Takes the loop's remaining steps. However that ends, no write is left in progress."""
 
@@ -56,3 +59,26 @@ def run_with_checkpoints(
         signal_number = max(_hosts.gather(request.signal_number))
     if signal_number:
         raise Interrupted(signal_number, loop.step)
+
+
+def run_to_the_end(
+    start: Callable[..., AnyLoop],
+    on_progress: Callable[[Reported], None] | None,
+    checkpoints: _storage.Path | None,
+    every: float,
+    identity: Callable[[], runs.Record],
+) -> AnyLoop:
+    """The finished loop that `start(snapshot=)` makes: in memory, or by way of a folder."""
+    report = (lambda _: None) if on_progress is None else on_progress
+    if checkpoints is None:
+        loop = start()
+        for progress in loop.steps():
+            report(progress)
+        return loop
+    folder = runs.Folder(checkpoints)
+    with claim(folder, identity()):
+        saved = runs.Checkpoints(folder.checkpoints, every=every)
+        loop = start(snapshot=_hosts.on_leader(saved.newest))
+        run_with_checkpoints(loop, saved, report)
+        _hosts.on_leader(lambda: saved.prune(kept=1))
+    return loop

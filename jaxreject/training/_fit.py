@@ -12,9 +12,9 @@ from jaxreject import _checks, _storage, _tasks, models, runs
 from jaxreject._errors import InputError
 from jaxreject.data import Dataset
 from jaxreject.methods import Method
-from jaxreject.training import _hosts, _probes
+from jaxreject.training import _probes
 from jaxreject.training._batches import first_input
-from jaxreject.training._checkpointing import claim, run_with_checkpoints
+from jaxreject.training._checkpointing import run_to_the_end
 from jaxreject.training._devices import Devices
 from jaxreject.training._feeds import Feed, Given, Shuffled
 from jaxreject.training._history import Progress
@@ -155,7 +155,6 @@ def fit(
         gathered = Loader(validation).gathered()
         validation = dataset_of(gathered, names, multilabel=feed.sample.multilabel)
     problem = Problem(*_tasks.pose(feed.sample, None, method), method, feed, validation)
-    report = (lambda _: None) if on_progress is None else on_progress
     start = functools.partial(
         Loop,
         network,
@@ -165,17 +164,11 @@ def fit(
         devices=chosen,
         freeze_statistics=freeze_statistics,
     )
-    if checkpoints is None:
-        loop = start()
-        for progress in loop.steps():
-            report(progress)
-    else:
+
+    def identity() -> runs.Record:
         problem.task.check(method, feed.sample)  # Before the probe calls the loss.
-        folder, kept = runs.Folder(checkpoints), dataclasses.asdict(settings)
-        identity = _identity(network, problem, optimizer, **kept, frozen=freeze_statistics)
-        with claim(folder, identity):
-            saved = runs.Checkpoints(folder.checkpoints, every=checkpoint_every)
-            loop = start(snapshot=_hosts.on_leader(saved.newest))
-            run_with_checkpoints(loop, saved, report)
-            _hosts.on_leader(lambda: saved.prune(kept=1))
-    return loop.result(None if validation is None else loop.kept_outputs(validation))
+        kept = dataclasses.asdict(settings)
+        return _identity(network, problem, optimizer, **kept, frozen=freeze_statistics)
+
+    loop = run_to_the_end(start, on_progress, checkpoints, checkpoint_every, identity)
+    return loop.result(loop.held_out())

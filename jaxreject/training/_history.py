@@ -79,9 +79,9 @@ class History:
     seconds: float = 0.0
 
     def with_epoch(
-        self, epoch: Epoch, variables: Variables, *, keep_epoch: str, task: Task
+        self, epoch: Epoch, variables: Variables | None, *, keep_epoch: str, task: Task
     ) -> "History":
-        history = dataclasses.replace(self, epochs=(*self.epochs, epoch), loss_sum=0.0)
+        history = dataclasses.replace(self, epochs=(*self.epochs, epoch))
         if keep_epoch == "best" and self.epochs:
             is_kept = _is_better(epoch, self.epochs[self.kept_epoch - 1], task)
             if not is_kept:
@@ -96,14 +96,18 @@ def to_arrays(state: TrainState, history: History) -> runs.Arrays:
     return runs.named_arrays(vars(history) | {"epochs": figures, "state": state})
 
 
+def epochs_of(figures: np.ndarray) -> tuple[Epoch, ...]:
+    return tuple(
+        Epoch(int(number), loss, *(None if np.isnan(x) else x for x in validation))
+        for number, loss, *validation in figures.tolist()
+    )
+
+
 def from_arrays(arrays: runs.Arrays, like: TrainState) -> tuple[TrainState, History]:
     figures = arrays.get("epochs", np.zeros((0, len(Epoch._fields))))
     kept = (like.params, like.statistics) if len(figures) else None
     template = vars(History(kept_variables=kept)) | {"epochs": figures, "state": like}
     stored = runs.filled(template, arrays)
-    epochs = tuple(
-        Epoch(int(number), loss, *(None if np.isnan(x) else x for x in validation))
-        for number, loss, *validation in figures.tolist()
-    )
+    epochs = epochs_of(figures)
     numbers = {name: stored[name].item() for name in ("kept_epoch", "loss_sum", "seconds")}
     return stored["state"], History(epochs, kept_variables=stored["kept_variables"], **numbers)

@@ -15,48 +15,60 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxreject import posthoc
 from jaxreject._errors import InputError
+from jaxreject._tasks import Outputs, Task
 from jaxreject.data import Dataset, checked_inputs
-from jaxreject.training._batches import input_batches, steps_per_epoch
+from jaxreject.methods import Method
+from jaxreject.training._batches import input_batches, shares_of, steps_per_epoch
 from jaxreject.training._devices import CALLS_IN_FLIGHT, Devices
-from jaxreject.training._history import Epoch
+from jaxreject.training._history import Epoch, History
 from jaxreject.training._step import Variables, split_model, streams_for
 
 
-def evaluation_function(model: nnx.Module) -> Callable[[Variables, Array], Array]:
-    """`model` in evaluation mode, as each device runs it."""
+def evaluation_function(
+    model: nnx.Module, *, stacked: bool = False
+) -> Callable[[Variables, Array], Array]:
+    """`model` in evaluation mode, as each device runs it. A stack maps `[batch, members, ...]`."""
     model = nnx.clone(model)
     model.eval()
     graph, _, streams, _ = split_model(model)
-    streams = jax.device_get(streams)
 
-    def apply(variables: Variables, inputs: Array) -> Array:
+    def apply(streams: Any, variables: Variables, inputs: Array) -> Array:
         # What still draws at evaluation draws the same each time, so predictions can be repeated.
         random = streams_for(streams, jnp.int32(0))
         with posthoc.full_products():
             return nnx.merge(graph, random, *variables, copy=True)(inputs)
 
-    return apply
+    mapped = jax.vmap(apply, (0, 0, 1), 1) if stacked else apply
+    return functools.partial(mapped, jax.device_get(streams))
 
 
 class Forward:
-    """A model in evaluation mode, compiled once for one batch size."""
+    """A model, or a stack of them, in evaluation mode, compiled once for one batch size."""
 
-    def __init__(self, model: nnx.Module, devices: Devices, batch_size: int) -> None:
-        self._apply = devices.compile(evaluation_function(model))
-        self._devices, self._batch_size = devices, devices.round_up(batch_size)
+    def __init__(
+        self, model: nnx.Module, devices: Devices, batch_size: int, *, stacked: bool = False
+    ) -> None:
+        self._apply = devices.compile(evaluation_function(model, stacked=stacked))
+        self._model, self._devices, self._batch_size = model, devices, devices.round_up(batch_size)
 
-    def __call__(self, variables: Variables, inputs: Any) -> NDArray[Any]:
-        """One row of logits for each input, from replicated parameters and statistics."""
-        devices, size = self._devices, inputs.shape[0]
-        shape = (steps_per_epoch(size, self._batch_size), self._batch_size)
-        # The last batch is padded with the last example, whose extra outputs are cut below.
-        plan = np.arange(math.prod(shape)).clip(max=size - 1).reshape(shape)
+    def __call__(
+        self, variables: Variables, inputs: Any, rows: NDArray[Any] | None = None
+    ) -> NDArray[Any]:
+        """One row of logits for each input, from replicated parameters and statistics.
+
+        A stack needs the `rows` of the inputs that each member reads, `[N, members]`.
+        """
+        rows, devices = np.arange(inputs.shape[0]) if rows is None else rows, self._devices
+        shape = (steps_per_epoch(len(rows), self._batch_size), self._batch_size)
+        # The last batch is filled from the first examples, whose extra outputs are cut below.
+        plan = rows[np.arange(math.prod(shape)).reshape(shape) % len(rows)]
+        shares = shares_of(self._model, inputs, devices)
         outputs: list[Any] = []
-        for batch in input_batches(inputs, devices.local_rows(plan)):
+        for batch in input_batches(inputs, devices.local_rows(plan), shares):
             outputs.append(self._apply(variables, devices.shard(batch)))
             if len(outputs) > CALLS_IN_FLIGHT:
                 outputs[-1 - CALLS_IN_FLIGHT].block_until_ready()
-        return devices.collect(np.stack(jax.device_get(outputs)))[:size]
+        return devices.collect(np.stack(jax.device_get(outputs)))[: len(rows)]
 
 
 def predictor(
@@ -91,6 +103,11 @@ class Classifier:
     def _forward(self) -> Callable[[Any], NDArray[Any]]:
         return predictor(self.model, Devices(self.devices or jax.local_devices()), batch_size=128)
 
+    @functools.cached_property
+    def _forward_of_one(self) -> Callable[[Any], NDArray[Any]]:
+        """A lone example is not worth filling a batch for, nor sharing among devices."""
+        return predictor(self.model, Devices((self.devices or jax.local_devices())[:1]), 1)
+
     def _inputs_and_costs(self, data: Any) -> tuple[Any, Any]:
         return (data.inputs, data.costs) if isinstance(data, Dataset) else (data, None)
 
@@ -99,7 +116,7 @@ class Classifier:
         if inputs.shape[1:] != self.input_shape:
             wanted = ", ".join(map(str, ("N", *self.input_shape)))
             raise InputError(f"The model takes inputs of shape ({wanted}); got {inputs.shape}.")
-        return self._forward(inputs)
+        return (self._forward_of_one if inputs.shape[0] == 1 else self._forward)(inputs)
 
     def logits(self, data: Any) -> NDArray[Any]:
         """The model's outputs, one row for each example of a `Dataset` or an array of inputs."""
@@ -125,3 +142,21 @@ class FitResult(Classifier):
 
     history: tuple[Epoch, ...] = dataclasses.field(repr=False)
     kept_epoch: int
+
+
+def fit_result(
+    model: nnx.Module,
+    task: Task,
+    method: Method,
+    train: Dataset,
+    held_out: Outputs | None,
+    history: History,
+    devices: Devices,
+) -> FitResult:
+    """The trained `model` in evaluation mode, with the method's rule fitted on `held_out`."""
+    rule = task.fitted_rule(method, held_out)
+    if train.costs is not None:
+        rule = posthoc.without_cost(rule)
+    model.eval()
+    names, shape, story = train.class_names, train.inputs.shape[1:], history.epochs
+    return FitResult(model, rule, names, shape, story, history.kept_epoch, devices=devices.local)

@@ -42,6 +42,9 @@ class TrainState(NamedTuple):
         return (self.params, self.statistics) if self.average is None else self.average
 
 
+Step = Callable[[TrainState, Batch], tuple[TrainState, Array]]
+
+
 def split_model(model: nnx.Module) -> Any:
     """A model's graph, parameters, random streams and other variables."""
     return nnx.split(model, nnx.Param, nnx.RngState, ...)
@@ -102,11 +105,21 @@ def make_step(
     optimizer: optax.GradientTransformation,
     mode: TrainingMode = _PLAIN,
     average_weights: float = 0.0,
-) -> Callable[[TrainState, Batch], tuple[TrainState, Array]]:
+) -> Step:
     """`step(state, batch)`, which gives the next state and the whole batch's mean loss."""
-    model = mode.applied_to(model)
-    graph, _, streams, _ = split_model(model)
-    streams = jax.device_get(streams)
+    graph, _, streams, _ = split_model(mode.applied_to(model))
+    return step_of(graph, jax.device_get(streams), method.loss, optimizer, mode, average_weights)
+
+
+def step_of(
+    graph: nnx.GraphDef[nnx.Module],
+    streams: nnx.State,
+    loss_function: Callable[..., Array],
+    optimizer: optax.GradientTransformation,
+    mode: TrainingMode,
+    average_weights: float,
+) -> Step:
+    """`make_step` from parts. The streams, and what the loss and optimiser hold, may be traced."""
     update = optax.with_extra_args_support(optimizer).update
 
     def step(state: TrainState, batch: Batch) -> tuple[TrainState, Array]:
@@ -116,7 +129,7 @@ def make_step(
             with mode.for_linen_layers():
                 logits = model(batch.inputs)
             logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
-            values = method.loss(logits, batch.labels, **batch.loss_arguments)
+            values = loss_function(logits, batch.labels, **batch.loss_arguments)
             return jnp.mean(values), split_model(model)[-1]
 
         def global_loss(params: Any) -> tuple[Array, Any, Any]:

@@ -1,16 +1,19 @@
-"""What the loop checks before it starts."""
+"""What the loop checks before it starts, and how it judges an epoch."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 from flax import nnx
 
-from jaxreject import _checks
+from jaxreject import _checks, posthoc
 from jaxreject._errors import InputError
-from jaxreject._tasks import Task
+from jaxreject._tasks import Outputs, Task
 from jaxreject.data import Dataset
 from jaxreject.methods import Method
 from jaxreject.training._batches import first_input, targets
+from jaxreject.training._history import Epoch
 
 
 def output_shape(model: nnx.Module, inputs: Any) -> jax.ShapeDtypeStruct:
@@ -21,7 +24,13 @@ def output_shape(model: nnx.Module, inputs: Any) -> jax.ShapeDtypeStruct:
 
 
 def check_data(
-    model: nnx.Module, method: Method, task: Task, train: Dataset, held: Dataset | None
+    model: nnx.Module,
+    method: Method,
+    task: Task,
+    train: Dataset,
+    held: Dataset | None,
+    *,
+    folds: int = 1,
 ) -> None:
     logits = output_shape(model, train.inputs)
     if held is not None:
@@ -42,7 +51,7 @@ def check_data(
             f"needs {wanted} for {train.num_classes} classes. "
             "Make its last layer `method.num_outputs(num_classes)` wide."
         )
-    if held is None and method.fit_rule is not None and task.needs_fitted_rule:
+    if held is None and folds == 1 and method.fit_rule is not None and task.needs_fitted_rule:
         raise InputError("This method needs validation data to fit its rule on. Hold some out.")
     for part in filter(None, (train, held)):
         task.check(method, part)
@@ -51,3 +60,18 @@ def check_data(
             outputs = jax.ShapeDtypeStruct((len(part), wanted), logits.dtype)
             labels, keywords = targets(part)
             jax.eval_shape(lambda u, y=labels, k=keywords: method.loss(u, y, **k), outputs)
+
+
+def judged(
+    epoch: Epoch,
+    loss: Callable[..., jax.Array],
+    task: Task,
+    goal: posthoc.Goal,
+    method: Method,
+    held: Outputs,
+) -> Epoch:
+    """`epoch` with its validation figures. `loss` is the method's, compiled."""
+    labels, keywords = targets(held.data)
+    with posthoc.full_products():
+        mean = float(np.mean(np.asarray(loss(held.logits, labels, **keywords))))
+        return epoch._replace(validation_loss=mean, validation_risk=task.risk(goal, method, held))

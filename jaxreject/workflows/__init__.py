@@ -3,6 +3,8 @@
 from jaxreject.workflows._calibrate import Calibration, calibrate
 from jaxreject.workflows._config import TrainConfig
 from jaxreject.workflows._evaluate import Evaluation, evaluate
+from jaxreject.workflows._in_memory import Fitted as Fitted
+from jaxreject.workflows._in_memory import fit_in_memory as fit_in_memory
 from jaxreject.workflows._load import Run, load
 from jaxreject.workflows._predict import predict
 from jaxreject.workflows._results import headline as headline

@@ -11,7 +11,7 @@ import numpy as np
 from jaxreject import _checks, methods, models, posthoc
 from jaxreject._errors import InputError, check_choice
 from jaxreject._storage import Path
-from jaxreject.data import ReadOptions
+from jaxreject.data import IN_MEMORY, ReadOptions
 from jaxreject.workflows._recipes import RECIPES
 
 
@@ -20,7 +20,7 @@ class TrainConfig:
     """What `train` is asked for. Settings left as None are chosen from the data.
 
     Attributes:
-        data: A file, `"digits"`, a TFDS name, or a folder of IDX files.
+        data: A file, `"digits"`, a TFDS name, a folder, or a table in memory: see `data.load`.
         test: The test data, in place of the source's own or of a share of it.
         read: Which columns hold what, and how an ambiguous file is meant.
         recipe: `"best"`, for small images with one class each: a slower and better set of
@@ -32,9 +32,11 @@ class TrainConfig:
         max_risk: In place of a cost: train `ce`, and certify this error rate among its answers on
             the validation data, which then has no say in anything else.
         delta: The chance that this certificate is wrong.
-        model: `mlp`, `cnn`, `resnet18`, `resnet34`, `resnet50` or `ecaresnet50t`. By default that
-            of `pretrained`; else `cnn` for images up to 64 pixels, `resnet18` for larger ones, and
-            `mlp` for all else.
+        model: `tabular`, `mlp`, `cnn`, `resnet18`, `resnet34`, `resnet50` or `ecaresnet50t`. By
+            default that of `pretrained`; else `tabular` for a table or text of up to 50,000 rows
+            with one class each, `cnn` for images up to 64 pixels, `resnet18` for larger ones, and
+            `mlp` for all else. With `model_options`, `folds=1`, or a `validation_share` that no
+            guarantee needs, a table gets `mlp` too.
         model_options: Keywords of `models.MLP`, `CNN` or `ResNet`, such as `{"dropout": 0.5}`.
             With `pretrained` also `enlarge_to`, the side that smaller images are enlarged to, and
             `backbone_rate`, the share of the learning rate that the pretrained layers get.
@@ -48,21 +50,32 @@ class TrainConfig:
         schedule: A linear warm-up and then a `cosine` decay, or a `constant` rate.
         learning_rate: The schedule's peak.
         weight_decay: On every parameter.
-        validation_share: The share of the training part that is held out. It may be 0.
+        validation_share: The share of the training part that is held out. It may be 0, as it is
+            by default with folds, unless a guarantee needs rows of its own.
         test_share: The share held out for testing, where there is no test data.
         keep_epoch: The epoch that is best on validation data, or the last.
         precision: What the layers compute in while they train. Parameters and losses are float32.
         average_weights: Above 0, the decay of a moving average of the weights, which is then kept.
-            It is 0 by default.
+            By default it is 0, and 0.98 for `tabular` on a table.
         seed: Sets the split, the first weights, the order of the examples, and all else random.
         cost_table: In place of a cost: a CSV file with the true classes down, the actions across,
             and what each action costs.
         fee: With `read.expert`, the price of asking an expert, where a mistake costs 1.
+        coverage: In place of a cost: answer this share of the rows. Like `max_risk` and the goals
+            below, it is fitted on validation data that has no say in anything else.
+        per_class: With `max_risk`, hold it for each class's `answers` or `misses`.
+        sets: Or give sets of classes that hold the true one in this share of the rows.
+        class_sets: Or such sets, for this share of each class's rows.
+        max_miss_rate: Or, for multi-label data, sets that miss at most this share of true labels.
+        folds: From 2 up, a network is trained for each fold of the training rows, on all the
+            others, and their logits are averaged. Their logits on their own folds choose the epoch
+            and, with no validation rows, fit the rule. By default 5 for the `tabular` network, and
+            else 1.
     """
 
-    data: Path
+    data: Path | Any
     _: dataclasses.KW_ONLY
-    test: Path | None = None
+    test: Path | Any | None = None
     read: ReadOptions = dataclasses.field(default_factory=ReadOptions)
     recipe: str | None = None
     method: str | None = None
@@ -89,6 +102,12 @@ class TrainConfig:
     seed: int = 0
     cost_table: Path | None = None
     fee: float | None = None
+    coverage: float | None = None
+    per_class: Literal["answers", "misses"] | None = None
+    sets: float | None = None
+    class_sets: float | None = None
+    max_miss_rate: float | None = None
+    folds: int | None = None
 
     def __post_init__(self) -> None:
         # A sweep's NumPy scalars would not go into JSON.
@@ -103,6 +122,8 @@ class TrainConfig:
             check_choice("model", self.model, models.BACKBONES)
         if self.augment is not None:
             vars(self).update(augment=models.ordered_augmentations(self.augment))
+        if self.folds is not None:
+            _checks.count("folds", self.folds)
         self._check_pretrained()
         check_choice("optimizer", self.optimizer, ("adamw", "adam"))
         check_choice("schedule", self.schedule, ("cosine", "constant"))
@@ -119,26 +140,29 @@ class TrainConfig:
             raise InputError(
                 "--head-only needs pretrained features. Add --pretrained timm/resnet18.a1_in1k."
             )
+        if self.head_only and (self.folds or 1) > 1:
+            raise InputError("--head-only trains one last layer. Leave out --folds.")
         if self.head_only and self.augment:
             raise InputError(
                 "--head-only looks at each image once, so it cannot --augment. Leave one out."
             )
 
     def _check_certifiable(self) -> None:
-        if self.method not in (None, "ce"):
+        flag = guarantee_flag(self)
+        if self.method not in (None, "ce") and self.max_miss_rate is None:
             raise InputError(
-                f"--max-risk trains `ce`. Leave out --method {self.method}, or use --cost."
+                f"{flag} trains `ce`. Leave out --method {self.method}, or use --cost."
             )
         if self.keep_epoch == "best" or self.validation_share == 0:
             raise InputError(
-                "--max-risk needs validation rows that have no part in choosing the model. "
+                f"{flag} needs validation rows that have no part in choosing the model. "
                 "Leave out --keep-epoch, and give a --validation-share above 0."
             )
 
     def build_method(self) -> methods.Method:
         """The method that `method`, `cost` and `method_options` name."""
-        # A caller gets a method that decides by itself, so for an error budget it never abstains.
-        cost = self.cost if self.cost is not None else 0.1 if self.max_risk is None else 1.0
+        # A caller gets a method that decides by itself, so for a guarantee it never abstains.
+        cost = self.cost if self.cost is not None else 1.0 if guarantee_flag(self) else 0.1
         if self.cost_table is not None:
             raise InputError("A table's method needs its costs. Make it with `methods.for_table`.")
         name, known = str(self.method), methods.keywords_of(str(self.method))
@@ -158,7 +182,18 @@ def goal_of(config: TrainConfig) -> posthoc.Goal | None:
         cost_table=config.cost_table,
         expert=config.read.expert,
         fee=config.fee,
+        coverage=config.coverage,
+        per_class=config.per_class,
+        sets=config.sets,
+        class_sets=config.class_sets,
+        max_miss_rate=config.max_miss_rate,
     )
+
+
+def guarantee_flag(config: TrainConfig) -> str | None:
+    """The option by which `config` asks for a goal that needs rows of its own, if it does."""
+    names = ("max_risk", "coverage", "sets", "class_sets", "max_miss_rate")
+    return next((f"--{n.replace('_', '-')}" for n in names if vars(config)[n] is not None), None)
 
 
 def config_to_json(config: TrainConfig) -> dict[str, Any]:
@@ -169,7 +204,11 @@ def config_to_json(config: TrainConfig) -> dict[str, Any]:
             return os.fspath(value)
         return dict(value) if isinstance(value, Mapping) else np.asarray(value).tolist()
 
-    return json.loads(json.dumps(vars(config) | {"read": vars(config.read)}, default=plain))
+    sources = {"data": config.data, "test": config.test}
+    names = {
+        k: IN_MEMORY for k, v in sources.items() if not isinstance(v, str | os.PathLike | None)
+    }
+    return json.loads(json.dumps(vars(config) | names | {"read": vars(config.read)}, default=plain))
 
 
 def config_from_json(record: Mapping[str, Any]) -> TrainConfig:

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from jaxreject import _checks, _tasks, methods, models, posthoc, training
 from jaxreject._errors import InputError
-from jaxreject.data import Dataset, Source
+from jaxreject.data import Dataset, Encoder, Source, Stream, fit_encoder
 from jaxreject.workflows._config import TrainConfig, goal_of
 from jaxreject.workflows._plan import (
     Framing,
@@ -23,6 +23,9 @@ from jaxreject.workflows._recipes import RECIPES
 
 _LARGE_EXAMPLE = 64 * 64 * 3
 _FEWEST_EPOCHS = 7
+_TABULAR, _FOLDS = "tabular", 5
+# Past these, a tenth of the rows is enough to choose by, and five first layers are too large.
+_MOST_ROWS, _MOST_FEATURES = 50_000, 100_000
 
 
 def with_recipe(request: TrainConfig, train: Dataset) -> TrainConfig:
@@ -56,7 +59,10 @@ def _check_own_method(own: methods.Method, asked: posthoc.Goal | None) -> None:
     if asked is None:
         return
     if asked.needs_fresh_rows and own.reject_outputs:
-        raise InputError("`max_risk` needs a method with no reject output. Give a `cost` instead.")
+        raise InputError(
+            "A guarantee, such as `max_risk`, needs a method with no reject output. Give a `cost` "
+            "instead."
+        )
     made_for = _tasks.goal_of_method(own) or asked
     for name in ("cost", "fee", "table"):
         theirs, ours = made_for.method_keywords.get(name), asked.method_keywords.get(name)
@@ -67,7 +73,35 @@ def _check_own_method(own: methods.Method, asked: posthoc.Goal | None) -> None:
             )
 
 
-def frame(request: TrainConfig, source: Source, own: methods.Method | None = None) -> Framing:
+def _suits_tabular(request: TrainConfig, task: _tasks.Task, train: Dataset) -> bool:
+    """Whether the data is for the `tabular` network, and the request leaves the network open."""
+    shape = train.inputs.shape
+    return (
+        (request.model, request.pretrained) == (None, None)
+        and not request.model_options  # They are the MLP's.
+        and not task.rare_positives
+        and not isinstance(train.inputs, Stream)
+        and len(shape) == 2
+        and shape[0] <= _MOST_ROWS
+        and shape[1] <= _MOST_FEATURES
+    )
+
+
+def _usual_folds(
+    request: TrainConfig, task: _tasks.Task, goal: posthoc.Goal, train: Dataset
+) -> int:
+    if request.validation_share is not None and not goal.needs_fresh_rows:
+        return 1  # Those rows are to choose the epoch and fit the rule.
+    return _FOLDS if request.model == _TABULAR or _suits_tabular(request, task, train) else 1
+
+
+def frame(
+    request: TrainConfig,
+    source: Source,
+    own: methods.Method | None = None,
+    *,
+    own_model: bool = False,
+) -> Framing:
     train, asked = source.train, goal_of(request)
     if asked is None and train.costs is not None:
         asked = posthoc.Cost(None)
@@ -81,11 +115,23 @@ def frame(request: TrainConfig, source: Source, own: methods.Method | None = Non
         _check_own_method(own, asked and goal)
         named, method = MethodPlan(None, {}), own
     task.check(method, train)
+    folds = request.folds or (1 if own_model else _usual_folds(request, task, goal, train))
     share = request.validation_share
-    if share is None:
+    if share is None and folds > 1 and not goal.needs_fresh_rows:
+        share = 0.0
+    elif share is None:
         share = goal.validation_share(len(train) * (1 if source.test else 1 - request.test_share))
     outputs = OutputPlan(int(method.reject_outputs), bool(method.normalize_outputs))
-    return Framing(task, goal, named, outputs, SplitPlan(share, request.test_share, request.seed))
+    split = SplitPlan(share, request.test_share, request.seed)
+    is_tabular = folds > 1 and not own_model and _suits_tabular(request, task, train)
+    return Framing(
+        task, goal, named, outputs, split, folds, _TABULAR if is_tabular else request.model
+    )
+
+
+def encoder_for(framing: Framing, train: Dataset, *, compact: bool = True) -> Encoder:
+    # N-grams triple the features, which only a network that skips zeros can afford.
+    return fit_encoder(train, compact=compact, ngrams=framing.named_model == _TABULAR)
 
 
 def _check_images(request: TrainConfig, name: str | None, shape: tuple[int, ...]) -> None:
@@ -131,8 +177,10 @@ def complete(
 ) -> Plan:
     """The remaining choices, made from the encoded training split."""
     shape, is_sparse = train.inputs.shape[1:], sparse.issparse(train.inputs)
-    examples = models.Examples(len(train), shape, is_sparse, framing.task.rare_positives)
-    name = None if own_model else request.model or models.default_backbone(shape)
+    rare, rejects = framing.task.rare_positives, bool(framing.outputs.reject_outputs)
+    examples = models.Examples(len(train), shape, is_sparse, rare, rejects, train.inputs)
+    name = None if own_model else framing.named_model or models.default_backbone(shape)
+    folds = request.folds or min(framing.folds, len(train))
     network, suggested = _network(request, name, examples)
     batch_size, epochs = request.batch_size, request.epochs
     if batch_size is None:
@@ -141,19 +189,21 @@ def complete(
         batch_size = training.Devices().round_up(min(suggested.batch_size, most))
     if epochs is None:
         _checks.count("batch_size", batch_size)
-        affordable = suggested.steps // training.steps_per_epoch(len(train), batch_size)
+        affordable = suggested.steps // training.epoch_steps(len(train), folds, batch_size)
         epochs = min(max(affordable, _FEWEST_EPOCHS), suggested.most_epochs)
     rate = request.learning_rate or suggested.learning_rate
+    are_fresh = framing.goal.needs_fresh_rows and folds == 1
+    average = request.average_weights
     return Plan(
-        **vars(framing),
+        **vars(framing) | {"folds": folds},
         network=network,
         optimizer=OptimizerPlan(request.optimizer, request.schedule, rate, request.weight_decay),
         settings=training.Settings(
             epochs=epochs,
             batch_size=batch_size,
             seed=request.seed,
-            keep_epoch=request.keep_epoch or ("last" if framing.goal.needs_fresh_rows else "best"),
+            keep_epoch=request.keep_epoch or ("last" if are_fresh else "best"),
             precision=request.precision,
-            average_weights=request.average_weights or 0.0,
+            average_weights=suggested.average_weights if average is None else average,
         ),
     )

@@ -23,6 +23,11 @@ def _no_gain(plan: Plan) -> str:
 
 def _learning(fitted: training.FitResult, plan: Plan) -> Section:
     kept = f"The model is that of epoch {fitted.kept_epoch} of {len(fitted.history)}."
+    if plan.folds > 1:
+        kept += (
+            f" It averages {plan.folds} networks, each of which left out one fold of the training "
+            "rows. The validation figures here are theirs on those folds."
+        )
     curve = {
         "history": fitted.history,
         "kept_epoch": fitted.kept_epoch,

@@ -16,7 +16,7 @@ from jaxreject.data import Dataset, Encoder, NewRows, Wanted, load_inputs, load_
 from jaxreject.decisions import REJECT
 from jaxreject.training import Classifier
 from jaxreject.workflows._config import TrainConfig, config_from_json
-from jaxreject.workflows._networks import assemble, own_network
+from jaxreject.workflows._networks import own_network, restored
 from jaxreject.workflows._plan import Plan
 
 
@@ -113,13 +113,8 @@ def rebuild(stored: Stored, own: models.Model | None) -> Run:
         )
     config, rule = config_from_json(stored.record["config"]), stored.rule.rule()
     encoder, class_names = Encoder.from_json(stored.encoder), tuple(source["class_names"])
-    num_outputs = len(class_names) + plan.outputs.reject_outputs
     network = None if own is None else own_network(own, encoder, plan.network.seed)
-    model = assemble(plan.network, network, encoder, num_outputs, np.zeros((1, *encoder.shape)))
-    if plan.outputs.normalize_outputs:
-        model = models.NormalizedOutputs(model, num_outputs)
-    runs.restore(model, stored.variables)
-    model.eval()
+    model = restored(plan, network, encoder, len(class_names), stored.variables)
     return Run(
         model, rule, class_names, encoder.shape, stored.path, config, stored.metrics, encoder
     )

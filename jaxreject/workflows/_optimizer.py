@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import optax
 
+from jaxreject import models
 from jaxreject.workflows._plan import NetworkPlan, OptimizerPlan
 
 _WARM_UP_SHARE = 0.15
@@ -25,6 +26,9 @@ def build_optimizer(
         optimizer = optax.chain(optax.add_decayed_weights(decay), optax.adam(rate))
     else:
         optimizer = optax.adamw(rate, weight_decay=decay)
+    if network.model is not None:
+        backbone = models.BACKBONES[network.model]
+        optimizer = backbone.adapt(optimizer, network.model_options, total_steps)
     if (pretraining := network.pretraining) is None or network.head_only:
         return optimizer
 

@@ -73,6 +73,8 @@ class Framing:
     method: MethodPlan
     outputs: OutputPlan
     split: SplitPlan
+    folds: int
+    named_model: str | None  # Otherwise the encoded data chooses.
 
 
 def _part(kind: type[Part], fields: Mapping[str, Any]) -> Part:
@@ -95,7 +97,7 @@ class Plan(Framing):
         learnt = {name: filled.pop(name) for name in vars(self.goal) if name not in vars(request)}
         names = {"task": self.task.name, "goal": self.goal.name}
         return {
-            "config": config_to_json(dataclasses.replace(request, **filled)),
+            "config": config_to_json(dataclasses.replace(request, **filled, folds=self.folds)),
             "problem": names | vars(self.outputs) | learnt,
         }
 
@@ -108,6 +110,8 @@ class Plan(Framing):
             _part(MethodPlan, fields),
             _part(OutputPlan, fields),
             _part(SplitPlan, fields),
+            fields["folds"],
+            fields["model"],
             _part(NetworkPlan, fields | {"augment": tuple(fields["augment"])}),
             _part(OptimizerPlan, fields),
             _part(training.Settings, fields),

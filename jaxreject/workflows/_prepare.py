@@ -11,7 +11,7 @@ from flax import nnx
 from jaxreject import data, methods, models, posthoc, runs, training
 from jaxreject._errors import InputError
 from jaxreject.workflows import _defaults
-from jaxreject.workflows._config import TrainConfig, config_to_json
+from jaxreject.workflows._config import TrainConfig, config_to_json, guarantee_flag
 from jaxreject.workflows._networks import own_network
 from jaxreject.workflows._plan import Plan
 
@@ -52,7 +52,7 @@ def check_own(request: TrainConfig, own: Own) -> None:
             "Your own `method` takes the place of the config's `method` and `method_options`. "
             "Leave out one or the others."
         )
-    if request.max_risk is None:
+    if guarantee_flag(request) is None:
         posthoc.rule_text(own.method.rule)  # One that cannot be saved is refused before training.
 
 
@@ -102,14 +102,16 @@ def prepare(request: TrainConfig, own: Own, earlier: runs.Record | None) -> Job:
     # Format 1 read dates as categories and kept every feature, and its checkpoints depend on both.
     is_format_1 = earlier is not None and earlier["request"] is None
     read = dataclasses.replace(request.read, date_order="none") if is_format_1 else request.read
+    if is_format_1:  # It had no folds, and so none of the defaults that go with them.
+        request = dataclasses.replace(request, folds=request.folds or 1)
     source = data.load(request.data, test=request.test, options=read)
     if stored is None:
         request = _defaults.with_recipe(request, source.train)
-    framing = stored or _defaults.frame(request, source, own.method)
-    raw = data.split(source, **vars(framing.split))
-    encoder = data.fit_encoder(raw.train, compact=own.model is None and not is_format_1)
-    splits = data.Splits._make(part and encoder(part) for part in raw)
     own_model = own.model is not None
+    framing = stored or _defaults.frame(request, source, own.method, own_model=own_model)
+    raw = data.split(source, **vars(framing.split))
+    encoder = _defaults.encoder_for(framing, raw.train, compact=not (own_model or is_format_1))
+    splits = data.Splits._make(part and encoder(part) for part in raw)
     plan = stored or _defaults.complete(request, framing, splits.train, own_model=own_model)
     if earlier is None:
         plan.settings.check_shared_by(training.Devices())

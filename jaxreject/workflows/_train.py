@@ -3,35 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from flax import nnx
-
 from jaxreject import _checks, data, methods, models, runs, training
 from jaxreject._storage import Path
-from jaxreject.workflows import _finish, _head_only, _load
+from jaxreject.workflows import _finish, _head_only, _load, _loops
 from jaxreject.workflows._config import TrainConfig
-from jaxreject.workflows._networks import assemble
-from jaxreject.workflows._optimizer import build_optimizer
-from jaxreject.workflows._prepare import Job, Own, check_own, devices_for, prepare
-
-
-def _network(job: Job) -> nnx.Module:
-    plan, train = job.plan.network, job.splits.train
-    outputs = job.method.num_outputs(train.num_classes)
-    return assemble(plan, job.own_network, job.encoder, outputs, train.inputs, job.weights)
-
-
-def _start(job: Job, trained: nnx.Module, snapshot: runs.Arrays | None) -> training.Loop:
-    plan, (train, validation, _) = job.plan, job.splits
-    feed = training.Shuffled(train, batch_size=plan.settings.batch_size, seed=plan.settings.seed)
-    steps = plan.settings.epochs * feed.epoch_steps
-    return training.Loop(
-        trained,
-        training.Problem(plan.task, plan.goal, job.method, feed, validation),
-        optimizer=build_optimizer(plan.optimizer, plan.network, steps),
-        settings=plan.settings,
-        devices=devices_for(plan.settings.batch_size),
-        snapshot=snapshot,
-    )
+from jaxreject.workflows._prepare import Job, Own, check_own, prepare
 
 
 def _carry_out(
@@ -43,23 +19,33 @@ def _carry_out(
 ) -> None:
     understood = str(data.describe(job.source))
     on_message(understood)
-    trained = network = training.together(lambda: _network(job))
-    if job.plan.network.head_only and (backbone := job.plan.network.pretraining):
-        splits = _head_only.as_features(network, backbone, job.splits, folder.features, on_message)
-        job, trained = job._replace(splits=splits), backbone.head(network)
+    plan, (train, validation, test) = job.plan, job.splits
+    lesson = _loops.Lesson(
+        plan, job.method, job.encoder, train, validation, job.own_network, job.weights
+    )
     checkpoints = runs.Checkpoints(folder.checkpoints, every=checkpoint_every)
-    loop = _start(job, trained, training.on_leader(checkpoints.newest))
+    snapshot, network = training.on_leader(checkpoints.newest), None
+    loop: training.Loop | _loops.Folds
+    if plan.network.head_only and (backbone := plan.network.pretraining):
+        network = lesson.network(plan.network.seed)
+        train, validation, test = _head_only.as_features(
+            network, backbone, job.splits, folder.features, on_message
+        )
+        lesson = lesson._replace(train=train, validation=validation)
+        loop = _loops.single(lesson, backbone.head(network), snapshot)
+    else:
+        loop = _loops.start(lesson, snapshot)
+    del snapshot  # It may be gigabytes.
     if loop.step:
         on_message(f"resumed from step {loop.step}")
     training.run_with_checkpoints(loop, checkpoints, on_progress)
-    seconds, (_, validation, test) = loop.seconds, job.splits
-    held_out = None if validation is None else loop.kept_outputs(validation)
+    seconds, held_out = loop.seconds, loop.held_out()
     outputs = held_out, loop.kept_outputs(test)
 
     def write() -> None:
         fitted = loop.result(held_out)
         whole = fitted.model
-        if trained is not network:
+        if network is not None:
             whole = _head_only.with_backbone(network, whole)
         _finish.write_run(
             folder, job, whole, fitted, outputs, understood=understood, seconds=seconds

@@ -1,6 +1,7 @@
 """From inputs as they were read to inputs for a network, by figures of the training rows alone."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from jaxreject._errors import InputError
 from jaxreject.data import _matrices
 from jaxreject.data._dataset import Dataset, Numbers, checked_inputs
 from jaxreject.data._encoding import _features, _seen
+from jaxreject.data._encoding._one_row import OneRow
 from jaxreject.data._names import Names, listing
 from jaxreject.data._options import ReadOptions
 from jaxreject.data._raw_table import NUMERIC, Column, Table
@@ -85,13 +87,31 @@ class Encoder:
             return _seen.compare(self.columns, _matched(self.columns, inputs))
         if not self.seen or isinstance(inputs, Table | Stream) or inputs.shape[1:] != self.shape:
             return _seen.Verdict((), {})
+        if inputs.shape[0] == 1 and isinstance(inputs, np.ndarray):
+            floors, ceilings = self._fences
+            if ((floors <= inputs) & (inputs <= ceilings)).all():
+                return _seen.Verdict((), {})
         names = self.feature_names or [f"feature {index}" for index in range(len(self.seen))]
         records = [{"name": n, "seen": seen} for n, seen in zip(names, self.seen, strict=True)]
         return _seen.compare(records, [Column("number", v) for v in _matrices.as_dense(inputs).T])
 
+    @functools.cached_property
+    def _fences(self) -> np.ndarray:
+        return np.array([seen["fence"] for seen in self.seen or ()]).T
+
+    @functools.cached_property
+    def _one_row(self) -> OneRow | None:
+        if not self.columns or "seen" not in self.columns[0]:
+            return None
+        return OneRow(self.columns, self.table_names or (), csr=self.sparse)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The fields, without what is cached."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
     def to_json(self) -> dict[str, Any]:
         """Plain lists, numbers and strings, for `json.dump`."""
-        fields = {name: value for name, value in vars(self).items() if value is not None}
+        fields = {name: value for name, value in self.__getstate__().items() if value is not None}
         return {"version": _VERSION, **fields, "shape": list(self.shape)}
 
     @classmethod
@@ -132,12 +152,12 @@ def _matched(records: list[_features.Record], table: object) -> list[Column]:
     return columns
 
 
-def _fit_table(table: Table) -> Encoder:
+def _fit_table(table: Table, ngrams: bool) -> Encoder:
     wide = len(table.columns) > _matrices.WIDE
     records = [
         {"name": name, "kind": column.kind, **record}
         for name, column in table.columns.items()
-        if (record := _features.fit(column, wide=wide))
+        if (record := _features.fit(column, wide=wide, ngrams=ngrams))
     ]
     if not records:
         raise InputError(
@@ -179,7 +199,7 @@ def _are_pixels(inputs: Numbers) -> bool:
     return isinstance(inputs, Stream) or bool(inputs.max() > 16)
 
 
-def fit_encoder(train: Dataset, *, compact: bool = False) -> Encoder:
+def fit_encoder(train: Dataset, *, compact: bool = False, ngrams: bool = False) -> Encoder:
     """Fits on the training split, and on nothing else.
 
     In a table, numbers are standardised, with the mean and a flag where they are missing;
@@ -187,7 +207,8 @@ def fit_encoder(train: Dataset, *, compact: bool = False) -> Encoder:
     magnitude. Dense arrays and images pass through.
 
     With `compact`, of over 10,000 sparse features only those that `train` uses are kept, if they
-    are under half.
+    are under half. With `ngrams`, text also gets pairs of words, and runs of 2 to 5 characters
+    within words.
 
     Examples:
         >>> from scipy import sparse
@@ -197,7 +218,7 @@ def fit_encoder(train: Dataset, *, compact: bool = False) -> Encoder:
     """
     inputs = train.inputs
     if isinstance(inputs, Table):
-        return _fit_table(inputs)
+        return _fit_table(inputs, ngrams)
     shape = tuple(map(int, inputs.shape[1:]))
     names = None if train.feature_names is None else list(train.feature_names)
     if not isinstance(inputs, np.ndarray | Stream):

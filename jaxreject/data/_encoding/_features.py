@@ -2,7 +2,6 @@
 
 import collections
 import re
-import unicodedata
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from jaxreject.data import _matrices
+from jaxreject.data._encoding import _text
 from jaxreject.data._names import folded, plain
 from jaxreject.data._raw_table import NUMERIC, Column
 
@@ -18,15 +18,6 @@ Record = dict[str, Any]
 # A category or word of one training row can only be memorised.
 _LEAST_ROWS = 2
 _MOST_CATEGORIES = 10_000
-_MOST_WORDS = 20_000
-# A Chinese or Japanese character, a word, or one mark such as "!" or an emoji. Stored runs depend
-# on this pattern: a change needs a new encoder version.
-_IDEOGRAPH = r"\u3040-\u30ff\u4e00-\u9fff"
-_TOKEN = re.compile(rf"[{_IDEOGRAPH}]|[^\W{_IDEOGRAPH}]+(?:'[a-z]+)?|[^\w\s]")
-
-
-def _tokens(text: str) -> list[str]:
-    return _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'"))
 
 
 def _commonest(counts: collections.Counter[str], most: int) -> list[str]:
@@ -79,42 +70,20 @@ def _one_hot(record: Record, values: NDArray[Any]) -> sparse.csr_array:
     return sparse.csr_array((ones, (rows, codes[rows])), shape=(len(values), len(exact)))
 
 
-def _vectorizer(**settings: Any) -> Any:
-    from sklearn.feature_extraction.text import TfidfVectorizer
-
-    return TfidfVectorizer(analyzer=_tokens, sublinear_tf=True, **settings)
-
-
-def _fit_text(values: NDArray[Any]) -> Record | None:
-    try:
-        fitted = _vectorizer(min_df=_LEAST_ROWS).fit(values)
-    except ValueError:  # No word is in that many rows.
-        return None
-    # Its `max_features` breaks ties in no fixed order, and a resumed run must get the same words.
-    commonest = np.sort(np.argsort(fitted.idf_, kind="stable")[:_MOST_WORDS])
-    words, idf = fitted.get_feature_names_out()[commonest], fitted.idf_[commonest]
-    return {"words": words.tolist(), "idf": idf.round(6).tolist()}
-
-
-def _tf_idf(record: Record, values: NDArray[Any]) -> sparse.csr_array:
-    vectorizer = _vectorizer(vocabulary=record["words"], dtype=np.float32)
-    vectorizer.idf_ = np.array(record["idf"], np.float32)
-    return sparse.csr_array(vectorizer.transform(values))
-
-
-def fit(column: Column, *, wide: bool) -> Record | None:
+def fit(column: Column, *, wide: bool, ngrams: bool) -> Record | None:
     """None if nothing in the column can carry over to another row."""
     if column.kind == "date" and (record := _fit_number(column.values, wide=False)):
         return record | {"within": [float(f(column.values)) for f in (np.nanmin, np.nanmax)]}
     if column.kind in NUMERIC:
         return _fit_number(column.values, wide)
     if column.kind == "text":
-        return _fit_text(column.values)
+        return _text.fit(column.values, least_rows=_LEAST_ROWS, ngrams=ngrams)
     categories = _commonest(collections.Counter(column.values), _MOST_CATEGORIES)
     return {"categories": categories} if categories else None
 
 
 def encode(record: Record, column: Column) -> _matrices.Matrix:
     """`[N, width]`, dense for numbers and CSR for the rest."""
-    encoder = _numbers if column.kind in NUMERIC else _tf_idf if column.kind == "text" else _one_hot
-    return encoder(record, column.values)
+    if column.kind == "text":
+        return _text.TfIdf(record).matrix(column.values)
+    return (_numbers if column.kind in NUMERIC else _one_hot)(record, column.values)

@@ -30,7 +30,8 @@ class Verdict(NamedTuple):
 
 def _unmatched(record: Record, column: Column) -> NDArray[Any]:
     """The filled cells that leave a network's inputs as an empty one would."""
-    block: Any = _features.encode(record, column)
+    # Any text shares some letters with the training rows, so only its words count.
+    block: Any = _features.encode(record | {"grams": []}, column)
     return (np.diff(block.indptr) == 0) & (column.values != "")
 
 
@@ -71,6 +72,11 @@ def _is_more(found: NDArray[Any], before: float, rows: int, margin: float) -> bo
     if not count or count / len(found) < before / rows + margin:
         return False
     return bool(special.bdtrc(count - 1, len(found), share) < _CHANCE)
+
+
+def misses_often(seen: Record) -> bool:
+    """Whether a single row with a gap in this column is no cause for a warning."""
+    return seen["missing"] > _CHANCE * seen["rows"]
 
 
 def _span(column: Column, ends: Sequence[float]) -> str:

@@ -1,7 +1,8 @@
 """A table that is in memory. Its values go through their exact text, so they read as a file's."""
 
+import functools
 import pathlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from jaxreject._errors import InputError
 from jaxreject.data._dataset import NewRows
 from jaxreject.data._encoding import Encoder, Wanted
 from jaxreject.data._names import listing
+from jaxreject.data._options import ReadOptions
 from jaxreject.data._readers import _parquet
-from jaxreject.data._tables import File, inputs_of
+from jaxreject.data._readers._place import IN_MEMORY
+from jaxreject.data._tables import File, Grid, inputs_of
 
 
 def _column(values: Any) -> Any:
@@ -37,24 +40,55 @@ def _by_place(rows: Any, encoder: Encoder) -> list[tuple[str, Any]]:
     return list(zip(choices[array.shape[1]], array.T, strict=True))
 
 
-def _named_columns(rows: Any, encoder: Encoder) -> list[tuple[str, Any]]:
+def _named_columns(rows: Any) -> list[tuple[Any, Any]]:
+    """There are none in an array without names."""
     if isinstance(rows, Mapping):
         return list(rows.items())
     if fields := getattr(getattr(rows, "dtype", None), "names", None):
         return [(name, rows[name]) for name in fields]
     names = list(getattr(rows, "column_names", getattr(rows, "columns", ())))
-    wanted = {record["name"] for record in encoder.columns or ()}
-    if names == list(range(len(names))) and not wanted <= set(map(str, names)):
-        return _by_place(rows, encoder)
-    return list(rows.items()) if hasattr(rows, "iloc") else [(name, rows[name]) for name in names]
+    return list(rows.items()) if names and hasattr(rows, "iloc") else [(n, rows[n]) for n in names]
 
 
-def read_inputs(rows: Any, wanted: Wanted) -> NewRows:
-    """A DataFrame, a mapping of columns, an array, or a list of rows."""
-    place, pairs = pathlib.Path("The table"), _named_columns(rows, wanted.encoder)
+def _grid(place: pathlib.Path, pairs: list[tuple[Any, Any]], options: ReadOptions) -> Grid:
     try:
         table = pa.table([_column(values) for _, values in pairs], [str(n) for n, _ in pairs])
     except (pa.ArrowException, TypeError) as error:
         raise InputError(f"The table's columns must be sequences of one length: {error}.") from None
-    grid = _parquet.grid_of(place, table, wanted.options, first_row=0)
-    return inputs_of(File(place, lambda *_: grid), wanted)
+    return _parquet.grid_of(place, table, options, first_row=0)
+
+
+def read(rows: Any, path: pathlib.Path, options: ReadOptions, expected: Sequence[str]) -> Grid:
+    """As a file is read. The columns of an array are those of `options`, or else numbered."""
+    if not (pairs := _named_columns(rows)):
+        array = rows if isinstance(rows, np.ndarray) else np.array(rows, object)
+        if array.ndim != 2:
+            raise InputError(
+                f"The data must be a path, a DataFrame, a mapping of columns or an array [rows, "
+                f"columns]; got a {type(rows).__name__} of shape {array.shape}."
+            )
+        names = options.columns or range(array.shape[1])
+        if len(names) != array.shape[1]:
+            raise InputError(
+                f"The array has {array.shape[1]} columns, and `columns` names {len(names)}. "
+                "Name each, the label too."
+            )
+        pairs = list(zip(names, array.T, strict=True))
+    grid = _grid(path, pairs, options)
+    grid.read_as("a table in memory")
+    return grid
+
+
+def file_of(rows: Any, options: ReadOptions) -> File:
+    return File(pathlib.Path(IN_MEMORY), functools.partial(read, rows))
+
+
+def read_inputs(rows: Any, wanted: Wanted) -> NewRows:
+    """A DataFrame, a mapping of columns, an array, or a list of rows."""
+    pairs, used = _named_columns(rows), {record["name"] for record in wanted.encoder.columns or ()}
+    names = [name for name, _ in pairs]
+    is_numbered = names == list(range(len(names))) and not used <= set(map(str, names))
+    if is_numbered and not isinstance(rows, Mapping):
+        pairs = _by_place(rows, wanted.encoder)
+    grid = _grid(pathlib.Path("The table"), pairs, wanted.options)
+    return inputs_of(File(grid.path, lambda *_: grid), wanted)

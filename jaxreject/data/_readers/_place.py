@@ -10,6 +10,7 @@ from jaxreject._errors import InputError
 from jaxreject.data import _files, _images
 
 Location = str | os.PathLike[str]
+IN_MEMORY = "<your table>"  # In place of a path, in messages and in a run's record.
 
 _TFDS_NAME = re.compile(r"[A-Za-z][\w-]*(/[\w.=,-]+)?(:[\d*]+\.[\d*]+\.[\d*]+)?")
 _FILE_NAME = re.compile(

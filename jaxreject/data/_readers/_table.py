@@ -1,6 +1,8 @@
 """The one place where a format is chosen."""
 
+import functools
 import importlib
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +14,7 @@ from jaxreject.data._options import ReadOptions
 from jaxreject.data._readers import _coco, _digits, _folders, _idx, _npz, _voc
 from jaxreject.data._readers._base import BaseReader, Found, Reader
 from jaxreject.data._readers._kinds import ArrayReader, PictureReader, SetReader, TableReader
-from jaxreject.data._readers._place import Location, Place
+from jaxreject.data._readers._place import IN_MEMORY, Location, Place
 from jaxreject.data._stream import without_absl_log
 
 
@@ -75,7 +77,10 @@ def register_reader(reader: Reader) -> None:
     _READERS[:] = [reader, *others]
 
 
-def find(source: Location) -> Found:
+def find(source: Location | Any) -> Found:
+    if not isinstance(source, str | os.PathLike):
+        read = functools.partial(_lazy("_memory"), source)
+        return TableReader("a table in memory", lambda _: False, read), Place(IN_MEMORY)
     place = Place(source)
     for reader in _READERS:
         if reader._claims(place):

@@ -120,7 +120,7 @@ def source_of_files(files: Sequence[File], options: ReadOptions) -> Source:
     grids = [first]
     for file in files[1:]:
         # An encoding that the training file needs may have been stated for that one alone.
-        needed = options.encoding and not _files.is_utf8(first.path)
+        needed = options.encoding and first.path.is_file() and not _files.is_utf8(first.path)
         later = for_later_file(options, file.path, None if needed else options.encoding)
         grids.append(_later_grid(file, later, names + label_names))
     labels = _labels.read_labels(grids, label_names, options)

@@ -1,0 +1,273 @@
+"""The network for tables and text."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from jax import Array
+
+from jaxreject import _checks
+from jaxreject._errors import InputError
+from jaxreject.models._backbone import Backbone, Examples, Options, Shape, Suggestion
+from jaxreject.models._dropout import ByteDropout
+from jaxreject.models._numbers import Numbers, numeric_columns
+from jaxreject.models._sparse import SparseRows
+from jaxreject.models._wrappers import InputStatistic
+
+# Parameters count for these multiples of themselves. Under Adam that sets each kind's own pace,
+# while the rate and the weight decay keep the sizes that they have for other networks.
+_WEIGHT, _GATE, _LINEAR = 0.2, 1.6, 2.0
+_INPUT_GAIN, _FIRST_RAMP_GATE = 2.0, 0.25
+_RAMP_PENALTY, _PENALTY_FALL = 0.25, math.exp(-6)
+_LINEAR_STEPS, _LINEAR_SHARE, _CATEGORY_PACE = 60, 0.2, 0.1
+
+_MOST_BINS, _FEWEST_BINS, _RAMPS = 24, 3, 512
+_VOCABULARY = 1000
+_FIRST_LAYER_WEIGHTS = 4_000_000
+
+
+def _layer(inputs: int, outputs: int, fan_in: float, rngs: nnx.Rngs, **keywords: Any) -> nnx.Linear:
+    start = nnx.initializers.variance_scaling(inputs / fan_in / _WEIGHT**2, "fan_in", "uniform")
+    return nnx.Linear(inputs, outputs, kernel_init=start, rngs=rngs, **keywords)
+
+
+def _filled(shape: Shape, value: float = 0.0) -> nnx.Param[Array]:
+    return nnx.Param(jax.device_put(np.full(shape, value, np.float32)))
+
+
+class _Parts(NamedTuple):
+    """A batch as both paths read it: `Numbers`' features, and the other inputs with their scales.
+
+    Where `columns` is given, `others` has only those.
+    """
+
+    numbers: Array | None
+    others: Array | None = None
+    scales: Array | None = None
+    columns: Array | slice = slice(None)
+
+    def weighted(self, weights: Array, gates: Array | None = None) -> Array:
+        """`others @ weights`. The factors go on the weights, which are the fewer."""
+        factors: Any = self.scales if gates is None else self.scales * gates
+        rows = jnp.asarray(weights)[self.columns] * jnp.asarray(factors)[self.columns, None]
+        return self.others @ rows
+
+
+class _Linear(nnx.Module):
+    """A linear model, of the numbers' sizes and the other inputs."""
+
+    def __init__(self, numbers: int, others: int, num_outputs: int) -> None:
+        # Adam moves a rare category's weight as fast as any, but a word's small value needs that.
+        self._pace = 1.0 if others > _VOCABULARY else _CATEGORY_PACE
+        self.numbers, self.others = (_filled((n, num_outputs)) for n in (numbers, others))
+        self.bias = _filled((num_outputs,))
+
+    def __call__(self, parts: _Parts) -> Array:
+        total = self.bias[...][None]
+        if parts.numbers is not None:
+            total += parts.numbers[..., 0] @ self.numbers[...]
+        if parts.others is not None:
+            total += self._pace * parts.weighted(self.others[...])
+        return _LINEAR * total
+
+
+class _Deep(nnx.Module):
+    """An MLP behind a gate on each input and each ramp. It starts with outputs of 0."""
+
+    def __init__(
+        self,
+        shape: tuple[int, int, int],
+        sizes: Sequence[int],
+        dropout: float,
+        batch_norm: bool,
+        rngs: nnx.Rngs,
+    ) -> None:
+        (numbers, bins, others), (*widths, num_outputs) = shape, sizes
+        first, fan_in = widths[0], (others or numbers) + numbers * bins
+        if numbers:
+            self.number_gates = _filled((numbers, 1), 1 / _GATE)
+            self.ramp_gates = _filled((numbers, bins), _FIRST_RAMP_GATE / _GATE)
+            self.numbers = _layer(numbers * (1 + bins), first, fan_in, rngs, use_bias=False)
+        if others:
+            self.other_gates = _filled((others,), 1 / _GATE)
+            self.others = _layer(others, first, fan_in, rngs, use_bias=False)
+        self.bias, self.dropout = _filled((first,)), ByteDropout(dropout, rngs=rngs)
+        head = nnx.Linear(widths[-1], num_outputs, kernel_init=nnx.initializers.zeros, rngs=rngs)
+        self.layers = nnx.data(
+            [*(_layer(a, b, a, rngs) for a, b in itertools.pairwise(widths)), head]
+        )
+        norms = [nnx.BatchNorm(width, momentum=0.9, rngs=rngs) for width in widths if batch_norm]
+        self.norms = nnx.data(norms)
+
+    def __call__(self, parts: _Parts) -> Array:
+        total, numbers = self.bias[...][None], parts.numbers
+        if numbers is not None:
+            ramps = _GATE * self.ramp_gates[...]
+            gates = jnp.pad(ramps, ((0, 0), (1, 0)), constant_values=_INPUT_GAIN)
+            gated = numbers * (_GATE * self.number_gates[...] * gates)[None]
+            total += self.numbers(gated.reshape(len(gated), -1))
+        if parts.others is not None:
+            gates = _INPUT_GAIN * _GATE * self.other_gates[...]
+            total += parts.weighted(self.others.kernel[...], gates)
+        hidden = _WEIGHT * total
+        for layer, norm in itertools.zip_longest(self.layers, self.norms):
+            hidden = _WEIGHT * layer(self.dropout(nnx.relu(norm(hidden) if norm else hidden)))
+        return hidden
+
+
+class Tabular(nnx.Module):
+    """The sum of a linear model and a gated MLP, which reads numbers as `Numbers`.
+
+    `schedule` lets the linear model learn first, and lowers a penalty on the gates as training goes
+    on. So the model grows from simple to rich, and to choose an epoch is to choose how rich.
+
+    Args:
+        numbers: How many inputs are numbers. `measure` finds them.
+        bins: The quantile bins of each.
+        sparse: Whether the other inputs are mostly 0. Then it can read `SparseRows`.
+        widths: Of the MLP. With none, the model is linear.
+        input_dropout: On the inputs that are not numbers.
+        penalty: The first weight of the L1 penalty on the gates, which shuts useless inputs out.
+        linear: Whether it has the linear model.
+    """
+
+    def __init__(
+        self,
+        num_features: int,
+        num_outputs: int,
+        *,
+        numbers: int = 0,
+        bins: int = _MOST_BINS,
+        sparse: bool = False,
+        widths: Sequence[int] = (128, 128),
+        dropout: float = 0.125,
+        input_dropout: float = 0.0,
+        batch_norm: bool = False,
+        penalty: float = 0.0,
+        linear: bool = True,
+        rngs: nnx.Rngs,
+    ) -> None:
+        _checks.count("bins", bins, least=0)
+        _checks.NON_NEGATIVE.check("penalty", penalty)
+        if not (linear or widths):
+            raise InputError("With no `linear` model and no `widths`, nothing is left. Give one.")
+        others = num_features if numbers < num_features else 0
+        self.takes_sparse, self._has_others = sparse, bool(others)
+        self.numbers = Numbers(numbers, bins) if numbers else None
+        self.centres = InputStatistic(np.zeros(0 if sparse else others, np.float32))
+        self.scales = InputStatistic(np.zeros(others, np.float32))
+        self.input_dropout = ByteDropout(input_dropout, rngs=rngs)
+        self.linear = _Linear(numbers, others, num_outputs) if linear else None
+        shape, sizes = (numbers, bins, others), (*widths, num_outputs)
+        self.deep = _Deep(shape, sizes, dropout, batch_norm, rngs) if widths else None
+
+    def measure(self, inputs: Any) -> None:
+        """Takes the scale of each input from the training rows."""
+        if self.numbers is not None:
+            self.numbers.measure(inputs)
+        if not self._has_others:
+            return
+        scales = np.ones(inputs.shape[1], np.float32)
+        if not self.takes_sparse:  # The encoder has scaled sparse inputs.
+            spans = inputs.max(0).astype(np.float64) - inputs.min(0)
+            scales /= np.where(spans > 0, spans, np.inf)
+            self.centres = InputStatistic(inputs.mean(0, np.float64).astype(np.float32))
+        if self.numbers is not None:
+            scales[self.numbers.columns[...]] = 0
+        self.scales = InputStatistic(scales)
+
+    def _parts(self, inputs: Any) -> _Parts:
+        columns, values = inputs if isinstance(inputs, SparseRows) else (slice(None), inputs)
+        numbers = None
+        if self.numbers is not None:
+            own = jnp.asarray(self.numbers.columns[...])
+            if isinstance(inputs, SparseRows):
+                matches = inputs.columns[:, None] == own[None]
+                numbers = self.numbers(values[:, matches.argmax(0)] * matches.any(0)[None])
+            else:
+                numbers = self.numbers(values[:, own])
+        if not self._has_others:
+            return _Parts(numbers)
+        centred = values if self.takes_sparse else values - self.centres[...][None]
+        return _Parts(numbers, self.input_dropout(centred), self.scales[...], columns)
+
+    def __call__(self, inputs: Array | SparseRows) -> Array:
+        parts = self._parts(inputs)
+        first, *rest = (path(parts) for path in (self.linear, self.deep) if path is not None)
+        return sum(rest, first)
+
+
+def schedule(
+    optimizer: optax.GradientTransformation, options: Options, total_steps: int
+) -> optax.GradientTransformation:
+    """`optimizer` with the falling penalty on the gates, and with the MLP held back at first."""
+    shares = {"other_gates": 1.0, "number_gates": 1.0, "ramp_gates": _RAMP_PENALTY}
+    wait = min(_LINEAR_STEPS, _LINEAR_SHARE * total_steps) if options["linear"] else 0
+    inner = optax.with_extra_args_support(optimizer)
+
+    def names(path: Any) -> list[Any]:
+        return [getattr(part, "key", None) for part in path]
+
+    def update(grads: Any, state: Any, params: Any = None, **extras: Any) -> tuple[Any, Any]:
+        step, inner_state = state
+        weight = _GATE * options["penalty"] * _PENALTY_FALL ** (step / total_steps)
+        pace = jnp.clip((step + 1 - wait) / (wait + 1), 0, 1)
+
+        def penalised(path: Any, grad: Array, value: Array) -> Array:
+            share = sum(shares.get(name, 0) for name in names(path))
+            return grad + share * weight * jnp.sign(value) if share else grad
+
+        def paced(path: Any, change: Array) -> Array:
+            return pace * change if "deep" in names(path) else change
+
+        grads = jax.tree.map_with_path(penalised, grads, params)
+        changes, inner_state = inner.update(grads, inner_state, params, **extras)
+        return jax.tree.map_with_path(paced, changes), (step + 1, inner_state)
+
+    return optax.GradientTransformationExtraArgs(lambda p: (jnp.int32(0), inner.init(p)), update)
+
+
+class TabularBackbone(Backbone):
+    module, scales_inputs = Tabular, True
+
+    def suggest(self, examples: Examples) -> Suggestion:
+        if len(examples.shape) != 1:
+            raise InputError(
+                f"--model tabular needs a row of features; these examples have shape "
+                f"{examples.shape}. Leave it out."
+            )
+        numbers = len(numeric_columns(examples.inputs))
+        bins = min(_RAMPS // max(numbers, 1), _MOST_BINS)
+        options = {
+            "numbers": numbers,
+            "bins": bins if bins >= _FEWEST_BINS else 0,
+            "sparse": examples.sparse,
+            "batch_norm": examples.has_reject_outputs,
+            # A reject output would win everywhere while the linear model learns alone, and stay.
+            "linear": not examples.has_reject_outputs,
+        }
+        if examples.sparse and examples.width > _VOCABULARY:
+            width = min(128, max(_FIRST_LAYER_WEIGHTS // examples.width, 32))
+            options |= {"widths": (width,), "dropout": 0.3, "input_dropout": 0.3, "linear": False}
+            batch_size = 256 if examples.size >= 2000 else 64
+            return Suggestion(0.03, batch_size, 400, options, 20)
+        batch_size = 64 if examples.size < 2000 else 128 if examples.are_few else 256
+        options["penalty"] = float(f"{0.16 / math.sqrt(examples.size):.2g}")
+        return Suggestion(0.05, batch_size, 4000, options, 40, average_weights=0.98)
+
+    def build(self, shape: Shape, num_outputs: int, options: Options, rngs: nnx.Rngs) -> Tabular:
+        return Tabular(shape[0], num_outputs, **options, rngs=rngs)
+
+    def measure(self, network: Any, train_inputs: Any) -> None:
+        network.measure(train_inputs)
+
+    def adapt(
+        self, optimizer: optax.GradientTransformation, options: Options, total_steps: int
+    ) -> optax.GradientTransformation:
+        return schedule(optimizer, options, total_steps)
