@@ -1,4 +1,6 @@
 import json
+import pathlib
+import re
 import subprocess
 import sys
 
@@ -35,6 +37,21 @@ def test_help_does_not_even_import_jax():
     imported = imported_by("-m", "jaxreject", "train", "--help")
     assert "click" in imported
     assert not imported & {"jax", "numpy", *HEAVY}
+
+
+@pytest.mark.extended
+def test_predicting_imports_nothing_that_only_fits_or_draws(tmp_path):
+    stored = pathlib.Path(__file__).with_name("stored") / "version_2"
+    arguments = [
+        "predict",
+        stored / "budget_run",
+        stored / "table.csv",
+        "--out",
+        tmp_path / "p.csv",
+    ]
+    imported = python("-X", "importtime", "-m", "jaxreject", *arguments).stderr
+    assert "flax" in imported
+    assert not re.findall(r"matplotlib|sklearn|scipy\.stats|scipy\.optimize", imported)
 
 
 def test_the_main_job_with_defaults(tmp_path, monkeypatch):
