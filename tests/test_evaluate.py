@@ -5,6 +5,7 @@ import pathlib
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special
 from sklearn import metrics as peer
@@ -93,6 +94,15 @@ def test_the_figures_are_those_of_the_predictions_and_a_neglected_class_is_named
     assert found["checks"][0]["value"] == np.mean((decided != truth)[~columns["rejected"]])
     assert columns["rejected"].any()
     assert columns["best_guess"] == NAMES[(columns["probability_fraud"] > 0.5) * 1].tolist()
+
+
+def test_scores_may_be_in_memory():
+    payments("held.csv", 6000, 0)
+    frame = pd.read_csv("held.csv")
+    rules = [workflows.calibrate(s, "r.json", max_risk=0.02).rule for s in ("held.csv", frame)]
+    assert rules[0].to_json() == rules[1].to_json()
+    rejected = workflows.predict("r.json", frame[["p_fraud"]])["rejected"]
+    assert workflows.evaluate("r.json", frame).metrics["test"]["rejection_rate"] == rejected.mean()
 
 
 def test_a_confusion_table_has_the_abstentions_and_stays_short_for_many_classes():

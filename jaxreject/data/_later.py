@@ -1,7 +1,6 @@
 """Labelled rows that come after training, read by a model's own encoder and classes."""
 
 import dataclasses
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,9 +30,6 @@ def _read(
 
     if isinstance(source, Dataset):
         rows, data = NewRows(source.inputs, None, {}), source
-    elif not isinstance(source, str | os.PathLike):
-        file = _readers.file_in_memory(source, wanted.options)
-        return labelled_of(file, wanted, classes, multilabel=multilabel)
     else:
         reader, place = _readers.find(source)
         options = for_later_file(wanted.options, place.path, encoding)

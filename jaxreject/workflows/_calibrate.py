@@ -127,7 +127,7 @@ def _doubts(
 
 
 def calibrate(
-    source: Path,
+    source: Path | Any,
     out: Path,
     *,
     cost: float | None = None,
@@ -154,7 +154,7 @@ def calibrate(
     """Gives a trained model a reject option, from its scores on rows that it was not trained on.
 
     Args:
-        source: A .npz file or a table, with the scores and the true classes.
+        source: A .npz file, a table or a DataFrame, with the scores and the true classes.
         out: The rule's JSON file. The report goes beside it, as `.html`.
         cost: Fit `posthoc.fit_cost_rule` for this cost; `read.cost_column` gives one for each row.
         max_risk: Or fit `posthoc.fit_risk_rule` for this error rate among the answers.
@@ -182,7 +182,7 @@ def calibrate(
     Raises:
         InputError: Also if the scores are worse than chance, and so surely misread.
     """
-    read = read or data.ReadOptions()
+    read, name = read or data.ReadOptions(), _results.name_of(source)
     asked = posthoc.asked_goal(
         cost=cost,
         max_risk=max_risk,
@@ -209,7 +209,7 @@ def calibrate(
         source, scores=scores, options=read, classes=classes, multilabel=bool(loss) or None
     )
     if read.cost_column is not None and file.costs is None:
-        raise InputError(f"{source} has no column {read.cost_column!r}. Check --cost-column.")
+        raise InputError(f"{name} has no column {read.cost_column!r}. Check --cost-column.")
     form = _scores.form_of(file, probabilities=probabilities)
     _check_goal(asked, form, loss, calibration)
     logits, rows = outputs = _scores.outputs_of(file, form)
@@ -255,7 +255,6 @@ def calibrate(
         tested_on = tested_on._replace(data=truths)
     with posthoc.full_products():
         results["notes"] += _doubts(task, rule, goal, (fitted_on, tested_on), results["test"])
-    name = pathlib.PurePath(source).name
     page = _results.report(
         _TITLE + name,
         _tasks.Evaluation(results, sections),

@@ -44,8 +44,10 @@ class _Case(NamedTuple):
 
 def _reuse(source: object, size: int, first: object, stored: Mapping[str, Any]) -> Iterator[str]:
     """Remarks on a file with the name and the size of the `first`."""
-    name = pathlib.PurePath(source).name if isinstance(source, str | os.PathLike) else None
-    if name == pathlib.PurePath(str(first)).name and size == sum(stored["examples"].values()):
+    if not isinstance(source, str | os.PathLike) or "examples" not in stored:
+        return
+    is_namesake = _results.name_of(source) == _results.name_of(first)
+    if is_namesake and size == sum(stored["examples"].values()):
         yield "These seem to be the rows that it was made from, which flatter it."
 
 
@@ -147,7 +149,7 @@ def evaluate(
     Args:
         model: A run or its folder; or a rule's file, and then `source` holds scores.
         source: Like the data that it was made from, labels included. Of a source with its own test
-            split, that split is read. A run also takes a DataFrame or a `Dataset`.
+            split, that split is read. It may be a DataFrame and, for a run, a `Dataset`.
         out: An HTML file to write the report to. It replaces only an earlier such report.
         scores: For a rule, the array or columns with the scores, if they have other names here.
         classes: For a rule, the label that each of its scores is for, if those differ here.
@@ -168,8 +170,7 @@ def evaluate(
         on_message("\n".join(case.account))
     evaluation = _judged(case)
     if target is not None:
-        on = f" on {pathlib.PurePath(source).name}" if isinstance(source, str | os.PathLike) else ""
-        title = f"{_TITLE}{path.resolve().name}{on}"
+        title = f"{_TITLE}{path.resolve().name} on {_results.name_of(source)}"
         page = _results.report(title, evaluation, case.goal, case.account, {})
         _storage.write_files({target: page.html})
     return Evaluation(evaluation.results["verdict"], evaluation.results, target)

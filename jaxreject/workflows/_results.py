@@ -1,5 +1,6 @@
 """What a report holds, whoever made the rule."""
 
+import os
 import pathlib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -73,6 +74,10 @@ def headline(results: Mapping[str, Any]) -> list[Part]:
     few = [task.class_table(counts)] if counts and len(counts["name"]) <= _MOST_PRINTED else []
     tables = [*task.summary(results), *few]
     return ["", *results.get("opening", ()), "", *tables, *results["notes"], *_verdict(results)]
+
+
+def name_of(source: object) -> str:
+    return pathlib.PurePath(source).name if isinstance(source, str | os.PathLike) else "a table"
 
 
 def check_report(path: pathlib.Path, writer: str, title: str) -> None:

@@ -1,7 +1,6 @@
 """A rule's file, and later scores read as those that it was fitted on were."""
 
 import dataclasses
-import os
 import pathlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -61,8 +60,6 @@ class StoredRule(NamedTuple):
         need_labels: bool = False,
     ) -> tuple[data.Scores | data.TopScores, Form]:
         """The file in the order of the rule's classes, and its form with those named."""
-        if not isinstance(source, str | os.PathLike):
-            raise InputError("For scores in memory, use `posthoc.load_rule(path)` on their logits.")
         form = self.form
         # Few rows may not show what the first file did of the labels' numbering.
         is_settled = form.has_one_score or form.score_classes

@@ -1,6 +1,5 @@
 """A table that is in memory. Its values go through their exact text, so they read as a file's."""
 
-import functools
 import pathlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,7 +13,6 @@ from jaxreject.data._encoding import Encoder, Wanted
 from jaxreject.data._names import listing
 from jaxreject.data._options import ReadOptions
 from jaxreject.data._readers import _parquet
-from jaxreject.data._readers._place import IN_MEMORY
 from jaxreject.data._tables import File, Grid, inputs_of
 
 
@@ -77,10 +75,6 @@ def read(rows: Any, path: pathlib.Path, options: ReadOptions, expected: Sequence
     grid = _grid(path, pairs, options)
     grid.read_as("a table in memory")
     return grid
-
-
-def file_of(rows: Any, options: ReadOptions) -> File:
-    return File(pathlib.Path(IN_MEMORY), functools.partial(read, rows))
 
 
 def read_inputs(rows: Any, wanted: Wanted) -> NewRows:

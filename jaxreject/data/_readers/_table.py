@@ -62,7 +62,6 @@ _READERS: list[BaseReader] = [
 
 
 read_in_memory: Callable[[Any, Wanted], NewRows] = _lazy("_memory", "read_inputs")
-file_in_memory: Callable[[Any, ReadOptions], Any] = _lazy("_memory", "file_of")
 
 
 def register_reader(reader: Reader) -> None:

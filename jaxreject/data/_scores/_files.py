@@ -227,9 +227,9 @@ def families(names: Sequence[str], prefixed: re.Pattern[str]) -> list[list[str]]
 
 
 def open_file(
-    path: pathlib.Path, options: ReadOptions, expected: Sequence[str], *, labelled: bool
+    found: _readers.Found, options: ReadOptions, expected: Sequence[str], *, labelled: bool
 ) -> File:
-    reader, place = _readers.find(path)
+    reader, place = found
     contents = reader._contents(place, options, expected, labelled)
     return (
         _Arrays(contents, options)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxreject._errors import InputError
+from jaxreject.data import _readers
 from jaxreject.data._experts import Experts, read_answers
 from jaxreject.data._names import LABEL_NAMES, listing, natural_order, plain
 from jaxreject.data._options import DEFAULTS, ReadOptions, as_names, for_later_file
@@ -207,7 +208,7 @@ def _of_several_scores(
 
 
 def load_scores(
-    path: str | os.PathLike[str],
+    path: _readers.Location | Any,
     *,
     scores: Sequence[str] = (),
     label: Sequence[str] = (),
@@ -226,7 +227,7 @@ def load_scores(
     A file with only a predicted class and a confidence for each example gives `TopScores`.
 
     Args:
-        path: A .npz file, a table, or a file whose registered reader gives the scores as inputs.
+        path: A .npz file, a table, a DataFrame, or a file whose own reader gives scores as inputs.
         scores: The array, or the columns in the classes' order. By default those named like
             `logits` or `prob_cat`, or else all the other numeric ones.
         label: The array or column of class indices or names, or the 0/1 columns. By default
@@ -241,12 +242,13 @@ def load_scores(
         multilabel: Whether a row may have several labels. By default, if enough rows do.
         later: Whether `options` are those of an earlier file, as they are without `need_labels`.
     """
-    path = pathlib.Path(path).expanduser()
+    is_path = isinstance(path, str | os.PathLike)
+    reader, place = _readers.find(pathlib.Path(path).expanduser() if is_path else path)
     later = later or not need_labels
-    options = for_later_file(options, path, encoding or (None if later else options.encoding))
+    options = for_later_file(options, place.path, encoding or (None if later else options.encoding))
     scores, label, keep = as_names(scores), as_names(label) or options.label, as_names(keep)
     expected = [*scores, *(label or _TRUE), *keep, *_PREDICTED, *_CONFIDENCE]
-    file = _files.open_file(path, options, expected, labelled=need_labels)
+    file = _files.open_file((reader, place), options, expected, labelled=need_labels)
     others = [*keep, options.cost_column or ""]
     roles = _roles(file, scores, label, others, options, need_labels, multilabel)
     if len(classes := as_names(classes)) == 1:
