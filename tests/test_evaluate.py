@@ -96,6 +96,15 @@ def test_the_figures_are_those_of_the_predictions_and_a_neglected_class_is_named
     assert columns["best_guess"] == NAMES[(columns["probability_fraud"] > 0.5) * 1].tolist()
 
 
+def test_a_report_with_no_mistake_in_few_rows_does_not_forbid_all_mistakes():
+    for name, size, mistakes in (("held", 100, 0), ("next", 1000, 10)):
+        labels = np.arange(size) % 2
+        logits = 9 * np.eye(2)[np.where(np.arange(size) < mistakes, 1 - labels, labels)]
+        np.savez(name, logits=logits, labels=labels)
+    assert workflows.calibrate("held.npz", "r.json", cost=0.1).metrics["interval"] == (0, 0)
+    assert workflows.evaluate("r.json", "next.npz").verdict == "holds"
+
+
 def test_scores_may_be_in_memory():
     payments("held.csv", 6000, 0)
     frame = pd.read_csv("held.csv")

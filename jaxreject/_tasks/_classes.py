@@ -150,7 +150,9 @@ class Classes(Task):
                 f"So it is always abstaining, while never abstaining errs on {wrong.mean():.2%}.",
                 "With no answer, these examples say nothing of its goal.",
             ]
-        own = f"Its answers are {error:.2%} wrong, against {wrong.mean():.2%} for never abstaining"
+        own = (
+            f"Of its answers {error:.2%} are wrong, against {wrong.mean():.2%} for never abstaining"
+        )
         if figures.get(_WORST) is not None:
             own = (
                 f"The risk of its worst class is {figures[_WORST]:.2%}, against "

@@ -13,8 +13,8 @@ Show = Callable[[float], str]
 
 _MOST_CHECKS = 10
 _FINDINGS = {
-    "holds": "confirm it",
-    "unclear": "neither confirm nor contradict it",
+    "holds": "agree with it",
+    "unclear": "are too few to confirm or contradict it",
     "broken": "show that it is broken",
 }
 

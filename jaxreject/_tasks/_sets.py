@@ -95,7 +95,7 @@ class Sets(Classes):
             ),
             f"{own['set_coverage']:.1%} of its sets hold the true class, against "
             f"{alone['set_coverage']:.1%} for never naming more than the best class, while always "
-            f"abstaining would leave all {test.data.num_classes:,} open.",
+            f"abstaining would leave all {test.data.num_classes:,} classes open.",
             _opening.assurance(goal, goal.judge(rule, *test)),
         ]
 

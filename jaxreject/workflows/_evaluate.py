@@ -5,6 +5,8 @@ import pathlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from jaxreject import _storage, _tasks, data, posthoc
 from jaxreject._errors import InputError
 from jaxreject._storage import Path
@@ -104,6 +106,16 @@ def _of_rule(
     return _Case(task, stored.rule, goal, stored.metrics, test, account, notes, top)
 
 
+def _reported(goal: posthoc.Goal, stored: Mapping[str, Any]) -> tuple[float, float] | None:
+    """The stored headline figure, and the most that it may really have been."""
+    if (figure := stored.get("test", {}).get(goal.headline)) is None or not stored.get("interval"):
+        return None
+    # That interval knows only the costs that its rows showed. The dearest may have had a share of
+    # 3.7 / n, and gone unseen one time in 40.
+    dearest = float(np.ptp(vars(goal).get("table") or [0, 1]))
+    return figure, stored["interval"][1] + dearest * min(3.7 / stored["examples"]["test"], 1)
+
+
 def _judged(case: _Case) -> _tasks.Evaluation:
     task, rule, goal, stored, test, _, notes, top = case
     task.check_rows(goal, test.data)
@@ -121,10 +133,8 @@ def _judged(case: _Case) -> _tasks.Evaluation:
     results = evaluation.results
     if "test" in stored:
         results["before"] = stored["test"]
-    figure, interval = stored.get("test", {}).get(goal.headline), stored.get("interval")
-    reported = None if figure is None or not interval else (figure, interval[1])
     with posthoc.full_products():
-        judgement = goal.judge(rule, *test, reported=reported)
+        judgement = goal.judge(rule, *test, reported=_reported(goal, stored))
         if top is None:
             if finding := task.mismatch(rule, test):
                 results["notes"].append(f"{finding} Check that the labels mean the same.")
