@@ -150,9 +150,8 @@ class Classes(Task):
                 f"So it is always abstaining, while never abstaining errs on {wrong.mean():.2%}.",
                 "With no answer, these examples say nothing of its goal.",
             ]
-        own = (
-            f"Of its answers {error:.2%} are wrong, against {wrong.mean():.2%} for never abstaining"
-        )
+        own = f"Of its answers {error:.2%} are wrong"
+        own += f", against {wrong.mean():.2%} for never abstaining"
         if figures.get(_WORST) is not None:
             own = (
                 f"The risk of its worst class is {figures[_WORST]:.2%}, against "
