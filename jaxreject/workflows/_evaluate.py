@@ -113,7 +113,8 @@ def _reported(goal: posthoc.Goal, stored: Mapping[str, Any]) -> tuple[float, flo
     # That interval knows only the costs that its rows showed. The dearest may have had a share of
     # 3.7 / n, and gone unseen one time in 40.
     dearest = float(np.ptp(vars(goal).get("table") or [0, 1]))
-    return figure, stored["interval"][1] + dearest * min(3.7 / stored["examples"]["test"], 1)
+    unseen = dearest * min(3.7 / stored["examples"]["test"], 1)
+    return figure, figure + float(np.hypot(stored["interval"][1] - figure, unseen))
 
 
 def _judged(case: _Case) -> _tasks.Evaluation:
