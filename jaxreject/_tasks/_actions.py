@@ -140,7 +140,8 @@ class Actions(Classes):
         ]
 
     def columns(self, query: Query) -> Columns:
-        (actions, confidence), names, results = query.decided(), query.names, query.results
+        actions, confidence = query.decided("confidence")
+        names, results = query.names, query.results
         # A rule that was saved from Python has no names for its other actions.
         numbered = map(self.other_action.format, range(actions.max() + 1 - len(names)))
         known = results.get("actions") or [*names, *numbered]

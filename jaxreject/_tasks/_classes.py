@@ -10,7 +10,7 @@ from jaxreject import metrics, posthoc
 from jaxreject._errors import InputError
 from jaxreject._tasks import _calibration, _chance, _opening, _outcomes
 from jaxreject._tasks._report import Part, Plot, Section, Table, compared, percent
-from jaxreject._tasks._task import Columns, Evaluation, Figures, Outputs, Query, Task, blanked
+from jaxreject._tasks._task import Columns, Evaluation, Figures, Outputs, Query, Task, blanked, read
 from jaxreject.data import Dataset
 from jaxreject.decisions import REJECT
 from jaxreject.methods import Method
@@ -238,21 +238,21 @@ class Classes(Task):
         return parts
 
     def columns(self, query: Query) -> Columns:
-        decisions, confidence = query.decided()
+        decisions, confidence = query.decided("confidence")
         named = [None if index == REJECT else query.names[index] for index in decisions.tolist()]
         values = named, decisions == REJECT, confidence
         return dict(zip(COLUMNS, values, strict=True))
 
     def best_guess(self, rule: Rule, logits: NDArray[Any], names: Sequence[str]) -> list[str]:
-        return [names[index] for index in np.asarray(rule.best_class(logits)).tolist()]
+        return [names[index] for index in read(rule, logits, "best_class")[0].tolist()]
 
     def probabilities(self, rule: Rule, logits: NDArray[Any], names: Sequence[str]) -> Columns:
-        if (read := getattr(rule, "probabilities", None)) is None:
+        if not hasattr(rule, "probabilities"):
             raise InputError(
                 "This model's rule gives no class probabilities: those of `ce`, and of `calibrate` "
                 "without experts, do. Leave out --class-probabilities."
             )
-        return dict(zip(names, np.asarray(read(logits)).T, strict=True))
+        return dict(zip(names, read(rule, logits, "probabilities")[0].T, strict=True))
 
     def unanswered(self, columns: Columns, rows: NDArray[Any]) -> Columns:
         rejected = blanked(columns["rejected"], rows, True)

@@ -12,7 +12,16 @@ from jaxreject._errors import InputError
 from jaxreject._tasks import _calibration, _chance, _opening, _outcomes
 from jaxreject._tasks._classes import FIGURES
 from jaxreject._tasks._report import Part, Section, Table, compared, percent
-from jaxreject._tasks._task import Columns, Evaluation, Figures, Outputs, Query, Task, names_where
+from jaxreject._tasks._task import (
+    Columns,
+    Evaluation,
+    Figures,
+    Outputs,
+    Query,
+    Task,
+    names_where,
+    read,
+)
 from jaxreject.data import Dataset
 from jaxreject.methods import Method
 from jaxreject.posthoc import Goal, Rule
@@ -91,9 +100,16 @@ def _miss_table(results: Mapping[str, Any]) -> Table:
     return Table(f"Giving labels {posthoc.goal_from_json(results).wording}", header, rows)
 
 
+def _probabilities(rule: Rule, logits: NDArray[Any]) -> NDArray[Any] | None:
+    """A user's own rule may have them only among its readings, or not at all."""
+    if hasattr(rule, "probabilities"):
+        return read(rule, logits, "probabilities")[0]
+    return next(map(np.asarray, reversed(rule.readings(logits).values())), None)
+
+
 def _likely(rule: Rule, logits: NDArray[Any]) -> NDArray[Any]:
-    readings = [*rule.readings(logits).values()] or [rule(logits)]
-    return np.asarray(readings[-1]) > 0.5
+    chances = _probabilities(rule, logits)
+    return np.asarray(rule(logits) if chances is None else chances) > 0.5
 
 
 def _are_computed_probabilities(cells: NDArray[np.str_]) -> bool:
@@ -286,8 +302,8 @@ class Labels(Task):
         if cost is None and rule.own_cost is None and not rule.gives_sets:
             return dict(zip(names, decided.T, strict=True))
         titles = [f"{name} (label)" if name in _DECIDED else name for name in names]
-        last = [*rule.readings(logits).values()][-1:]
-        columns = dict(zip(titles, np.asarray(last[0]).T, strict=True)) if last else {}
+        chances = _probabilities(rule, logits)
+        columns = {} if chances is None else dict(zip(titles, chances.T, strict=True))
         return columns | {name: names_where(decided == v, names) for name, v in _DECIDED.items()}
 
     def best_guess(self, rule: Rule, logits: NDArray[Any], names: Sequence[str]) -> list[str]:

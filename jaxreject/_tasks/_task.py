@@ -40,10 +40,19 @@ class Outputs(NamedTuple):
     data: Dataset
 
 
-@jax.jit
-def _decide(rule: Rule, logits: NDArray[Any]) -> tuple[jax.Array, jax.Array]:
-    """As one program. Compiling a rule's steps one by one can take a command a second."""
-    return rule(logits), rule.confidence(logits)
+def _each(rule: Rule, logits: NDArray[Any], methods: Sequence[str]) -> list[Any]:
+    return [getattr(rule, method)(logits) for method in methods]
+
+
+_each_compiled = jax.jit(_each, static_argnums=2)
+
+
+def read(rule: Rule, logits: NDArray[Any], *methods: str) -> list[NDArray[Any]]:
+    """What these methods of a rule give. For our own they are one program, since compiling their
+    steps one by one can take a command a second."""
+    is_ours = type(rule).__module__.startswith(posthoc.__name__)
+    each = _each_compiled if is_ours and not jax.tree_util.all_leaves([rule]) else _each
+    return list(map(np.asarray, each(rule, logits, methods)))
 
 
 class Query(NamedTuple):
@@ -59,14 +68,13 @@ class Query(NamedTuple):
     row_costs: ArrayLike | None
     cost: ArrayLike | None
 
-    def decided(self) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The rule's output, and its confidence."""
+    def decided(self, *methods: str) -> list[NDArray[Any]]:
+        """The rule's output, and then what these methods of it give."""
         rule, logits, _, _, row_costs, cost = self
-        is_ours = type(rule).__module__.startswith(posthoc.__name__)
-        if is_ours and not jax.tree_util.all_leaves([rule]) and cost is None and row_costs is None:
-            return jax.device_get(_decide(rule, logits))
+        if cost is None and row_costs is None:
+            return read(rule, logits, "__call__", *methods)
         output = posthoc.apply_rule(rule, logits, row_costs=row_costs, cost=cost)
-        return output, np.asarray(rule.confidence(logits))
+        return [output, *read(rule, logits, *methods)]
 
 
 class Evaluation(NamedTuple):
