@@ -15,6 +15,7 @@ from jaxreject.data._scores._classes import Labelled, check_stated, without_pref
 
 _TRUE = r"labels?|y(?:[ _.]true)?|true|truth|targets?|gold|actual|is|has"
 _PREFIXED = re.compile(rf"({_TRUE})(?:[ _.:-]+.+|\d+)", re.IGNORECASE)
+_SUFFIX = re.compile(rf"[ _.-](?:{_files.PREFIX})$", re.IGNORECASE)
 # With fewer rows that have no class or several, those are likelier slips in one-hot labels.
 _FEWEST_ROWS, _LEAST_SHARE = 3, 0.02
 
@@ -30,6 +31,13 @@ def _bare(names: Sequence[str]) -> list[str]:
     front = _shared_words(names)
     back = _shared_words([name[front:][::-1] for name in names])
     return [name[front : len(name) - back] for name in names]
+
+
+def _short(names: Sequence[str]) -> tuple[str, ...]:
+    """The scores' names without a word for a score, in front or behind."""
+    if all(map(_SUFFIX.search, names)):
+        return tuple(_SUFFIX.sub("", name) for name in names)
+    return without_prefix(names)
 
 
 def _places(names: Sequence[str], among: Sequence[str]) -> list[int | None]:
@@ -71,7 +79,7 @@ def _of_columns(
     values, known = file.indicators(own)
     if not (surely or _are_several(values, known)):
         return None
-    short = tuple(_bare(without_prefix(names)))
+    short = _short(names)
     if len(own) == 1:
         account = f"Labels ({len(names):,}), several a row, matched to the scores in order."
         return Labelled(values, tuple(stated) or short, (account,), known=known)
@@ -89,14 +97,15 @@ def _of_columns(
         f"{own[k]!r:.30} has {n!r:.30}" for k, n in zip(order[:3], names, strict=False)
     )
     account = f"Labels ({len(own):,}), several a row, {how}: {pairs}{', ...' * (len(own) > 3)}."
-    titles = short if how == "by name" else tuple(_bare([own[k] for k in order]))
+    plain = _bare(own) if _files.families(own, _PREFIXED) else own
+    titles = short if how == "by name" else tuple(plain[k] for k in order)
     return Labelled(values[:, order], titles, (account,), known=known[:, order])
 
 
 def _of_tags(
     file: _files.File, column: str, names: Sequence[str], stated: Sequence[str], surely: bool
 ) -> Labelled | None:
-    cells, short = file.texts(column), tuple(_bare(without_prefix(names)))
+    cells, short = file.texts(column), _short(names)
     readings = [stated] if stated else [short, list(map(str, range(len(names))))]
     finders = [class_index(reading, truths=False) for reading in readings]
 
