@@ -229,6 +229,13 @@ def test_multilabel_scores_become_probabilities_through_their_losss_link(tmp_pat
 
 
 @pytest.mark.extended
+def test_rounded_probabilities_of_labels_that_are_sure_and_wrong_are_remarked_on():
+    _, truth, labels = tagged(1000, 0)
+    np.savez("s.npz", probabilities=truth.round(1), labels=labels)
+    assert "exactly 0 or 1 and wrong" in workflows.calibrate("s.npz", "r.json").metrics["notes"][0]
+
+
+@pytest.mark.extended
 @pytest.mark.parametrize("goal", [{"max_miss_rate": 0.1}, {"cost": 0.2}], ids=str)
 def test_a_multilabel_goal_is_kept_and_broken(goal):
     for name, seed, shift in (("held", 0, 0), ("next", 1, 0), ("drift", 2, -3)):

@@ -113,6 +113,12 @@ def _doubts(
         )
     yield from task.doubts(rule, goal, test, figures)
     if task.multilabel:
+        known = True if rows.known is None else rows.known
+        if wrong := np.sum(np.isinf(logits) & ((logits > 0) != rows.positives()) & known):
+            yield (
+                f"{wrong:,} probabilities of the fit are exactly 0 or 1 and wrong, and no fit "
+                "moves those. Give scores with more digits, or logits."
+            )
         return
     if zeros := np.isneginf(logits[np.arange(len(rows)), rows.labels]).sum():
         yield (

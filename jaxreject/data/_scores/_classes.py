@@ -116,7 +116,7 @@ def _one_hot(file: _files.File, columns: list[str], names: Sequence[str]) -> Lab
     if (wrong := ~np.isin(one_hot, (0, 1)).all(1) | (one_hot.sum(1) != 1)).any():
         raise InputError(
             f"{file.place(wrong.argmax())}: the labels are not one-hot. Give it one class or, if "
-            "a row may have several labels, name the model's loss with --loss, such as bce."
+            "a row may have several labels, calibrate with the model's --loss, such as bce."
         )
     # Columns such as `is_dog, is_cat` need not be in the order of the scores.
     classes = without_prefix(names)
