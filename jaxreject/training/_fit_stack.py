@@ -119,7 +119,8 @@ def fit_stack(
         validation: The examples on which each rule is fitted and, without folds, each epoch chosen.
         folds: From 2 up, a classifier averages the logits of this many members, each of which
             leaves out one fold of `train`. Their logits on those folds choose the epoch and,
-            without `validation`, fit the rule.
+            without `validation`, fit the rule. For a method that fits a temperature, such as
+            `ce`, the epoch is that of the lowest loss at the best temperature.
         optimizer: An optax optimiser, or a function from a trial's `optimizer_options` to one, such
             as `optax.adamw`. By default Adam, at a `learning_rate` of 1e-3.
         batch_size: Of each member. The devices share it.

@@ -60,12 +60,13 @@ def check_finite(values: Any, step: int) -> None:
         )
 
 
-def _is_better(later: Epoch, earlier: Epoch, task: Task) -> bool:
+def _is_better(later: Epoch, earlier: Epoch, task: Task, by_loss: bool) -> bool:
+    loss_fell = (later.validation_loss or 0) < (earlier.validation_loss or 0)
+    if by_loss:
+        return loss_fell
     if later.validation_risk is None or later.validation_risk <= (earlier.validation_risk or 0):
         return True
-    return task.forgives_risk(
-        loss_fell=(later.validation_loss or 0) < (earlier.validation_loss or 0)
-    )
+    return task.forgives_risk(loss_fell=loss_fell)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,11 +80,17 @@ class History:
     seconds: float = 0.0
 
     def with_epoch(
-        self, epoch: Epoch, variables: Variables | None, *, keep_epoch: str, task: Task
+        self,
+        epoch: Epoch,
+        variables: Variables | None,
+        *,
+        keep_epoch: str,
+        task: Task,
+        by_loss: bool = False,
     ) -> "History":
         history = dataclasses.replace(self, epochs=(*self.epochs, epoch))
         if keep_epoch == "best" and self.epochs:
-            is_kept = _is_better(epoch, self.epochs[self.kept_epoch - 1], task)
+            is_kept = _is_better(epoch, self.epochs[self.kept_epoch - 1], task, by_loss)
             if not is_kept:
                 return history
         return dataclasses.replace(history, kept_epoch=epoch.number, kept_variables=variables)

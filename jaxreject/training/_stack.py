@@ -31,6 +31,7 @@ from jaxreject.training._stepping import Stepping
 Optimizer = Callable[..., optax.GradientTransformation]
 
 _ROWS_JUDGED_AT_ONCE = 256
+_TEMPERATURES = np.geomspace(0.25, 8, 31, dtype=np.float32)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +78,23 @@ class Study(NamedTuple):
 
     def epoch_steps(self, batch_size: int) -> int:
         return _batches.epoch_steps(len(self.train), self.folds, batch_size)
+
+    def chooses_by_loss(self, method: Method) -> bool:
+        """Whether the loss at the best temperature chooses the epoch: it is steadier than the risk.
+
+        Without folds, a trial keeps the epoch that `fit` would.
+        """
+        fits_temperature = method.has_probabilities and method.fit_rule is not None
+        return self.folds > 1 and fits_temperature and not method.reject_outputs
+
+    def judging_loss(self, method: Method) -> Callable[..., Array]:
+        def tempered(logits: Array, labels: Array, **keywords: Any) -> Array:
+            def at(temperature: Array) -> Array:
+                return jnp.mean(method.loss(logits / temperature, labels, **keywords))
+
+            return jax.lax.map(at, _TEMPERATURES).min()
+
+        return jax.jit(tempered if self.chooses_by_loss(method) else method.loss)
 
     def each_member(self, values: Sequence[Any]) -> Any:
         """From a tree for each trial, one with an entry for each member."""
@@ -162,6 +180,7 @@ class Stack(Stepping):
     ) -> None:
         """`build` makes a member from its seed."""
         task, _, trials, folds, train, validation = study
+        self._held_rows = study.held_rows()
         members, method = [build(seed) for seed in study.seeds], trials[0].method
         for each in {id(trial.method): trial.method for trial in trials}.values():
             _validation.check_data(members[0], each, task, train, validation, folds=folds)
@@ -169,14 +188,14 @@ class Stack(Stepping):
             width = method.num_outputs(train.num_classes)
             members = [models.NormalizedOutputs(member, width) for member in members]
         self._model = stack = models.stacked(members)
-        self._study, self._settings, self._held_rows = study, settings, study.held_rows()
+        self._study, self._settings = study, settings
 
         step, state = _stacked_step(stack, study, optimizer, settings)
         shares = _batches.shares_of(stack, train.inputs, devices)
         feed = _OwnRows(study, batch_size=settings.batch_size, shares=shares)
         super().__init__(step, task, feed, settings.epochs, devices)
         self._forward = Forward(stack, devices, _ROWS_JUDGED_AT_ONCE, stacked=True)
-        self._losses = {id(t.method.loss): jax.jit(t.method.loss) for t in trials}
+        self._losses = {id(trial.method): study.judging_loss(trial.method) for trial in trials}
 
         stored = {
             "state": state,
@@ -228,11 +247,17 @@ class Stack(Stepping):
         for index, (trial, held) in enumerate(zip(trials, judged, strict=True)):
             epoch = Epoch(number, losses[index])
             if held is not None:
-                loss = functools.partial(self._losses[id(trial.method.loss)], **trial.loss_options)
+                loss = functools.partial(self._losses[id(trial.method)], **trial.loss_options)
                 check_finite(held.logits, self.step)
                 epoch = _validation.judged(epoch, loss, task, goals[index], trial.method, held)
-            history, keep = self._histories[index], self._settings.keep_epoch
-            histories.append(history.with_epoch(epoch, None, keep_epoch=keep, task=task))
+            history = self._histories[index].with_epoch(
+                epoch,
+                None,
+                keep_epoch=self._settings.keep_epoch,
+                task=task,
+                by_loss=self._study.chooses_by_loss(trial.method),
+            )
+            histories.append(history)
         is_kept = np.repeat([history.kept_epoch == number for history in histories], folds)
 
         def newest_kept(new: NDArray[Any], old: NDArray[Any]) -> NDArray[Any]:

@@ -153,7 +153,8 @@ class TrainConfig:
             raise InputError(
                 f"{flag} trains `ce`. Leave out --method {self.method}, or use --cost."
             )
-        if self.keep_epoch == "best" or self.validation_share == 0:
+        chooses = self.keep_epoch == "best" and (self.folds or 1) == 1  # Folds choose for them.
+        if chooses or self.validation_share == 0:
             raise InputError(
                 f"{flag} needs validation rows that have no part in choosing the model. "
                 "Leave out --keep-epoch, and give a --validation-share above 0."

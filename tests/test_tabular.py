@@ -1,0 +1,175 @@
+"""The default for tables and text."""
+
+import dataclasses
+import pickle
+import signal
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from flax import nnx
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from jaxreject import InputError, data, models, posthoc, training, workflows
+from jaxreject.data import _load
+from jaxreject.models._numbers import Numbers
+from jaxreject.workflows import TrainConfig
+from tests.helpers import assert_same_run, gaussians, plan_for
+
+pytestmark = pytest.mark.usefixtures("unrasterised_plots")
+
+POINTS = gaussians(300)[0]
+READ = data.ReadOptions(label="kind", text="note")
+
+
+def frame(size, seed=0):
+    """The class is told by a threshold on a skewed number."""
+    rng = np.random.default_rng(seed)
+    weight = rng.lognormal(0, 2, size).round(2)
+    words = rng.choice(["red", "green", "small", "large", "round"], (size, 2))
+    return pd.DataFrame(
+        {
+            "weight": weight,
+            "age": np.where(rng.random(size) < 0.2, np.nan, rng.integers(9, size=size)),
+            "town": rng.choice(["Oslo", "Rome", "Lima"], size),
+            "member": rng.choice(["yes", "no"], size),
+            "note": [" ".join(pair) for pair in words],
+            "kind": np.where(weight > 1.5, "heavy", "light"),
+        }
+    )
+
+
+TABLE = frame(200)
+CONFIG = TrainConfig(TABLE, read=READ, epochs=12, batch_size=16, folds=2, max_risk=0.2)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        devices = jax.devices()[:1]
+        patch.setattr(jax, "devices", lambda *_: devices)
+        yield workflows.train(CONFIG, tmp_path_factory.mktemp("run"))
+
+
+@pytest.mark.parametrize(
+    ("given", "model", "folds", "share", "kept"),
+    [
+        ({}, "tabular", 5, 0, "best"),
+        ({"method": "gce", "epochs": 3}, "tabular", 5, 0, "best"),
+        ({"coverage": 0.8, "validation_share": 0.3}, "tabular", 5, 0.3, "best"),
+        ({"model": "tabular", "folds": 1}, "tabular", 1, 0.1, "best"),
+        ({"model": "mlp", "folds": 3}, "mlp", 3, 0, "best"),
+        ({"validation_share": 0.3}, "mlp", 1, 0.3, "best"),
+        ({"model_options": {"widths": [8]}}, "mlp", 1, 0.1, "best"),
+        ({"model": "mlp", "max_risk": 0.9}, "mlp", 1, 0.1, "last"),
+    ],
+)
+def test_options_keep_their_meaning(given, model, folds, share, kept):
+    plan = plan_for(TrainConfig("x", **given), POINTS)
+    found = plan.network.model, plan.folds, plan.split.validation_share, plan.settings.keep_epoch
+    assert found == (model, folds, share, kept)
+    assert plan.settings.epochs == given.get("epochs", plan.settings.epochs)
+
+
+def test_large_and_multi_label_data_get_one_mlp():
+    tagged = data.Dataset(POINTS.inputs, POINTS.inputs > 0)
+    for rows in (gaussians(50_001)[0], tagged):
+        plan = plan_for(TrainConfig("x"), rows)
+        assert (plan.network.model, plan.folds) == ("mlp", 1)
+
+
+def test_a_common_value_does_not_take_the_bins_and_outliers_are_bounded():
+    values = np.append(np.zeros(900), np.arange(1, 101)).astype(np.float32)[:, None]
+    numbers = Numbers(1, 8)
+    numbers.measure(values)
+    assert (np.diff(numbers.starts[...][0, 1:]) > 0).sum() >= 4
+    features = np.asarray(jax.jit(numbers.__call__)(np.float32([[0], [100], [3e38], [-3e38]])))
+    np.testing.assert_array_equal(features[1, 0, 1:], features[2, 0, 1:])
+    assert abs(features).max() < 3.001
+
+
+def test_text_has_the_tf_idf_of_scikit_learn():
+    texts = ["the cat sat", "the cat ran far", "cats ran", "far far away the dog sat", "dogs"]
+    options = data.ReadOptions(text="t")
+    rows = data.load({"t": texts, "y": list("ababa")}, options=options).train
+    peers = (
+        TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True),
+        TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), min_df=2, sublinear_tf=True),
+    )
+    expected = sparse.hstack([peer.fit_transform(texts) for peer in peers]).toarray()
+    np.testing.assert_allclose(
+        data.fit_encoder(rows, ngrams=True)(rows).inputs, expected, atol=1e-6
+    )
+
+
+@pytest.mark.extended
+def test_sparse_rows_give_the_logits_of_dense_ones_on_all_devices():
+    rng = np.random.default_rng(0)
+    inputs = rng.random((21, 3000), np.float32) * (rng.random((21, 3000)) < 0.01)
+    inputs[:, [7, 2500]], inputs[3] = rng.normal(size=(21, 2)), 0
+    rows, options = sparse.csr_array(inputs), {"numbers": 2, "sparse": True, "widths": [8]}
+    model = models.BACKBONES["tabular"].build((3000,), 3, options, nnx.Rngs(0))
+    model.measure(rows)
+    weights = jax.tree.map(lambda x: rng.normal(size=x.shape), nnx.state(model, nnx.Param))
+    nnx.update(model, jax.device_put(weights))
+    logits = training.predictor(model, training.Devices(), 8)
+    assert model.numbers.columns[...].tolist() == [7, 2500]
+    np.testing.assert_allclose(logits(rows), logits(inputs), 1e-4, 1e-4)
+
+
+def test_a_certificate_is_from_the_model_that_ships_on_rows_of_its_own(run):
+    new = frame(200, 1)
+    assert np.mean(np.take(run.class_names, run.logits(new).argmax(1)) == new["kind"]) > 0.9
+    share = run.config.validation_share
+    train, fresh, _ = data.split(data.load(TABLE, options=READ), validation_share=share)
+    assert run.metrics["examples"]["train"] == len(train) == 160 - len(fresh)
+    expected = posthoc.fit_risk_rule(run.logits(fresh), fresh.labels, max_risk=0.2)
+    assert run.rule.threshold == pytest.approx(expected.threshold, 1e-4)
+
+
+def test_one_row_is_encoded_as_in_a_table(run):
+    rows = TABLE.drop(columns="kind")[:12].copy()
+    rows.loc[9, "town"], rows.loc[10, "weight"], rows.loc[11, "note"] = "Bern", 1e9, "zzz"
+    wanted = data.Wanted(run.encoder, READ, (), False)
+    whole = sparse.csr_array(data.load_new_rows(rows, wanted).inputs).toarray()
+    for index in range(12):
+        row = rows[index : index + 1]
+        for form in (row, row.to_numpy(), row.to_dict("list"), row[row.columns[::-1]]):
+            assert (_load._single_row(form, wanted) is None) == (index >= 9)
+            found = data.load_new_rows(form, wanted)
+            np.testing.assert_array_equal(sparse.csr_array(found.inputs).toarray()[0], whole[index])
+            assert bool(found.outside) == (index == 10)
+    np.testing.assert_allclose(run.logits(rows[:1]), run.logits(rows)[:1], 1e-4, 1e-5)
+
+
+def test_a_table_in_memory_is_read_as_its_file(tmp_path):
+    TABLE.to_csv(path := tmp_path / "table.csv", index=False)
+    expected = data.load(path, options=READ).train.fingerprint()
+    named = dataclasses.replace(READ, columns=tuple(TABLE.columns))
+    for rows, options in ((TABLE, READ), (TABLE.to_dict("list"), READ), (TABLE.to_numpy(), named)):
+        assert data.load(rows, options=options).train.fingerprint() == expected
+    assert data.load(path, test=TABLE, options=READ).test.fingerprint() == expected
+    numbers = data.load(np.c_[POINTS.inputs, POINTS.labels], options=data.ReadOptions(label="2"))
+    np.testing.assert_array_equal(numbers.train.labels, POINTS.labels)
+    with pytest.raises(InputError, match="6 columns, and `columns` names 1"):
+        data.load(TABLE.to_numpy(), options=data.ReadOptions(columns="kind"))
+    with pytest.raises(InputError, match="must be a path, a DataFrame"):
+        data.load(3)
+
+
+@pytest.mark.extended
+def test_a_stopped_run_ends_as_an_undisturbed_one_and_memory_gives_a_model_too(run, tmp_path):
+    def stop(progress):
+        if progress.step == 13:
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        workflows.train(CONFIG, tmp_path, on_progress=stop)
+    workflows.train(CONFIG, tmp_path)
+    assert_same_run(tmp_path, run.path)
+    fitted = workflows.fit_in_memory(CONFIG)
+    logits = fitted.logits(TABLE)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(fitted)).logits(TABLE), logits)
+    assert np.mean(np.take(fitted.class_names, logits.argmax(1)) == TABLE["kind"]) > 0.9
