@@ -5,9 +5,11 @@ ones is binomial given their number, so its p-value is exact. A small pilot shar
 therefore proposes the thresholds, and the other rows test them. The tests run from strict to
 lenient by the fallback procedure of Wiens (2003): a few thresholds get a share of delta, and one
 that passes hands its share on to the next. The chance that any unsafe threshold passes is then at
-most delta, also where the error rate does not rise steadily with the coverage.
+most delta, also where the error rate does not rise steadily with the coverage. The pilot's labels
+may choose where tests start, since the tested rows are independent of them.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -18,12 +20,12 @@ from scipy import special
 from jaxreject.posthoc._ranking import FAR
 
 _MOST_THRESHOLDS = 100
-# Testing may start at this coverage, at a third of it, and so on down. The starts share delta.
-_FIRST_START, _STEP = 0.6, 3
-# The weight of a start under the two highest. It fails by one early mistake, and wastes its share.
-_LOW_WEIGHT = 0.15
+# The coverages at which testing may start, and their weights in delta. A low start fails by a few
+# early mistakes and wastes its part, so it gets much only where the pilot rules out those above.
+_STARTS = {0.6: 1.0, 0.2: 1.0} | {0.2 / 3**step: 0.1 for step in range(1, 10)}
+_LAST_WEIGHT = 0.1
 # A start is left out if the pilot's errors there would be this unlikely at a safe one.
-_IMPLAUSIBLE = 0.05
+_IMPLAUSIBLE = 0.02
 
 
 class Ranked(NamedTuple):
@@ -69,18 +71,20 @@ def _shares(
 ) -> NDArray[Any]:
     """Each threshold's own part of delta, from the pilot and the number of tested rows alone."""
     accepted, errors = pilot.at(thresholds)
-    coverage = np.append(accepted[:-1] / max(len(pilot.wrong), 1), 1)
-    lowest = min(1.3 * accepted_rows_needed(max_risk, delta / 4) / num_rows, 1)
-    ladder = _FIRST_START / float(_STEP) ** np.arange(12)
-    places = np.unique(np.searchsorted(coverage, [lowest, *ladder[ladder > 1.3 * lowest]]))[::-1]
-    if lowest > _FIRST_START:  # One test is all that these rows can bear.
-        only = min(1.2 * accepted_rows_needed(max_risk, delta) / num_rows, 1)
-        places = np.searchsorted(coverage, [max(only, _FIRST_START)])
-    plausible = special.bdtrc(errors[places] - 1, accepted[places], max_risk) > _IMPLAUSIBLE
-    plausible[-1] = True
-    places = places[plausible]
-    weights = np.where(np.arange(len(places)) < 2, 1, _LOW_WEIGHT)
-    return np.bincount(places, delta * weights / weights.sum(), len(thresholds))
+    place = functools.partial(np.searchsorted, accepted[:-1] / max(len(pilot.wrong), 1), side="right")
+    is_plausible = special.bdtrc(errors - 1, accepted, max_risk) > _IMPLAUSIBLE
+    starts: dict[float, float] = {}
+    for start, weight in _STARTS.items():
+        needed = accepted_rows_needed(max_risk, delta / min(len(starts) + 1, 2))
+        if start * num_rows >= 1.5 * needed and is_plausible[place(start)]:
+            starts[start] = weight
+    # The last start is as low as its part of delta lets it be.
+    part = delta * _LAST_WEIGHT / (_LAST_WEIGHT + sum(starts.values()))
+    last = min(1.2 * accepted_rows_needed(max_risk, part) / num_rows, 1)
+    if all(1.2 * last < start for start in starts):
+        starts[last] = _LAST_WEIGHT
+    weights = np.array([*starts.values()]) / sum(starts.values())
+    return np.bincount(place([*starts]), delta * weights, len(thresholds))
 
 
 def certify(tested: Ranked, pilot: Ranked, max_risk: float, delta: float) -> float | None:

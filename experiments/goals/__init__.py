@@ -1,0 +1,1 @@
+"""The goals' guarantees by simulation, and calibration beside scikit-learn's."""

@@ -1,0 +1,29 @@
+"""Prints the tables of docs/results.md on goals and calibration.
+
+    python -m experiments.goals {guarantees,alarms,calibration,harm} [--trials N]
+
+`calibration` reads model_outputs/ in the folder that JAXREJECT_TEST_DATA names.
+"""
+
+import argparse
+
+from experiments.goals import calibration, guarantees
+
+STUDIES = {
+    "guarantees": guarantees.print_guarantees,
+    "alarms": guarantees.print_alarms,
+    "calibration": calibration.print_peers,
+    "harm": calibration.print_harm,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=STUDIES)
+    parser.add_argument("--trials", type=int, help="Draws or splits for each cell.")
+    options = parser.parse_args()
+    STUDIES[options.study](*filter(None, [options.trials]))
+
+
+if __name__ == "__main__":
+    main()
