@@ -138,7 +138,10 @@ def print_use(count: int) -> None:
 def print_speed() -> None:
     """Each fits on all the rows, and then decides them all."""
     rng = np.random.default_rng(0)
-    logits, labels = rng.standard_normal((ROWS, CLASSES), np.float32), rng.integers(CLASSES, size=ROWS)
+    logits, labels = (
+        rng.standard_normal((ROWS, CLASSES), np.float32),
+        rng.integers(CLASSES, size=ROWS),
+    )
     logits[np.arange(ROWS), labels] += rng.normal(5, 2, ROWS)
     logits *= 3
     contests = {
@@ -148,15 +151,17 @@ def print_speed() -> None:
             mapie_budget(None, GRIDS[0], "bonferroni_holm"),
         ),
     }
-    rows = []
-    for name, fits in contests.items():
-        runs = {
-            side: lambda fit=fit: np.asarray(fit(logits, labels)(logits))
-            for side, fit in zip(("ours", "peer"), fits, strict=True)
+    rows, on_device = [], jax.device_put(logits)
+    for name, (own, peer) in contests.items():
+        runs = {"NumPy": (own, logits), "JAX": (own, on_device), "MAPIE": (peer, logits)}
+        jobs = {
+            side: lambda fit=fit, u=u: np.asarray(fit(u, labels)(u))
+            for side, (fit, u) in runs.items()
         }
-        own, peer = _timing.median_seconds(runs, rounds=1).values()
-        rows.append([name, f"{own:.2f}", f"{peer:.2f}", f"{peer / own:.1f}x"])
-    _timing.print_table([f"{ROWS:,} x {CLASSES:,}, in s", "jaxreject", "MAPIE", "speed"], rows)
+        *times, theirs = _timing.median_seconds(jobs, rounds=1).values()
+        rows.append([name, *(f"{t:.2f} ({theirs / t:.1f}x)" for t in times), f"{theirs:.2f}"])
+    header = [f"{ROWS:,} x {CLASSES:,}, in s", "from NumPy", "from a JAX array", "MAPIE"]
+    _timing.print_table(header, rows)
 
 
 def main() -> None:

@@ -59,8 +59,7 @@ class Calibration(NamedTuple):
         return self.bias is not None or self.knots is not None
 
     def best_class(self, logits: ArrayLike) -> Array:
-        u = _checks.class_scores("logits", logits)
-        return jnp.argmax(self.logits(u) if self.reorders else u, axis=-1)
+        return jnp.argmax(self.logits(logits), axis=-1)
 
     def readings(self, logits: ArrayLike) -> dict[str, Array]:
         """For `Rule.readings`. Both are of the calibrated best class, as a report needs."""
@@ -122,6 +121,11 @@ def check_calibration(choice: Choice) -> None:
     check_choice("`calibration`", choice, get_args(Choice))
 
 
+def can_fit_bias(scores: NDArray[Any]) -> bool:
+    """Whether there are two rows for each class."""
+    return len(scores) >= 2 * scores.shape[1]
+
+
 def fit_calibration(
     scores: NDArray[Any], classes: NDArray[Any], choice: Choice, *, monotone: bool = True
 ) -> Calibration:
@@ -138,8 +142,9 @@ def fit_calibration(
     fits: list[Callable[[NDArray[Any], NDArray[Any]], Calibration]] = [
         lambda u, y: Calibration(1.0, share),
         lambda u, y: Calibration(fit_temperature(u, y), share),
-        with_bias,
     ]
+    if can_fit_bias(scores):
+        fits.append(with_bias)
     if monotone and scores.shape[1] == 2:
         fits.append(lambda u, y: Calibration(knots=fit_knots(u[:, 1] - u[:, 0], y)))
     if choice == "temperature":

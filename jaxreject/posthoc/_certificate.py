@@ -71,7 +71,9 @@ def _shares(
 ) -> NDArray[Any]:
     """Each threshold's own part of delta, from the pilot and the number of tested rows alone."""
     accepted, errors = pilot.at(thresholds)
-    place = functools.partial(np.searchsorted, accepted[:-1] / max(len(pilot.wrong), 1), side="right")
+    place = functools.partial(
+        np.searchsorted, accepted[:-1] / max(len(pilot.wrong), 1), side="right"
+    )
     is_plausible = special.bdtrc(errors - 1, accepted, max_risk) > _IMPLAUSIBLE
     starts: dict[float, float] = {}
     for start, weight in _STARTS.items():

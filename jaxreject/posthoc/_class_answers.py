@@ -5,7 +5,6 @@ import itertools
 from typing import Any, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -44,7 +43,8 @@ class ClassAnswersRule(RankedRule):
     def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
         refuse_cost(cost, "it keeps to an error budget")
         u = _checks.class_scores("logits", logits)
-        return self._answers(u, jnp.ravel(for_each_class(self.thresholds, u))[self.best_class(u)])
+        thresholds = for_each_class(self.thresholds, u).ravel()
+        return self._answers(u, lambda best: thresholds[best])
 
     def _own_goal(self) -> Goal:
         return AnswersBudget(float(self.max_risk), float(self.delta))

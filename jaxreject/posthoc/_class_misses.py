@@ -17,6 +17,7 @@ from scipy import special
 
 from jaxreject import _checks, _numerics
 from jaxreject.decisions import REJECT
+from jaxreject.posthoc._blocks import in_pieces
 from jaxreject.posthoc._calibration import Choice, for_each_class
 from jaxreject.posthoc._certificate import accepted_rows_needed
 from jaxreject.posthoc._class_budget import ClassBudget
@@ -102,7 +103,7 @@ class MissesBudget(ClassBudget):
     def fit(self, logits: NDArray[Any], rows: Rows, calibration: Choice = "auto") -> Fitted:
         scores, classes = checked_rows(logits, rows.labels)
         num_classes, half = scores.shape[1], self.delta / 2
-        every, *parts = jax.device_get(_scores(scores, classes))
+        every, *parts = in_pieces(_scores, scores, classes)
         own, shared = (by_class(part, classes, num_classes) for part in parts)
         if num_classes == 2:
             thresholds = self._bounds(own, half)

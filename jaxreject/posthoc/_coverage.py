@@ -42,7 +42,7 @@ class CoverageRule(RankedRule):
 
     def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
         refuse_cost(cost, "it answers a set share of the rows")
-        return self._answers(logits, self.threshold)
+        return self._answers(logits, lambda _: self.threshold)
 
     def _own_goal(self) -> Goal:
         return Coverage(float(self.coverage))

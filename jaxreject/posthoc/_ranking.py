@@ -1,6 +1,8 @@
 """What the rules share that answer the rows whose confidence reaches a threshold."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -10,15 +12,17 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
-from jaxreject import _numerics, decisions
-from jaxreject.posthoc._calibration import CalibratedRule, Choice, fit_calibration
+from jaxreject import _checks, _numerics, decisions
+from jaxreject.posthoc._blocks import in_blocks, in_pieces
+from jaxreject.posthoc._calibration import CalibratedRule, Choice, can_fit_bias, fit_calibration
 from jaxreject.posthoc._rule import OPTIONAL
 
 # Beyond any real confidence or surprise, and finite, so that JSON can hold a threshold.
 FAR = float(np.float32(1e30))
 # A pilot with fewer rows chooses no calibration, and one with fewer errors no ranking.
 LEAST_PILOT, _LEAST_ERRORS = 50, 10
-_P_NORMS = np.arange(1.0, 9.0)
+_TEMPERATURE_ROWS = 200
+_P_NORMS = (2.0, 3.0, 4.0, 6.0)
 _CLEAR = 2.0  # Standard errors
 
 
@@ -45,6 +49,8 @@ class ScaledRule(CalibratedRule):
         """The rule with the calibration of these pilot rows."""
         if len(classes) < LEAST_PILOT:
             return self
+        if not can_fit_bias(scores):  # A temperature needs few rows.
+            scores, classes = scores[:_TEMPERATURE_ROWS], classes[:_TEMPERATURE_ROWS]
         fitted = fit_calibration(scores, classes, choice, monotone=False)
         return dataclasses.replace(self, temperature=fitted.temperature, bias=fitted.bias)
 
@@ -78,13 +84,18 @@ class RankedRule(ScaledRule):
         others = jnp.where(_numerics.one_hot(jnp.argmax(u, axis=-1), u), -jnp.inf, u)
         return jnp.minimum(jnp.max(u, axis=-1) - jax.nn.logsumexp(others, axis=-1), FAR)
 
-    def _answers(self, logits: ArrayLike, threshold: ArrayLike) -> Array:
-        accept = self.confidence(logits) >= threshold
-        return jnp.where(accept, self.best_class(logits), decisions.REJECT).astype(jnp.int32)
+    def _answers(self, logits: ArrayLike, threshold: Callable[[Array], ArrayLike]) -> Array:
+        """The best class, where the confidence reaches the `threshold` of that class."""
+
+        def decide(u: Array) -> Array:
+            best = self.best_class(u)
+            return jnp.where(self.confidence(u) >= threshold(best), best, decisions.REJECT)
+
+        return in_blocks(decide, _checks.class_scores("logits", logits)).astype(jnp.int32)
 
     def _ranked(self, scores: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """Each row's confidence and best class."""
-        return jax.device_get(_rank(self, scores))
+        return in_pieces(functools.partial(_rank, self), scores)
 
     def _chosen_on(self, scores: NDArray[Any], classes: NDArray[Any], choice: Choice) -> Self:
         """The rule with the ranking that these pilot rows favour."""
@@ -92,6 +103,7 @@ class RankedRule(ScaledRule):
         if choice == "none" or len(classes) < LEAST_PILOT or errors < _LEAST_ERRORS:
             return self
 
+        @functools.cache
         def terms(rule: Self) -> NDArray[Any]:
             confidence, best = rule._ranked(scores)
             return _aurc_terms(confidence, best != classes)
@@ -99,7 +111,7 @@ class RankedRule(ScaledRule):
         softmax = min(self, self._calibrated(scores, classes, choice), key=lambda r: terms(r).sum())
         if scores.shape[1] == 2 or choice != "auto":  # Two centred logits have only one shape.
             return softmax
-        normed = (dataclasses.replace(softmax, p_norm=float(p)) for p in _P_NORMS)
+        normed = (dataclasses.replace(softmax, p_norm=p) for p in _P_NORMS)
         rival = min(normed, key=lambda rule: terms(rule).sum())
         gains = terms(softmax) - terms(rival)
         return rival if gains.mean() > _CLEAR * gains.std() / np.sqrt(len(gains)) else softmax

@@ -46,7 +46,9 @@ class RiskRule(RankedRule):
 
     def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
         refuse_cost(cost, "it keeps to an error budget")
-        return self._answers(logits, jnp.inf if self.threshold is None else self.threshold)
+        return self._answers(
+            logits, lambda _: jnp.inf if self.threshold is None else self.threshold
+        )
 
     def _own_goal(self) -> Goal:
         return ErrorBudget(float(self.max_risk), float(self.delta))

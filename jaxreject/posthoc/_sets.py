@@ -1,6 +1,7 @@
 """Prediction sets that hold the true class with a given chance (Sadinle et al., 2019)."""
 
 import dataclasses
+import functools
 from typing import Any, cast
 
 import jax
@@ -10,8 +11,8 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
-from jaxreject import _numerics
-from jaxreject._checks import as_numpy
+from jaxreject import _checks, _numerics
+from jaxreject.posthoc._blocks import in_blocks, in_pieces
 from jaxreject.posthoc._calibration import Choice, check_calibration, for_each_class
 from jaxreject.posthoc._conformal import rank_for, rows_needed
 from jaxreject.posthoc._goal import (
@@ -30,8 +31,8 @@ from jaxreject.posthoc._ranking import FAR, LEAST_PILOT, ScaledRule, split
 from jaxreject.posthoc._rule import Rule, apply_rule, refuse_cost
 from jaxreject.posthoc._temperature import checked_rows
 
-# A threshold is raised by this share, so that no other rounding drops the rows that tie with it.
-_SLACK = 2e-5
+# A threshold t is raised by this times 1 + t, so that no rounding drops the rows that tie with it.
+_SLACK = 1e-5
 # A pilot takes a fifth of the rows, and no more logits than this.
 _PILOT_CELLS = 100_000
 
@@ -45,7 +46,7 @@ def threshold_above(values: NDArray[Any], rank: int) -> float:
     """Just above the `rank`-th smallest surprise, or above all that can be if there is none."""
     if rank > len(values):
         return 2 * FAR
-    return float(np.partition(values, rank - 1)[rank - 1]) * (1 + _SLACK) + 1e-30
+    return float(np.partition(values, rank - 1)[rank - 1]) * (1 + _SLACK) + _SLACK
 
 
 @jax.tree_util.register_dataclass
@@ -71,18 +72,26 @@ class SetRule(ScaledRule):
 
     def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
         refuse_cost(cost, "it gives sets")
-        u, limits = self._calibration.logits(logits), jnp.asarray(self.thresholds)
-        return ~(surprises(u) > (for_each_class(limits, u) if limits.ndim else limits))
+
+        def decide(u: Array) -> Array:
+            limits = jnp.asarray(self.thresholds)
+            limits = for_each_class(limits, u) if limits.ndim else limits
+            return ~(surprises(self._calibration.logits(u)) > limits)
+
+        return in_blocks(decide, _checks.class_scores("logits", logits))
 
     def confidence(self, logits: ArrayLike) -> Array:
         return jnp.max(self.probabilities(logits), axis=-1)
+
+    def _true_surprises(self, scores: NDArray[Any], classes: NDArray[Any]) -> NDArray[Any]:
+        return in_pieces(functools.partial(_of_true_class, self), scores, classes)
 
     def _own_goal(self) -> Goal:
         return (ClassSets if np.ndim(self.thresholds) else Sets)(float(self.coverage))
 
 
 @jax.jit
-def _true_surprises(rule: SetRule, logits: Array, labels: Array) -> Array:
+def _of_true_class(rule: SetRule, logits: Array, labels: Array) -> Array:
     u = rule._calibration.logits(logits)
     return jnp.minimum(_numerics.negative_log_softmax(u, labels), FAR)
 
@@ -137,7 +146,7 @@ class Sets(_SetGoal):
         size = min(len(classes) // 5, _PILOT_CELLS // scores.shape[1], len(classes) - 10 * needed)
         pilot, rest = split(len(classes), size * (size >= LEAST_PILOT and calibration != "none"))
         rule = rule._calibrated(scores[pilot], classes[pilot], calibration)
-        threshold = self._threshold(np.asarray(_true_surprises(rule, scores, classes))[rest])
+        threshold = self._threshold(rule._true_surprises(scores, classes)[rest])
         rule = dataclasses.replace(rule, thresholds=threshold, fitted_on=len(rest))
         note = (
             f"{len(rest):,} held-out rows are too few for sets of {100 * self.sets:g}% coverage, "
@@ -177,9 +186,7 @@ class ClassSets(_SetGoal):
         # No row is spared for a calibration: the thresholds do the work of a bias.
         scores, classes = checked_rows(logits, rows.labels)
         needed, rule = rows_needed(self.class_sets), SetRule(0.0, float(self.class_sets), 0)
-        groups = by_class(
-            np.asarray(_true_surprises(rule, scores, classes)), classes, scores.shape[1]
-        )
+        groups = by_class(rule._true_surprises(scores, classes), classes, scores.shape[1])
         thresholds = np.array([*map(self._threshold, groups)], np.float32)
         counts = np.array([*map(len, groups)], np.int32)
         note = (
@@ -248,4 +255,6 @@ def fit_set_rule(
     """
     check_calibration(calibration)
     goal = (ClassSets if per_class else Sets)(coverage)
-    return goal.fit(as_numpy(logits), Labelled(as_numpy(labels)), calibration).warned()
+    return goal.fit(
+        _checks.as_numpy(logits), Labelled(_checks.as_numpy(labels)), calibration
+    ).warned()

@@ -1,5 +1,6 @@
 """The certificate's promise and its use, by simulation on populations with known posteriors."""
 
+import re
 import warnings
 
 import numpy as np
@@ -19,7 +20,7 @@ def population(classes, separation, size=20_000):
 
 def certified(logits, labels):
     with warnings.catch_warnings(action="ignore", category=posthoc.UncertifiedWarning):
-        return posthoc.fit_risk_rule(logits, labels, max_risk=0.02, delta=0.1)
+        return posthoc.fit_risk_rule(logits, labels, max_risk=0.02, delta=0.1, calibration="none")
 
 
 def simulate(logits, error, fit=certified, trials=300):
@@ -39,12 +40,12 @@ def simulate(logits, error, fit=certified, trials=300):
 ALLOWED = stats.binom.ppf(0.999, 300, 0.1)
 
 
-@pytest.mark.parametrize(("classes", "separation"), [(2, 2.33), (10, 3.42)])
-def test_it_keeps_its_promise_and_answers_most_examples(classes, separation):
+@pytest.mark.parametrize(("classes", "separation", "least"), [(2, 2.33, 0.8), (10, 3.42, 0.85)])
+def test_it_keeps_its_promise_and_answers_most_examples(classes, separation, least):
     logits, error = population(classes, separation)
     assert error.mean() == pytest.approx(0.05, abs=0.003)
     coverage, broken = simulate(logits, error)
-    assert coverage >= 0.7
+    assert coverage >= least
     assert broken <= ALLOWED
 
 
@@ -74,3 +75,41 @@ def test_probabilities_of_exactly_0_and_1_can_be_certified():
     logits = np.array([[0, -np.inf]] * 900 + [[0.1, 0]] * 100)
     rule = posthoc.fit_risk_rule(logits, [0] * 950 + [1] * 50, max_risk=0.01)
     assert rule(logits[[0, -1]]).tolist() == [0, -1]
+
+
+def safe_at_the_top(share, rows, rng, error=0.0):
+    """Two classes. The most confident `share` err at this rate, and the others at 40%."""
+    rank = rng.random(rows)
+    labels = rng.random(rows) < np.where(rank < share, error, 0.4)
+    return np.outer(5 - 4 * rank, [1, 0]), labels.astype(int)
+
+
+@pytest.mark.parametrize("share", [0.15, 0.05, 0.02])
+def test_a_low_safe_coverage_is_found(share):
+    logits, labels = safe_at_the_top(share, 21_000, np.random.default_rng(0))
+    rule = posthoc.fit_risk_rule(logits, labels, max_risk=0.02)
+    assert np.mean(rule(logits) >= 0) == pytest.approx(share, abs=0.005)
+
+
+def advice(logits, labels):
+    with pytest.warns(posthoc.UncertifiedWarning) as caught:
+        posthoc.fit_risk_rule(logits, labels, max_risk=0.02, calibration="none")
+    return str(caught[0].message)
+
+
+def test_the_rows_that_are_advised_suffice():
+    rng = np.random.default_rng(0)
+    said = advice(*safe_at_the_top(0.15, 700, rng))
+    rows = int(re.search(r"about ([\d,]+) held-out rows would do", said)[1].replace(",", ""))
+    assert 700 < rows < 21_000
+    for _ in range(20):  # A warning would fail the test.
+        posthoc.fit_risk_rule(*safe_at_the_top(0.15, rows, rng), max_risk=0.02, calibration="none")
+
+
+def test_a_weak_model_is_not_told_to_bring_rows_and_the_advised_risk_passes():
+    logits, labels = safe_at_the_top(0.5, 700, np.random.default_rng(0), error=0.12)
+    said = advice(logits, labels)
+    assert "A better model" in said
+    assert "would do" not in said
+    risk = float(re.search(r"would certify a risk of (\d+)%", said)[1]) / 100
+    assert posthoc.fit_risk_rule(logits, labels, max_risk=risk, calibration="none").threshold

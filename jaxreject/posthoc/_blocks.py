@@ -1,0 +1,40 @@
+"""Many logits, a block of rows at a time.
+
+A CPU otherwise stores each step's result for all rows, which takes about three times as long.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+_BLOCK_CELLS, _PIECE_CELLS = 200_000, 1_000_000
+
+
+def in_blocks(decide: Callable[[Array], Array], logits: Array) -> Array:
+    """`decide(logits)`, for a function that treats each row on its own."""
+    size = max(_BLOCK_CELLS // logits.shape[-1], 1)
+    if logits.ndim != 2 or len(logits) < 20 * size or jax.default_backend() != "cpu":
+        return decide(logits)
+
+    def step(block: int, decided: Array) -> Array:
+        # The last block is moved back to fit, for reading and for writing alike.
+        rows = jax.lax.dynamic_slice_in_dim(logits, block * size, size)
+        return jax.lax.dynamic_update_slice_in_dim(decided, decide(rows), block * size, 0)
+
+    empty = jnp.zeros_like(jax.eval_shape(decide, logits))
+    return jax.lax.fori_loop(0, -(-len(logits) // size), step, empty)
+
+
+def in_pieces(compiled: Callable[..., Any], scores: NDArray[Any], *others: NDArray[Any]) -> Any:
+    """`compiled(scores, *others)` in NumPy, with no copy of all the scores on the device."""
+    size = max(_PIECE_CELLS // scores.shape[1], 1)
+    pieces = [
+        compiled(*(array[start : start + size] for array in (scores, *others)))
+        for start in range(0, len(scores), size)
+    ]
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)

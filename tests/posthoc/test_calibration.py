@@ -1,0 +1,134 @@
+"""The choice of a calibration, on populations with known posteriors and on real models."""
+
+import jax
+import numpy as np
+import pytest
+from scipy import special
+
+from experiments.goals import calibration as study
+from experiments.goals import populations
+from jaxreject import InputError, decisions, metrics, posthoc
+
+RNG = np.random.default_rng(0)
+THREE = populations.mixture([0.6, 0.3, 0.1], 1.5, 3000)
+LOGITS, LABELS = THREE.draw(RNG)
+TRUE = special.softmax(LOGITS, axis=1)
+
+
+def fit(logits, labels=LABELS, **keywords):
+    return posthoc.fit_cost_rule(logits, labels, cost=0.1, **keywords)
+
+
+def test_the_simplest_map_that_will_do_is_taken():
+    assert fit(LOGITS) == posthoc.CostRule(0.1)
+    assert fit(3 * LOGITS) == posthoc.CostRule(0.1, posthoc.fit_temperature(3 * LOGITS, LABELS))
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1, 2), (1e-4, 2), (1e4, 2), (0.5, 40)])
+def test_a_shifted_prior_is_undone_at_any_scale(scale, shift):
+    logits = scale * (LOGITS + np.float32([[0, 0, shift]]))
+    rule = fit(logits)
+    assert np.abs(rule.probabilities(logits) - TRUE).mean() < 0.01
+    assert np.mean(rule.best_class(logits) == TRUE.argmax(1)) > 0.98
+    assert fit(logits, calibration="temperature").bias is None
+
+
+@pytest.mark.parametrize("masked", [-np.inf, -1e30])
+def test_a_masked_class_stays_so_under_a_bias(masked):
+    logits = LOGITS + np.float32([[0, 0, 2]])
+    logits[(LABELS != 1) & (TRUE[:, 1] < 0.01), 1] = masked
+    p = np.asarray(fit(logits).probabilities(logits))
+    assert p[logits == masked].max() == 0
+    assert np.abs(p - TRUE).mean() < 0.01
+
+
+@pytest.fixture(scope="module")
+def bent():
+    """Two classes whose log-odds no line mends, with some probabilities of exactly 0 and 1."""
+    true = RNG.uniform(-4, 4, 3000)
+    z = np.where(abs(true) > 3.5, np.copysign(np.inf, true), true**5)
+    logits = np.column_stack([np.minimum(-z, 0), np.minimum(z, 0)])
+    return logits, (RNG.random(3000) < special.expit(true)).astype(int), special.expit(true)
+
+
+def test_a_monotone_map_mends_two_classes_and_keeps_their_order(bent, tmp_path):
+    logits, labels, true = bent
+    posthoc.save_rule(rule := fit(logits, labels), tmp_path / "rule.json")
+    loaded = posthoc.load_rule(tmp_path / "rule.json")
+    assert loaded == rule
+    p = np.asarray(jax.jit(lambda r, u: r.probabilities(u))(loaded, logits))[:, 1]
+    assert np.abs(p - true).mean() < 0.025
+    assert np.diff(p[np.argsort(true)]).min() > -1e-6
+    assert 0 < p.min() < p.max() < 1
+    assert rule([[np.nan, 0.0], [-np.inf, 0.0]]).tolist() == [decisions.REJECT, 1]
+    table = posthoc.fit_table_rule(logits, labels, table=[[0, 1], [4, 0]])
+    assert np.mean(table(logits) == (true > 0.2)) > 0.96
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_few_rows_give_a_rule_that_a_file_can_hold(seed):
+    rng, classes = np.random.default_rng(seed), 2 + seed % 2
+    logits = rng.integers(-2, 3, ([1, 2, 7, 30][seed // 3], classes)) * 10.0 ** rng.integers(-8, 8)
+    logits[rng.random(len(logits)) < 0.3, 0] = -np.inf
+    labels = [logits.argmax(1), logits.argmin(1), np.zeros(len(logits), int)][seed % 3]
+    assert posthoc.rule_text(fit(logits, labels))
+
+
+def test_only_what_was_fitted_is_stored_so_that_earlier_releases_read_it():
+    assert posthoc.CostRule(0.1, 2.0).to_json() == {"cost": 0.1, "temperature": 2.0}
+    assert posthoc.RiskRule(1.0, 0.02, 0.05).to_json().keys() == {"threshold", "max_risk", "delta"}
+
+
+def test_bad_input():
+    with pytest.raises(InputError, match="Did you mean 'temperature'"):
+        fit(LOGITS, calibration="temperture")
+    with pytest.raises(InputError, match="as when the rule was fitted"):
+        posthoc.CostRule(0.1, bias=np.zeros(2))(LOGITS)
+    with pytest.raises(InputError, match="`temperature` must be in"):
+        posthoc.CostRule(0.1, -1.0)(LOGITS)
+    with pytest.raises(InputError, match="`cost` must be in"):
+        posthoc.CostRule(0.1)(LOGITS, cost=2)
+
+
+@pytest.mark.parametrize("p", [1, 2.5, 8])
+def test_p_norm_confidence_is_its_formula_at_any_scale(p):
+    z = np.float64(LOGITS) - LOGITS.mean(1, keepdims=True)
+    expected = z.max(1) / np.linalg.norm(z, p, axis=1)
+    np.testing.assert_allclose(decisions.p_norm_confidence(1e20 * LOGITS, p=p), expected, 1e-4)
+    odd = [[0, 0, 0], [0, -np.inf, -np.inf], [np.inf, 0, 1], [1, 0, 0], [np.nan, 0, 1]]
+    flat, *sure, broken = decisions.p_norm_confidence(odd, p=p).tolist()
+    assert (flat, np.ptp(sure), np.isnan(broken)) == (0, 0, True)
+
+
+def test_p_norm_ranks_only_where_it_is_clearly_better():
+    logits, labels = populations.mixture([0.1] * 10, 2.5, 3000).draw(RNG)
+    assert posthoc.fit_coverage_rule(logits, labels, coverage=0.5).p_norm is None
+    # Each row has a temperature of its own, to which only the p-norm is blind.
+    logits = logits * np.exp(RNG.normal(0, 1, (3000, 1)), dtype=np.float32)
+    rule = posthoc.fit_coverage_rule(logits, labels, coverage=0.5)
+    plain = posthoc.fit_coverage_rule(logits, labels, coverage=0.5, calibration="none")
+    errors = [metrics.accepted_error(r(logits), labels) for r in (rule, plain)]
+    assert rule.p_norm is not None
+    assert errors[0] < 0.7 * errors[1]
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("name", study.SMALL)
+def test_thirty_rows_leave_no_model_clearly_worse(name):
+    world = study.SMALL[name]()
+    came, fitted = (study.population_risks(world, *how) for how in (("none", 1), ("auto", 40)))
+    assert fitted.mean() < 1.05 * came[0]
+    assert np.mean(fitted > 1.25 * came[0]) <= 0.1
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("model", ["class-weighted", "zero-shot"])
+def test_the_risk_is_within_a_tenth_of_scikit_learns_best(model, request):
+    if model == "zero-shot":
+        request.getfixturevalue("public_data")
+    rows = (
+        study.real_outputs("sst2_gpt2") if model == "zero-shot" else study.class_weighted_outputs()
+    )
+    risks = study.risks(*rows, trials=5)
+    best = min(risk for name, risk in risks.items() if name.startswith("scikit-learn"))
+    assert risks["auto"] < 1.1 * best < risks["temperature"]
