@@ -1,3 +1,6 @@
+import json
+import pathlib
+
 import jax
 import numpy as np
 import pytest
@@ -92,3 +95,13 @@ def test_nullable_pandas_types_give_the_float_result():
     tags = pandas.DataFrame(LOGITS > 0, dtype="boolean")
     fitted = posthoc.fit_probability_rule(logits, tags)
     assert fitted.scale == pytest.approx(posthoc.fit_probability_rule(LOGITS, LOGITS > 0).scale)
+
+
+STORED = sorted(pathlib.Path(__file__).parents[1].glob("stored/*/rules/*.json"))
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
+def test_a_stored_rule_gives_what_it_did(path):
+    noted = json.loads(path.read_text())
+    given = jax.jit(lambda rule, u: rule(u))(posthoc.load_rule(path), np.float32(noted["logits"]))
+    np.testing.assert_array_equal(given, noted["outputs"])
