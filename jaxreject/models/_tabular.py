@@ -28,6 +28,7 @@ _RAMP_PENALTY, _PENALTY_FALL = 0.25, math.exp(-6)
 _LINEAR_STEPS, _LINEAR_SHARE, _CATEGORY_PACE = 60, 0.2, 0.1
 
 _MOST_BINS, _FEWEST_BINS, _RAMPS = 24, 3, 512
+_BATCH_SIZES = ((500, 32), (2000, 64), (10_000, 128), (math.inf, 256))  # Under so many rows.
 _VOCABULARY = 1000
 _FIRST_LAYER_WEIGHTS = 4_000_000
 
@@ -256,8 +257,8 @@ class TabularBackbone(Backbone):
             width = min(128, max(_FIRST_LAYER_WEIGHTS // examples.width, 32))
             options |= {"widths": (width,), "dropout": 0.3, "input_dropout": 0.3, "linear": False}
             batch_size = 256 if examples.size >= 2000 else 64
-            return Suggestion(0.03, batch_size, 400, options, 20)
-        batch_size = 64 if examples.size < 2000 else 128 if examples.are_few else 256
+            return Suggestion(0.03, batch_size, 400, options, 10)
+        batch_size = next(size for rows, size in _BATCH_SIZES if examples.size < rows)
         options["penalty"] = float(f"{0.16 / math.sqrt(examples.size):.2g}")
         return Suggestion(0.05, batch_size, 4000, options, 40, average_weights=0.98)
 

@@ -30,6 +30,7 @@ from jaxreject.training._stepping import Stepping
 
 Optimizer = Callable[..., optax.GradientTransformation]
 
+_MEMBERS = "members"
 _ROWS_JUDGED_AT_ONCE = 256
 _TEMPERATURES = np.geomspace(0.25, 8, 31, dtype=np.float32)
 
@@ -152,10 +153,11 @@ def _stacked_step(
             return jax.lax.switch(which, [functools.partial(mean, f) for f in losses], logits)
 
         descent = optimizer(**optimizer_options)
-        return step_of(graph, streams, loss, descent, mode, settings.average_weights)(state, batch)
+        step = step_of(graph, streams, loss, descent, mode, settings.average_weights, _MEMBERS)
+        return step(state, batch)
 
     axes: Any = TrainState(None, 0, 0, 0, 0)  # type: ignore[arg-type]
-    step = jax.vmap(member_step, (axes, 1, 0), (axes, 0))
+    step = jax.vmap(member_step, (axes, 1, 0), (axes, 0), axis_name=_MEMBERS)
     state = first_state(stack, optax.identity(), settings.average_weights)
     begin = jax.jit(jax.vmap(lambda params, options: optimizer(**options).init(params)))
     state = state._replace(optimizer=begin(state.params, rates))

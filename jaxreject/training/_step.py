@@ -118,8 +118,12 @@ def step_of(
     optimizer: optax.GradientTransformation,
     mode: TrainingMode,
     average_weights: float,
+    members: str | None = None,
 ) -> Step:
-    """`make_step` from parts. The streams, and what the loss and optimiser hold, may be traced."""
+    """`make_step` from parts. The streams, and what the loss and optimiser hold, may be traced.
+
+    Under `vmap`, `members` is the name of its axis.
+    """
     update = optax.with_extra_args_support(optimizer).update
 
     def step(state: TrainState, batch: Batch) -> tuple[TrainState, Array]:
@@ -145,8 +149,9 @@ def step_of(
 
         # The loop stops at a loss that is not finite. The branch is for speed: inside one, XLA
         # updates the donated arrays in place, and outside it copies each of them.
+        whole = loss if members is None else jax.lax.pmean(loss, members)  # One branch for all.
         params, optimizer_state = jax.lax.cond(
-            jnp.isfinite(loss), descend, lambda *old: old, state.params, state.optimizer
+            jnp.isfinite(whole), descend, lambda *old: old, state.params, state.optimizer
         )
         average = state.average and _averaged(
             state.average, (params, statistics), average_weights, state.step

@@ -1,0 +1,1 @@
+"""The default for tables and text, beside scikit-learn."""
