@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pandas as pd
+import PIL.Image
 import pytest
 from scipy import special
 from sklearn import metrics as peer
@@ -177,6 +178,32 @@ def test_new_rows_are_read_by_the_classes_and_columns_of_the_run(tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             workflows.evaluate(run, write_csv(tmp_path / "later.csv", table | labels))
+
+
+@pytest.mark.extended
+def test_pictures_of_another_size_are_evaluated_without_those_that_cannot_be_read(tmp_path):
+    for folder, colour, side in (("a/cat", "red", 8), ("a/dog", "blue", 8), ("b/dog", "blue", 11)):
+        (tmp_path / folder).mkdir(parents=True)
+        for index in range(12):
+            PIL.Image.new("RGB", (side, side), colour).save(f"{folder}/{index}.png")
+    (tmp_path / "b/dog/0.png").write_text("x")
+    paths = ["b/dog/0.png", "a/cat/1.png", "b/dog/1.png", "a/cat/2.png"]
+    write_csv(tmp_path / "b.csv", {"path": paths, "label": ["dog", "", "dog", "cat"]})
+    config = workflows.TrainConfig("a", model="mlp", epochs=3, class_sets=0.5)
+    run, read = workflows.train(config, "run"), data.ReadOptions(skip_unreadable=True)
+    for source, examples in (("b", [0, 11]), ("b.csv", [1, 1])):
+        classes = workflows.evaluate(run, source, read=read).metrics["classes"]
+        assert classes["examples"] == classes["right"] == classes["given"] == examples
+
+
+@pytest.mark.extended
+def test_a_miss_rate_serves_train_as_it_does_calibrate():
+    scores, _, labels = tagged(1000, 0)
+    np.savez("tags.npz", inputs=scores, labels=labels)
+    command("train", "tags.npz", "--max-miss-rate", 0.2, "--epochs", 3, "--out", "run")
+    run = workflows.load("run")
+    assert run.rule.probability.func is links.spa_probability
+    assert run.metrics["test"]["miss_rate"] == pytest.approx(0.2, abs=0.1)
 
 
 def test_labels_are_numbered_as_at_calibration_whatever_the_later_file_shows(tmp_path):
