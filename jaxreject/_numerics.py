@@ -258,6 +258,16 @@ def _below(x: Array, top: Array) -> Array:
     return jnp.where(x == top, 0, x - top)
 
 
+def _gaps(x: Array, top: Array, excess: Array) -> Array:
+    """`_below` for a row's own entries, which is 0 for a top that stands alone.
+
+    XLA may compute logits anew for each pass over them, and round them differently. So nothing here
+    relies on the top entry's being equal to the maximum that another pass found.
+    """
+    # Below an excess of log 1.5, all others are over log 2 from the top.
+    return jnp.where(x >= top - jnp.where(excess < 0.4, 0.25, 0), 0, x - top)
+
+
 def row_max(x: Array) -> Array:
     """Each row's largest entry, `[..., 1]`, or the largest float where that is infinite."""
     # The `where` also keeps XLA's CPU back end from storing the maximum once for each entry.
@@ -270,9 +280,9 @@ def top_and_excess(logits: Array) -> Pair:
     top = jnp.max(logits, axis=-1)
     total = jnp.sum(jnp.exp(logits - jnp.where(jnp.isinf(top), 0, top)[..., None]), axis=-1)
     # total - 1 cancels when the top stands alone. The others are then over log 2 below it, so this
-    # factor is 5/8 for them and 0 for the top. On a CPU, a `where` in its place, a term shared with
+    # factor is 5/8 for them and 0 near the top. On a CPU, a `where` in its place, a term shared with
     # `total` or a constant as common as 1 would cost a temporary as large as the logits.
-    is_other = jnp.minimum(top[..., None] - logits, 5 / 8)
+    is_other = jnp.minimum(jnp.round(top[..., None] - logits), 5 / 8)
     others = jnp.sum(jnp.exp(logits - top[..., None]) * is_other, axis=-1) / (5 / 8)
     rest = jnp.where(total < 1.5, others, total - 1)
     return top, jnp.where(jnp.isinf(top), 0, jnp.log1p(rest))
@@ -282,11 +292,12 @@ def top_and_excess(logits: Array) -> Pair:
 def _softmax_parts(logits: Array) -> tuple[Array, Array, Array]:
     """`top_and_excess` and the softmax, for a gradient that is worth storing the exponentials."""
     top = jnp.max(logits, axis=-1)
-    shares = _kernels.exp_of_minus(-_below(logits, top[..., None]))
-    # total - 1 cancels when the top stands alone. Its share is then the only whole one.
-    total, others = jnp.sum(shares, axis=-1), jnp.sum(shares - jnp.floor(shares), axis=-1)
+    shares = _kernels.exp_of_minus(jnp.abs(_below(logits, top[..., None])))
+    # total - 1 cancels when the top stands alone. Its share is then the only one over 3/4.
+    total = jnp.sum(shares, axis=-1)
+    others = jnp.sum(shares * jnp.floor(7 / 4 - shares), axis=-1)
     rest = jnp.where(jnp.isinf(top), 0, jnp.where(total < 1.5, others, total - 1))
-    return top, jnp.log1p(rest), shares * (1 / (1 + rest))[..., None]
+    return top, jnp.log1p(rest), shares * (1 / jnp.where(jnp.isinf(top), 1, total))[..., None]
 
 
 @jax.custom_jvp
@@ -309,7 +320,7 @@ def negative_log_softmax(logits: Array, labels: Array) -> Array:
     calls that a rejection surrogate makes.
     """
     top, excess, _ = _softmax_parts(logits)
-    return excess - _below(pick(logits, labels), top)
+    return excess - _gaps(pick(logits, labels), top, excess)
 
 
 @negative_log_softmax.defjvp
@@ -336,10 +347,13 @@ def _log_odds_against_jvp(primals: Pair, tangents: Pair) -> Pair:
 
 def leader_and_rest(logits: Array) -> Pair:
     """The index of each row's largest logit, the last of a tie, and the row with it at -inf."""
-    # On a CPU, two plain reductions take a third of the time of `argmax`.
-    columns = jax.lax.broadcasted_iota(logits.dtype, logits.shape, logits.ndim - 1)
-    is_top = logits >= row_max(logits)
-    leader = jnp.max(jnp.where(is_top, columns, -1), axis=-1).astype(jnp.int32)
+    # On a CPU, two plain reductions take a third of the time of `argmax`. A logit near the top
+    # ranks next, for where none is equal to it: see `_gaps`.
+    size, top = logits.shape[-1], row_max(logits)
+    near = top - 1e-4 * (1 + jnp.abs(top))
+    ranks = jnp.where(logits >= top, 2.0 * size, jnp.where(logits >= near, 1.0 * size, 0.0))
+    columns = jax.lax.broadcasted_iota(jnp.float32, logits.shape, logits.ndim - 1)
+    leader = jnp.max(ranks + columns, axis=-1).astype(jnp.int32) % size
     return leader, jnp.where(one_hot(leader, logits), -jnp.inf, logits)
 
 
@@ -347,7 +361,7 @@ def leader_and_rest(logits: Array) -> Pair:
 def surprises(logits: Array) -> Array:
     """`negative_log_softmax` at every label, shaped like the logits."""
     top, excess = jax.lax.optimization_barrier(top_and_excess(logits))
-    return excess[..., None] - _below(logits, top[..., None])
+    return excess[..., None] - _gaps(logits, top[..., None], excess[..., None])
 
 
 @surprises.defjvp

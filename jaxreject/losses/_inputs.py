@@ -144,6 +144,8 @@ def actions(logits: ArrayLike, costs: ArrayLike, where: ArrayLike | None) -> Inp
         _checks.FINITE_COST.check_cells("costs", paid)
     paid = jnp.asarray(paid, logits.dtype)
     savings = _numerics.row_max(paid) - paid
+    # Costs that XLA computes twice may pass their own maximum by rounding.
+    savings = jnp.where((savings < 0) & jnp.isfinite(paid), 0, savings)
     return Inputs(logits, savings, jnp.asarray(True), mask).faults_in_weights()
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from jaxreject import _kernels, losses
+from jaxreject import _kernels, _numerics, losses
 
 TINY, EPS = np.finfo(np.float32).tiny, np.finfo(np.float32).eps
 SIZES = np.concatenate([np.linspace(0, 90, 200_001), np.geomspace(1e-30, 3e38, 20_001), [np.inf]])
@@ -37,6 +37,13 @@ def test_the_logarithm_keeps_its_digits_at_both_ends():
 def test_the_values_that_rules_and_sums_rely_on_are_exact():
     assert _kernels.exp_of_minus(jnp.abs(LOGITS[:-1])).max() == 1
     np.testing.assert_array_equal(_kernels.sigmoid(np.float32([-np.inf, 0, np.inf])), [0, 0.5, 1])
+
+
+def test_the_leader_of_a_long_row_is_the_last_of_its_largest():
+    rows = np.random.default_rng(0).integers(300, size=(2, 100, 333)).astype(np.float32)
+    rows[0, 0] = -np.inf
+    leader, _ = jax.jit(_numerics.leader_and_rest)(rows)
+    np.testing.assert_array_equal(leader, 332 - rows[..., ::-1].argmax(-1))
 
 
 def double_sum(z, y):
