@@ -9,16 +9,16 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreject.losses import _inputs
+from jaxreject.losses._fast_gradient import with_gradient
 from jaxreject.losses._leader import Field, field
-from jaxreject.losses._slopes import with_slopes
 from jaxreject.losses._soft_labels import takes_weights
 
 
 def _shares(f: Field) -> tuple[Array, Array, Array, Array]:
     """The leader's p, the sums of the others' p and p p, and `1 - sum(p p) / p_leader`."""
-    odds, squares = f.odds_behind(1), f.odds_behind(2)
-    top = 1 / (1 + f.ties + odds)
-    return top, top * (f.ties + odds), top**2 * (f.ties + squares), top * (odds - squares)
+    squares, lost = f.split_odds(1)
+    top = 1 / (1 + squares + lost)
+    return top, top * (squares + lost), top**2 * squares, top * lost
 
 
 def _plain(logits: Array, labels: Array) -> Array:
@@ -31,13 +31,13 @@ def _slopes(logits: Array, labels: Array) -> Array:
     """`2 p_k (W (p_k - sum(p p)) + sum(w p) - w_k)`."""
     f = field(logits)
     (top, rest, squares, shortfall), (own, others, pull) = _shares(f), f.weigh(labels, 1)
-    odds = jnp.exp(gaps := f.gaps())
+    odds = jnp.exp(f.gaps())
     shared = top * (own * odds + others * (odds - 1) + ((own + others) * shortfall + pull))
     at_leader = top * (others * shortfall + pull) - own * (rest**2 + squares)
-    return 2 * top * jnp.where(f.leads_alone(gaps), at_leader, odds * (shared - f.weights(labels)))
+    return 2 * top * jnp.where(f.is_leader, at_leader, odds * (shared - f.weights(labels)))
 
 
-_brier = with_slopes(_plain, _slopes)
+_brier = with_gradient(_plain, slopes=_slopes)
 
 
 @takes_weights
@@ -62,5 +62,5 @@ def brier(logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = Non
     References:
         Brier (1950).
     """
-    x = _inputs.multiclass(logits, labels, where)
+    x = _inputs.multiclass(logits, labels, where).faults_in_weights()
     return x.finish(_brier(x.logits, x.labels))

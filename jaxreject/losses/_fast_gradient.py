@@ -19,6 +19,11 @@ def with_fast_gradient(plain: RowLoss, *, slopes: RowLoss, value: RowLoss | None
     `slopes`, and `value` if that is faster than `plain`, need not be differentiable.
     """
     gradient = _numerics.with_derivatives_of(jax.grad(lambda *given: plain(*given).sum()), slopes)
+    return with_gradient(plain, slopes=gradient, value=value)
+
+
+def with_gradient(plain: RowLoss, *, slopes: RowLoss, value: RowLoss | None = None) -> RowLoss:
+    """The same, where `slopes` is itself differentiated. The loss may also be elementwise."""
     loss = jax.custom_jvp(value or plain)
 
     def by_other(place: int, primals: tuple[Any, ...], tangent: Array) -> Array:
@@ -34,8 +39,8 @@ def with_fast_gradient(plain: RowLoss, *, slopes: RowLoss, value: RowLoss | None
             if tangent is None or isinstance(tangent, SymbolicZero):
                 continue
             if place == 0:
-                change += jnp.sum(gradient(*primals) * tangent, axis=-1)
-            else:
+                change += jnp.sum(slopes(*primals) * tangent, range(values.ndim, tangent.ndim))
+            elif tangent.dtype != jax.dtypes.float0:
                 change += by_other(place, primals, tangent)
         return values, change
 

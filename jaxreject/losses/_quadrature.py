@@ -16,7 +16,7 @@ from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
 from jaxreject import _numerics
-from jaxreject.losses._slopes import with_slopes
+from jaxreject.losses._fast_gradient import with_gradient
 
 LogDensity = Callable[[Array], Array]
 
@@ -105,7 +105,7 @@ def _from_table(
     return share[0] * favoured + _numerics.weighted(share[1], opposed)
 
 
-_read = with_slopes(_from_table, lambda *arguments: arguments[-1])
+_read = with_gradient(_from_table, slopes=lambda *arguments: arguments[-1])
 
 
 def log_or_minus_infinity(x: Array) -> Array:

@@ -15,8 +15,8 @@ from jax.typing import ArrayLike
 
 from jaxreject import _checks, _numerics
 from jaxreject.losses import _inputs
+from jaxreject.losses._fast_gradient import with_gradient
 from jaxreject.losses._leader import Field, field
-from jaxreject.losses._slopes import with_slopes
 from jaxreject.losses._soft_labels import takes_weights
 
 
@@ -33,13 +33,13 @@ class _Row(NamedTuple):
 
 def _row(logits: Array, cost: Array, gamma: Array) -> _Row:
     f, sharpness = field(logits), 1 / (1 - gamma)
-    behind, sharply_behind = f.odds_behind(1), f.odds_behind(sharpness)
-    odds, sharp_odds = f.ties + behind, f.ties + sharply_behind
+    sharp_odds, lost = f.split_odds(gamma * sharpness)
+    odds = sharp_odds + lost
     never = cost == 1
     lead = sharpness * (jnp.log1p(-jnp.where(never, 0, cost)) + jnp.log1p(odds))
     log_odds = jnp.where(never, -jnp.inf, lead - jnp.log1p(sharp_odds))
     surprise = jnp.log1p(sharp_odds) + _numerics.softplus(log_odds)
-    return _Row(f, odds, sharp_odds, (behind - sharply_behind) / (1 + odds), log_odds, surprise)
+    return _Row(f, odds, sharp_odds, lost / (1 + odds), log_odds, surprise)
 
 
 def _plain(logits: Array, labels: Array, cost: Array, gamma: Array) -> Array:
@@ -65,10 +65,10 @@ def _slopes(logits: Array, labels: Array, cost: Array, gamma: Array) -> Array:
     at_leader = (s + rp) * (pull - own * row.sharp_odds)
     at_leader += rp * row.shortfall * (others - own * row.odds)
     scale = jnp.exp(-gamma * row.surprise) / (1 - gamma)
-    return scale * jnp.where(f.leads_alone(gaps), at_leader, slopes)
+    return scale * jnp.where(f.is_leader, at_leader, slopes)
 
 
-_tied = with_slopes(_plain, _slopes)
+_tied = with_gradient(_plain, slopes=_slopes)
 
 
 @takes_weights
@@ -105,7 +105,7 @@ def tied_surrogate(
     References:
         Equation 4 of Cao et al. (2022), on logits of the form that their Theorem 5 finds optimal.
     """
-    x = _inputs.multiclass(logits, labels, where)
+    x = _inputs.multiclass(logits, labels, where).faults_in_weights()
     cost, gamma = x.cost(cost, _checks.COST), x.scalar("gamma", gamma, _checks.GAMMA_UNDER_ONE)
     by_row = jnp.broadcast_to(cost, x.logits.shape[:-1])[..., None]
     return x.finish(_tied(x.logits, x.labels, by_row, gamma), cost, gamma)
