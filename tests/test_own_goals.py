@@ -68,7 +68,7 @@ def test_multilabel_probabilities_are_close_to_the_true_ones(tagged, method, tmp
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--method gce", "Choose from: spa, asy, focal, bce."),
+        ("--method gce", "Choose from: spa, asy, focal, bce, beta."),
         ("--max-risk 0.1", "Leave out any other goal"),
         ("--k-neg 0", "`k_neg` must be"),
     ],
