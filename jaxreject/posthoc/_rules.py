@@ -28,7 +28,15 @@ from jaxreject.posthoc._table import ActionRule, TableRule
 RuleClass = TypeVar("RuleClass", bound=type[Rule])
 
 _FORMAT = "jaxreject-rule"
-_VERSION = 1
+_VERSION = 2
+# What version 1 has. Such a rule is still written so, and any other tells old releases to upgrade.
+_FIRST_FIELDS = {
+    "augmented": {"trained_cost", "gamma"},
+    "cost": {"cost", "temperature"},
+    "cost_sensitive": set(),
+    "risk": {"threshold", "max_risk", "delta"},
+    "probability": {"probability", "scale", "bias"},
+}
 _RULES: dict[str, type[Rule]] = {
     "augmented": AugmentedRule,
     "cost": CostRule,
@@ -91,7 +99,8 @@ def rule_text(rule: Reading, **notes: Any) -> str:
             f"{type(rule).__name__} does not go into a file and back ({error}). Give it fields "
             "that are finite numbers, text or arrays, or its own `to_json` and `from_json`."
         ) from None
-    record = {"format": _FORMAT, "version": _VERSION, "rule": {"kind": kind, **stored}}
+    version = 1 if stored.keys() == _FIRST_FIELDS.get(kind) else _VERSION
+    record = {"format": _FORMAT, "version": version, "rule": {"kind": kind, **stored}}
     return json.dumps(record | notes, indent=2, allow_nan=False) + "\n"
 
 

@@ -92,8 +92,7 @@ class SetRule(ScaledRule):
 
 @jax.jit
 def _of_true_class(rule: SetRule, logits: Array, labels: Array) -> Array:
-    u = rule._calibration.logits(logits)
-    return jnp.minimum(_numerics.negative_log_softmax(u, labels), FAR)
+    return _numerics.pick(surprises(rule._calibration.logits(logits)), labels)
 
 
 def _covered(sets: NDArray[Any], rows: Rows) -> NDArray[Any]:

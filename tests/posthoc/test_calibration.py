@@ -1,5 +1,7 @@
 """The choice of a calibration, on populations with known posteriors and on real models."""
 
+import json
+
 import jax
 import numpy as np
 import pytest
@@ -74,9 +76,14 @@ def test_any_few_rows_give_a_rule_that_a_file_can_hold(seed):
     assert posthoc.rule_text(fit(logits, labels))
 
 
-def test_only_what_was_fitted_is_stored_so_that_earlier_releases_read_it():
-    assert posthoc.CostRule(0.1, 2.0).to_json() == {"cost": 0.1, "temperature": 2.0}
-    assert posthoc.RiskRule(1.0, 0.02, 0.05).to_json().keys() == {"threshold", "max_risk", "delta"}
+def test_a_file_has_the_first_version_unless_it_needs_more():
+    def version(rule):
+        return json.loads(posthoc.rule_text(rule))["version"]
+
+    assert version(posthoc.CostRule(0.1, 2.0)) == version(posthoc.RiskRule(1.0, 0.02, 0.05)) == 1
+    assert (
+        version(posthoc.CostRule(0.1, bias=np.ones(2))) == version(posthoc.SetRule(1, 0.9, 9)) == 2
+    )
 
 
 def test_bad_input():
