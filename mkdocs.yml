@@ -43,6 +43,8 @@ nav:
   - Trained models:
       - predict.md
       - calibrate.md
+      - goals.md
+      - scikit-learn.md
   - Evidence:
       - results.md
       - papers.md
@@ -65,3 +67,4 @@ nav:
       - training: api/training.md
       - reports: api/reports.md
       - workflows: api/workflows.md
+      - estimators: api/estimators.md

@@ -280,8 +280,8 @@ def top_and_excess(logits: Array) -> Pair:
     top = jnp.max(logits, axis=-1)
     total = jnp.sum(jnp.exp(logits - jnp.where(jnp.isinf(top), 0, top)[..., None]), axis=-1)
     # total - 1 cancels when the top stands alone. The others are then over log 2 below it, so this
-    # factor is 5/8 for them and 0 near the top. On a CPU, a `where` in its place, a term shared with
-    # `total` or a constant as common as 1 would cost a temporary as large as the logits.
+    # factor is 5/8 for them and 0 near the top. On a CPU, a `where` in its place, a term shared
+    # with `total` or a constant as common as 1 would cost a temporary as large as the logits.
     is_other = jnp.minimum(jnp.round(top[..., None] - logits), 5 / 8)
     others = jnp.sum(jnp.exp(logits - top[..., None]) * is_other, axis=-1) / (5 / 8)
     rest = jnp.where(total < 1.5, others, total - 1)

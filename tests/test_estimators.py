@@ -1,0 +1,169 @@
+"""The scikit-learn face: its own checks, and each goal on data whose posterior is known."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special
+from sklearn.base import clone
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.naive_bayes import GaussianNB, MultinomialNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from jaxreject import InputError, decisions, metrics, posthoc
+from jaxreject.estimators import AbstainingClassifier
+
+NAMES = np.array(["ant", "bee", "cat"])
+QUICK = {"epochs": 8}
+
+
+def draw(size, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(size, 3))
+    p = special.softmax(3 * x + [2, 0, -2], axis=1)
+    return x, (p.cumsum(1) < rng.random((size, 1))).sum(1), p
+
+
+X, Y, _ = draw(3000, 0)
+NEW_X, NEW_Y, NEW_P = draw(20_000, 1)
+BALANCED = LogisticRegression(class_weight="balanced")
+
+
+def fitted(**goal):
+    return AbstainingClassifier(BALANCED, **goal).fit(X, NAMES[Y])
+
+
+@pytest.mark.slow
+@parametrize_with_checks([AbstainingClassifier(), AbstainingClassifier(KNeighborsClassifier(3))])
+def test_scikit_learns_checks(estimator, check, light_runs):
+    check(estimator)
+
+
+def test_a_wrapped_model_is_calibrated_and_nears_chows_rule():
+    model = pickle.loads(pickle.dumps(fitted(cost=0.2)))
+    before = clone(BALANCED).fit(X, Y).predict_proba(NEW_X)
+    assert np.abs(model.predict_proba(NEW_X) - NEW_P).mean() < np.abs(before - NEW_P).mean() / 3
+    for cost, decided in ((0.2, model.decide(NEW_X)), (0.05, model.decide(NEW_X, cost=0.05))):
+        best = metrics.zero_one_c(decisions.chow(NEW_P, cost=cost), NEW_Y, cost=cost)
+        assert metrics.zero_one_c(decided, NEW_Y, cost=cost) < 1.03 * best
+    assert np.mean(model.predict(NEW_X) == NAMES[NEW_P.argmax(1)]) > 0.97
+
+
+def test_the_rule_is_fitted_out_of_fold():
+    """One neighbour is always right on its own rows, and here on only half of new ones."""
+    noise = np.random.default_rng(0).integers(2, size=400)
+    groups = GroupKFold(4).split(X[:400], groups=np.arange(400) // 10)
+    for cv in (5, list(groups)):
+        model = AbstainingClassifier(KNeighborsClassifier(1), cv=cv).fit(X[:400], noise)
+        assert (model.decide(X[:400]) == decisions.REJECT).all()
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    "goal",
+    [
+        {"max_risk": 0.1},
+        {"max_risk": 0.2, "per_class": "misses"},
+        {"coverage": 0.8},
+        {"sets": 0.9},
+        {"class_sets": 0.8},
+    ],
+    ids=str,
+)
+def test_each_guarantee_holds_on_new_rows(goal):
+    model = fitted(**goal)
+    judged = posthoc.judge_rule(model.rule_, model.logits(NEW_X), NEW_Y)
+    assert judged.verdict != "broken"
+    assert judged.checks[0].target == next(iter(goal.values()))
+    assert np.mean(model.decide(NEW_X) != decisions.REJECT) > 0.5
+    np.testing.assert_allclose(model.predict_proba(NEW_X).sum(1), 1, atol=1e-5)
+
+
+@pytest.mark.extended
+def test_a_cost_table_and_an_expert():
+    table = np.array([[0, 1, 1, 0.3], [1, 0, 1, 0.3], [20, 20, 0, 0.3]])
+    best = decisions.bayes(NEW_P, table=table)
+    assert np.mean(fitted(cost_table=table).decide(NEW_X) == best) > 0.95
+
+    sometimes_silent = np.where(np.arange(len(Y)) % 10, NAMES[Y], None)
+    model = AbstainingClassifier(BALANCED, fee=0.1).fit(X, NAMES[Y], experts=sometimes_silent)
+    assert np.mean((model.decide(NEW_X) == 3) == (NEW_P.max(1) < 0.8)) > 0.85
+    assert np.abs(model.predict_proba(NEW_X) - NEW_P).mean() < 0.02
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    "estimator", [OneVsRestClassifier(BALANCED), RandomForestClassifier(10, random_state=0), None]
+)
+def test_multilabel_goals(estimator, light_runs):
+    rng = np.random.default_rng(2)
+    tags, new_tags = (rng.random(x.shape) < special.expit(4 * x - 1) for x in (X, NEW_X))
+    model = AbstainingClassifier(estimator, cv=2, settings=QUICK if estimator is None else None)
+    decided = model.fit(X, tags).decide(NEW_X)
+    assert np.where(decided == decisions.REJECT, 0.1, decided != new_tags).mean() < 0.08
+    assert np.mean(model.predict(NEW_X) == new_tags) > 0.8
+    flagged = model.set_params(max_miss_rate=0.1).fit(X, tags).decide(NEW_X)
+    assert 0.05 < np.sum(new_tags & ~flagged) / new_tags.sum() < 0.14
+
+
+def test_pipelines_on_either_side_and_a_search():
+    texts, moods = ["a fine day", "fine work", "a bad day", "bad work"] * 10, [1, 1, 0, 0] * 10
+    around = AbstainingClassifier(make_pipeline(TfidfVectorizer(), MultinomialNB()))
+    assert around.fit(texts, moods).decide(["fine", "bad", "day"]).tolist() == [1, 0, -1]
+    within = make_pipeline(StandardScaler(), AbstainingClassifier(GaussianNB()))
+    grid = {"abstainingclassifier__estimator__var_smoothing": [1e-9, 1e3]}
+    assert GridSearchCV(within, grid, cv=2).fit(X[:200], Y[:200]).best_score_ > 0.7
+
+
+def test_a_frozen_model_is_not_trained_again():
+    trained = clone(BALANCED).fit(NEW_X, NEW_Y)
+    model = AbstainingClassifier(FrozenEstimator(trained), coverage=0.8).fit(X, Y)
+    np.testing.assert_allclose(model.logits(X), trained.predict_log_proba(X), atol=1e-5)
+
+
+def test_a_class_with_one_row_keeps_its_column():
+    labels = np.append(NAMES[Y[:99]], "aardvark")
+    model = AbstainingClassifier(LogisticRegression()).fit(X[:100], labels)
+    assert np.mean(model.predict(NEW_X) == NAMES[NEW_Y]) > 0.7
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("goal", [{}, {"sets": 0.9}, {"cost_table": 1 - np.eye(3)}], ids=len)
+def test_the_default_network_reads_a_frame_and_pickles(goal, light_runs):
+    def frame(x):
+        kind = np.where(x[:, 2] > 0, "high", "low")
+        gaps = np.where(np.arange(len(x)) % 20, x[:, 1], np.nan)
+        return pd.DataFrame({"a": x[:, 0], "b": gaps, "kind": kind})
+
+    model = AbstainingClassifier(settings=QUICK, **goal).fit(frame(X), NAMES[Y])
+    new, again = frame(NEW_X[:2000]), pickle.loads(pickle.dumps(model))
+    np.testing.assert_array_equal(again.decide(new), model.decide(new))
+    assert model.score(new, NAMES[NEW_Y[:2000]]) > 0.75
+    assert model.feature_names_in_.tolist() == ["a", "b", "kind"]
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"cost": 0.2, "coverage": 0.8}, "coverage and cost each say when to abstain"),
+        ({"per_class": "misses"}, "`per_class` holds each class to `max_risk`"),
+        ({"fee": 0.1}, "Give `experts`"),
+        ({"max_miss_rate": 0.1}, "a 0/1 column for each label"),
+        ({"cost_table": np.eye(2)}, "cost_table"),
+        ({"settings": QUICK}, "the default network's"),
+        ({"estimator": LinearSVC()}, "LinearSVC has no `predict_proba`"),
+    ],
+)
+def test_bad_parameters_are_named(keywords, message):
+    with pytest.raises(InputError, match=message):
+        AbstainingClassifier(**{"estimator": BALANCED, **keywords}).fit(X, Y)
