@@ -27,7 +27,7 @@ _ROOT_HALF = np.float32(math.sqrt(0.5))
 kernel = functools.partial(jax.jit, inline=True)
 
 
-def _polynomial(function: Any, low: float, high: float, degree: int) -> Callable[[Array], Array]:
+def _polynomial(function: Any, low: float, high: float, degree: int) -> Callable[[Array], Any]:
     """The polynomial that meets `function` at the Chebyshev points of [low, high]."""
     fit = Chebyshev.interpolate(function, degree, domain=[low, high])
     *lower, leading = fit.convert(kind=Polynomial).coef.tolist()
@@ -36,9 +36,7 @@ def _polynomial(function: Any, low: float, high: float, degree: int) -> Callable
 
 _EXPM1_RATIO = _polynomial(lambda x: np.expm1(x) / x, -0.35, 0.35, 5)
 _LOG1P_RATIO_ABOVE_0 = _polynomial(lambda x: np.log1p(x) / x, 0, 1, 8)
-_LOG1P_RATIO_AROUND_0 = _polynomial(
-    lambda x: np.log1p(x) / x, _ROOT_HALF - 1, 1 / _ROOT_HALF - 1, 8
-)
+_LOG1P_RATIO_AROUND_0 = _polynomial(lambda x: np.log1p(x) / x, 0.5**0.5 - 1, 2**0.5 - 1, 8)
 
 
 def exp_of_minus(x: Array) -> Array:

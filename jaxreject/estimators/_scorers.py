@@ -113,7 +113,7 @@ class Network:
         rule = self.fitted.rule
         if not isinstance(rule, posthoc.ProbabilityRule):
             return outputs
-        return special.logit(np.asarray(rule.probability(outputs)))
+        return special.logit(np.asarray(posthoc.ProbabilityRule(rule.probability)(outputs)))
 
 
 def _table_of(frame: Any) -> Any:
