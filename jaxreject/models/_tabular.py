@@ -24,13 +24,14 @@ from jaxreject.models._wrappers import InputStatistic
 # while the rate and the weight decay keep the sizes that they have for other networks.
 _WEIGHT, _GATE, _LINEAR = 0.2, 1.6, 2.0
 _INPUT_GAIN, _FIRST_RAMP_GATE = 2.0, 0.25
-_RAMP_PENALTY, _PENALTY_FALL = 0.25, math.exp(-6)
+_PENALTY, _RAMP_PENALTY, _PENALTY_FALL = 0.16, 0.25, math.exp(-6)
 _LINEAR_STEPS, _LINEAR_SHARE, _CATEGORY_PACE = 60, 0.2, 0.1
 
 _MOST_BINS, _FEWEST_BINS, _RAMPS = 24, 3, 512
 _BATCH_SIZES = ((500, 32), (2000, 64), (10_000, 128), (math.inf, 256))  # Under so many rows.
 _VOCABULARY = 1000
 _FIRST_LAYER_WEIGHTS = 4_000_000
+_FEATURE_STEPS = 2_000_000  # A step's time grows with the features, so wide inputs get fewer.
 
 
 def _layer(inputs: int, outputs: int, fan_in: float, rngs: nnx.Rngs, **keywords: Any) -> nnx.Linear:
@@ -49,13 +50,13 @@ class _Parts(NamedTuple):
     """
 
     numbers: Array | None
-    others: Array | None = None
-    scales: Array | None = None
+    others: Any = None
+    scales: Any = None
     columns: Array | slice = slice(None)
 
     def weighted(self, weights: Array, gates: Array | None = None) -> Array:
         """`others @ weights`. The factors go on the weights, which are the fewer."""
-        factors: Any = self.scales if gates is None else self.scales * gates
+        factors = self.scales if gates is None else self.scales * gates
         rows = jnp.asarray(weights)[self.columns] * jnp.asarray(factors)[self.columns, None]
         return self.others @ rows
 
@@ -64,8 +65,6 @@ class _Linear(nnx.Module):
     """A linear model, of the numbers' sizes and the other inputs."""
 
     def __init__(self, numbers: int, others: int, num_outputs: int) -> None:
-        # Adam moves a rare category's weight as fast as any, but a word's small value needs that.
-        self._pace = 1.0 if others > _VOCABULARY else _CATEGORY_PACE
         self.numbers, self.others = (_filled((n, num_outputs)) for n in (numbers, others))
         self.bias = _filled((num_outputs,))
 
@@ -74,12 +73,13 @@ class _Linear(nnx.Module):
         if parts.numbers is not None:
             total += parts.numbers[..., 0] @ self.numbers[...]
         if parts.others is not None:
-            total += self._pace * parts.weighted(self.others[...])
+            # Under Adam a rare category's weight would move as fast as any, and overfit.
+            total += _CATEGORY_PACE * parts.weighted(self.others[...])
         return _LINEAR * total
 
 
 class _Deep(nnx.Module):
-    """An MLP behind a gate on each input and each ramp. It starts with outputs of 0."""
+    """An MLP behind a gate on each input and each ramp."""
 
     def __init__(
         self,
@@ -99,10 +99,9 @@ class _Deep(nnx.Module):
             self.other_gates = _filled((others,), 1 / _GATE)
             self.others = _layer(others, first, fan_in, rngs, use_bias=False)
         self.bias, self.dropout = _filled((first,)), ByteDropout(dropout, rngs=rngs)
-        head = nnx.Linear(widths[-1], num_outputs, kernel_init=nnx.initializers.zeros, rngs=rngs)
-        self.layers = nnx.data(
-            [*(_layer(a, b, a, rngs) for a, b in itertools.pairwise(widths)), head]
-        )
+        self.layers = nnx.data([_layer(a, b, a, rngs) for a, b in itertools.pairwise(sizes)])
+        if not batch_norm:  # With it, outputs that all start alike would all turn to rejecting.
+            self.layers[-1].kernel = _filled((widths[-1], num_outputs))
         norms = [nnx.BatchNorm(width, momentum=0.9, rngs=rngs) for width in widths if batch_norm]
         self.norms = nnx.data(norms)
 
@@ -245,22 +244,25 @@ class TabularBackbone(Backbone):
             )
         numbers = len(numeric_columns(examples.inputs))
         bins = min(_RAMPS // max(numbers, 1), _MOST_BINS)
-        options = {
+        is_wide = examples.sparse and examples.width > _VOCABULARY
+        first = min(128, max(_FIRST_LAYER_WEIGHTS // examples.width, 32))
+        options: dict[str, Any] = {
             "numbers": numbers,
             "bins": bins if bins >= _FEWEST_BINS else 0,
             "sparse": examples.sparse,
             "batch_norm": examples.has_reject_outputs,
-            # A reject output would win everywhere while the linear model learns alone, and stay.
-            "linear": not examples.has_reject_outputs,
+            # With no gates it would learn rare words by heart, and a reject output would saturate.
+            "linear": not (is_wide or examples.has_reject_outputs),
         }
-        if examples.sparse and examples.width > _VOCABULARY:
-            width = min(128, max(_FIRST_LAYER_WEIGHTS // examples.width, 32))
-            options |= {"widths": (width,), "dropout": 0.3, "input_dropout": 0.3, "linear": False}
-            batch_size = 256 if examples.size >= 2000 else 64
-            return Suggestion(0.03, batch_size, 400, options, 10)
+        if is_wide and not numbers:
+            options |= {"widths": (first,), "dropout": 0.3, "input_dropout": 0.3}
+            return Suggestion(0.03, 256 if examples.size >= 2000 else 64, 400, options, 10)
+        # Where a model rejects, its loss is flat, and a penalty would shut every gate.
+        penalty = 0 if examples.has_reject_outputs else round(_PENALTY / examples.size**0.5, 4)
+        options |= {"widths": (first, 128), "penalty": penalty}
         batch_size = next(size for rows, size in _BATCH_SIZES if examples.size < rows)
-        options["penalty"] = float(f"{0.16 / math.sqrt(examples.size):.2g}")
-        return Suggestion(0.05, batch_size, 4000, options, 40, average_weights=0.98)
+        steps = min(max(_FEATURE_STEPS // examples.width, 400), 4000)
+        return Suggestion(0.05, batch_size, steps, options, 40, average_weights=0.98)
 
     def build(self, shape: Shape, num_outputs: int, options: Options, rngs: nnx.Rngs) -> Tabular:
         return Tabular(shape[0], num_outputs, **options, rngs=rngs)

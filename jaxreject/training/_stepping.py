@@ -41,7 +41,8 @@ class Stepping(abc.ABC):
     def _start_from(self, state: TrainState, loss_sum: Any, seconds: float) -> None:
         """`loss_sum` is over the steps of the epoch in progress."""
         self.step, self._state = int(state.step), self.devices.replicate(state)
-        self._loss_sum, self._started = np.float64(loss_sum), time.monotonic() - seconds
+        self._loss_sum: Any = np.asarray(loss_sum, np.float64)
+        self._started = time.monotonic() - seconds
 
     @abc.abstractmethod
     def _finish_epoch(self, number: int, train_loss: Any) -> None: ...

@@ -195,7 +195,7 @@ def complete(
     are_fresh = framing.goal.needs_fresh_rows and folds == 1
     average = request.average_weights
     return Plan(
-        **vars(framing) | {"folds": folds},
+        **vars(dataclasses.replace(framing, folds=folds)),
         network=network,
         optimizer=OptimizerPlan(request.optimizer, request.schedule, rate, request.weight_decay),
         settings=training.Settings(

@@ -26,7 +26,7 @@ class Lesson(NamedTuple):
 
     def network(self, seed: int) -> nnx.Module:
         plan, train = dataclasses.replace(self.plan.network, seed=seed), self.train
-        own = self.own_network and nnx.clone(self.own_network)
+        own = None if self.own_network is None else nnx.clone(self.own_network)
         outputs = self.method.num_outputs(train.num_classes)
         return assemble(plan, own, self.encoder, outputs, train.inputs, self.weights)
 

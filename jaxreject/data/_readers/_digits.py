@@ -13,3 +13,9 @@ def read(place: Place, options: ReadOptions) -> Source:
 
     digits = load_digits()
     return Source(Dataset(digits.images[..., None].astype(np.uint8), digits.target))
+
+
+def read_halves(place: Place, options: ReadOptions) -> Source:
+    """The top half of each, as 32 numbers. A 2, a 3 and a 7 are often alike there."""
+    whole = read(place, options).train
+    return Source(Dataset(np.asarray(whole.inputs)[:, :4].reshape(len(whole), -1), whole.labels))

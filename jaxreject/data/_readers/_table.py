@@ -47,6 +47,7 @@ def _read_tfds(place: Place, options: ReadOptions) -> Source:
 # The first that claims a source reads it.
 _READERS: list[BaseReader] = [
     SetReader("a named set", lambda place: place.name == "digits", _digits.read),
+    SetReader("a named set", lambda place: place.name == "half_digits", _digits.read_halves),
     SetReader("IDX", _idx.claims, _idx.read),
     PictureReader("COCO", _coco.claims, _coco.read),
     PictureReader("VOC", _voc.claims, _voc.read),
