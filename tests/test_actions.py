@@ -163,7 +163,8 @@ def predicted_actions(model, source, names, folder):
     return actions
 
 
-TRAIN = ("train", "points.csv", "--epochs", 4, "--learning-rate", 0.01, "--out", "run")
+DEFAULT = ("train", "points.csv", "--epochs", 4, "--learning-rate", 0.01, "--out", "run")
+TRAIN = (*DEFAULT, "--folds", 1)  # One network compiles faster than a stack.
 
 
 @pytest.mark.parametrize("method", ["ce", "gce", *slow("sigmoid", "defer")])
@@ -180,7 +181,8 @@ def test_a_cost_table_from_a_file(files, method):
 
 @pytest.mark.parametrize("method", ["ce", "one_vs_all_deferral", "softmax_deferral"])
 def test_experts_from_a_file(files, method):
-    printed = command(*TRAIN, "--expert", "=Ann", "Bob", "--fee", 0.1, "--method", method)
+    train = DEFAULT if method == "ce" else TRAIN
+    printed = command(*train, "--expert", "=Ann", "Bob", "--fee", 0.1, "--method", method)
     for row in ("the model alone", "=Ann alone", "Bob alone", "a tuned confidence threshold"):
         assert row in printed
     actions = predicted_actions("run", "new.csv", [*NAMES, "'=Ann", "Bob"], files)

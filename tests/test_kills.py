@@ -51,7 +51,7 @@ def kill_and_resume(arguments, folder, signals):
 
 
 def test_a_killed_run_ends_as_an_undisturbed_one(tmp_path):
-    arguments = [write_points(tmp_path), "--epochs", 24, "--batch-size", 4]
+    arguments = [write_points(tmp_path), "--epochs", 24, "--batch-size", 12]
     kill_and_resume(arguments, tmp_path, [signal.SIGKILL] * 2)
 
 

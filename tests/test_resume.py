@@ -176,7 +176,16 @@ def test_a_diverged_state_is_never_a_checkpoint():
 
 
 def test_the_command_on_a_finished_run_prints_its_results_and_changes_nothing(tmp_path):
-    arguments = ("train", write_points(tmp_path), "--epochs", 1, "--out", tmp_path / "run")
+    arguments = (
+        "train",
+        write_points(tmp_path),
+        "--epochs",
+        1,
+        "--folds",
+        1,
+        "--out",
+        tmp_path / "run",
+    )
     first, before = command(*arguments), snapshot(tmp_path)
     assert first.endswith(again := command(*arguments))
     assert "never abstaining" in again

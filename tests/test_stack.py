@@ -9,6 +9,7 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
+from scipy import sparse
 
 from jaxreject import InputError, data, losses, methods, models, posthoc, runs, training
 from jaxreject.training import Trial
@@ -57,7 +58,7 @@ def test_each_trial_is_what_fit_gives_on_all_devices():
     assert results[0].history != results[1].history
 
 
-def test_folds_are_judged_on_rows_that_they_never_saw_and_are_averaged(light_runs):
+def test_folds_are_judged_on_rows_that_they_never_saw_and_are_averaged():
     """Each row has an input of its own, whose weights stay 0 in a member that never sees it."""
     rows, seen = data.Dataset(np.eye(12, dtype=np.float32), np.arange(12) % 2), []
 
@@ -86,7 +87,9 @@ def test_folds_are_even_in_all_and_in_each_class():
 
 @pytest.mark.extended
 def test_a_stopped_stack_ends_as_an_undisturbed_one(tmp_path):
-    def fit(trials=(Trial(methods.cs(cost=0.2)), Trial(methods.cs(cost=0.3), seed=1)), **keywords):
+    both = Trial(methods.cs(cost=0.2)), Trial(methods.cs(cost=0.3), seed=1)
+
+    def fit(trials=both, **keywords):
         model, devices = LinenNet(outputs=3, dropout=0.2), jax.devices()[:1]
         return training.fit_stack(
             model, trials, TRAIN, folds=2, devices=devices, **QUICK, **keywords
@@ -107,6 +110,21 @@ def test_a_stopped_stack_ends_as_an_undisturbed_one(tmp_path):
         assert (resumed.history, resumed.kept_epoch) == (whole.history, whole.kept_epoch)
         np.testing.assert_equal(runs.named_arrays(resumed.model), runs.named_arrays(whole.model))
     assert [progress.step for progress in steps] == [4, 5, 6]
+
+
+@pytest.mark.extended
+def test_sparse_rows_give_the_logits_of_dense_ones_on_all_devices():
+    rng = np.random.default_rng(0)
+    inputs = rng.random((21, 3000), np.float32) * (rng.random((21, 3000)) < 0.01)
+    inputs[:, [7, 2500]], inputs[3] = rng.normal(size=(21, 2)), 0
+    rows, options = sparse.csr_array(inputs), {"numbers": 2, "sparse": True, "widths": [8]}
+    model = models.BACKBONES["tabular"].build((3000,), 3, options, nnx.Rngs(0))
+    model.measure(rows)
+    weights = jax.tree.map(lambda x: rng.normal(size=x.shape), nnx.state(model, nnx.Param))
+    nnx.update(model, jax.device_put(weights))
+    logits = training.predictor(model, training.Devices(), 8)
+    assert model.numbers.columns[...].tolist() == [7, 2500]
+    np.testing.assert_allclose(logits(rows), logits(inputs), 1e-4, 1e-4)
 
 
 GCE = Trial(methods.gce(cost=0.2))

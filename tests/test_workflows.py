@@ -44,7 +44,7 @@ def test_every_method_learns_the_digits_and_loads_back(method, tmp_path):
         metrics.zero_one_c(decisions, DIGITS.test.labels, cost=0.1) == results["test"]["zero_one_c"]
     )
     thresholded = any("thresholding" in name for name in results["baselines"])
-    assert thresholded == (method in ("gce", "defer", "ce"))
+    assert thresholded == (method in ("gce", "defer", "ce", "tied"))
 
 
 def test_the_folder_holds_the_resolved_config_and_a_self_contained_report(quick_run):
@@ -137,7 +137,7 @@ def test_a_newer_format_and_a_lost_checkpoint_are_refused(copied):
 
 
 def test_defaults_follow_the_data():
-    images, points = (plan_for(TrainConfig("x"), d) for d in (DIGITS.train, gaussians(50_000)[0]))
+    images, points = (plan_for(TrainConfig("x"), d) for d in (DIGITS.train, gaussians(60_000)[0]))
     assert (images.network.model, points.network.model) == ("cnn", "mlp")
     assert images.settings.epochs > points.settings.epochs
     assert images.settings.batch_size < points.settings.batch_size

@@ -6,7 +6,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from jaxreject import InputError, data
-from jaxreject.data._encoding import _features
+from jaxreject.data._encoding import _text
 from tests.data.files import dense, read, write
 
 TRAIN = "id,x,kind,c,y\nr1,1,p,0.1,a\nr2,3,q,0.1,b\nr3,,p,0.1,a\nr4,2,q,0.1,b\n"
@@ -87,7 +87,7 @@ def test_text_is_scikit_learns_tf_idf_of_the_training_rows(tmp_path):
 
 
 def test_past_the_limit_the_commonest_words_stay_and_ties_go_by_spelling(tmp_path, monkeypatch):
-    monkeypatch.setattr(_features, "_MOST_WORDS", 3)
+    monkeypatch.setattr(_text, "_MOST_WORDS", 3)
     content = "t,u,y\nz d c c c b,p q,0\nz d c b,r s,1\nz a,v w,0\n"
     (record,) = data.fit_encoder(read(tmp_path, content, text="t,u")).columns
     assert record["words"] == ["b", "c", "z"]
