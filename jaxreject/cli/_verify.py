@@ -2,6 +2,7 @@
 
 import io
 import pathlib
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,7 +11,7 @@ from jaxreject import _storage
 from jaxreject._errors import InputError, check_choice
 
 if TYPE_CHECKING:
-    from jaxreject.verify import Consistency, Properness, Request
+    from jaxreject.verify import Request
 
 _PROBLEM_OF = {
     "--classification": "classification",
@@ -34,10 +35,11 @@ def _check_plot(path: pathlib.Path) -> None:
     _storage.check_replaceable(path, writer="verify", wrote=_is_a_plot, flag="--plot")
 
 
-def _save_plot(result: "Properness | Consistency", path: pathlib.Path) -> None:
+def _save_plot(results: Sequence[object], path: pathlib.Path) -> None:
     from jaxreject import reports
-    from jaxreject.verify import Properness
+    from jaxreject.verify import Consistency, Properness
 
+    result = [x for x in results if isinstance(x, Properness | Consistency)][-1]
     if isinstance(result, Properness):
         figure = reports.properness_curves(result)
     else:
@@ -51,9 +53,10 @@ def _check_flags(flags: list[str], probability: str | None) -> None:
     problems = {_PROBLEM_OF[flag]: flag for flag in flags if flag in _PROBLEM_OF}
     if len(problems) > 1:
         raise InputError(f"{' and '.join(problems.values())} name different problems. Give one.")
-    if probability and (others := [flag for flag in flags if flag != "--num-classes"]):
+    if probability and "deferral" in problems:
         raise InputError(
-            f"--probability is for a binary loss, and {others[0]} for a multi-class one. Give one."
+            "--probability reads the classes' probabilities, and a deferral loss's labels are not "
+            f"classes. Leave it out, or {problems['deferral']}."
         )
     if "--cost-table" in flags and "--num-classes" in flags:
         raise InputError("The table's rows are the classes. Leave out --num-classes.")
@@ -81,12 +84,13 @@ def _request(cost_table: str | None, decode: str | None, **numbers: Any) -> "Req
     "assignments",
     multiple=True,
     metavar="KEY=VALUE",
-    help="A keyword of the loss, such as gamma=0.5 or margin_loss=hinge. May be repeated.",
+    help="A keyword of the loss, such as gamma=0.5, margin_loss=hinge or "
+    "weight=FILE.py:FUNCTION. May be repeated.",
 )
 @click.option(
     "--probability",
     metavar="FILE.py:FUNCTION",
-    help="The map by which a binary loss's scores are read. [default: the sigmoid]",
+    help="The map by which scores become probabilities. [default: the sigmoid or the softmax]",
 )
 @click.option(
     "--num-classes",
@@ -121,7 +125,7 @@ def verify(
     plot: str | None,
     **problem: Any,
 ) -> None:
-    """Check whether a loss is proper, or consistent for its decision problem.
+    """Check whether a loss is proper, and consistent for its decision problem.
 
     LOSS is `file.py:function`, a function of jaxreject.losses, or a method, such as gce, cs, spa or
     softmax_deferral. `all` prints a table of the built-in losses.
@@ -148,8 +152,8 @@ def verify(
     if subject.remark:
         click.echo(f"{click.wrap_text(subject.remark, 100)}\n")
     for finding in found:
-        lines = [*str(finding.result).splitlines(), "" if len(found) > 1 else finding.advice]
+        lines = [*str(finding.result).splitlines(), finding.advice]
         click.echo("\n  ".join([f"{subject.name}, {finding.heading}", *filter(None, lines)]))
     if plot:
-        _save_plot(found[-1].result, pathlib.Path(plot))
+        _save_plot([finding.result for finding in found], pathlib.Path(plot))
         click.echo(f"Plot: {plot}")

@@ -15,11 +15,12 @@ from jaxreject.reports._plots import (
 )
 from jaxreject.reports._plots import new_figure as new_figure
 from jaxreject.reports._terminal import print_parts as print_parts
-from jaxreject.reports._verification import consistency_gaps, properness_curves
+from jaxreject.reports._verification import consistency_gaps, loss_curves, properness_curves
 
 __all__ = [
     "consistency_gaps",
     "learning_curve",
+    "loss_curves",
     "properness_curves",
     "rejections_per_class",
     "reliability_diagrams",

@@ -1,13 +1,19 @@
 """Plots of what `verify` found."""
 
 import textwrap
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from jax import Array
 from matplotlib.figure import Figure
 
 from jaxreject import verify
+from jaxreject._errors import InputError
+from jaxreject.reports import _fonts
 from jaxreject.reports._plots import BLUE, GREY, ORANGE, RED, new_figure
+
+_COLOURS = BLUE, ORANGE, "#009E73", RED, "#CC79A7", "#56B4E9", "#000000", GREY
 
 
 def _verdict(result: verify.Properness) -> str:
@@ -15,6 +21,8 @@ def _verdict(result: verify.Properness) -> str:
         return result.nan
     if result.witness:
         return f"Not proper: {result.witness}"
+    if {"proper", "strictly_proper"} & set(result.undecided):
+        return "Proper, but whether strictly is inconclusive" if result else "Inconclusive"
     return "Strictly proper" if result.strictly_proper else "Proper, but not strictly"
 
 
@@ -57,6 +65,59 @@ def properness_curves(result: verify.Properness) -> Figure:
     for panel in (partials, weight, link):
         panel.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)
     figure.suptitle(_verdict(result))
+    return figure
+
+
+def _curves(name: str, loss: Callable[[Array, Array], Array]) -> verify.Curves:
+    try:
+        return verify.two_class_curves(loss)
+    except InputError as error:
+        raise InputError(f"{name!r}: {error}") from error
+
+
+def loss_curves(losses: Mapping[str, Callable[[Array, Array], Array]]) -> Figure:
+    """Losses side by side: their weights, their own links, and their two partial losses.
+
+    Args:
+        losses: Up to eight, by the name to show. Each is a binary `loss(logits, labels)`, or a
+            multi-class one, which is drawn on two classes against the difference of their logits.
+            One that is not recoverable has no weight where its probabilities share a score.
+    """
+    if not isinstance(losses, Mapping) or not 0 < len(losses) <= len(_COLOURS):
+        raise InputError(
+            f"`losses` must be a dict from names to losses, with 1 to {len(_COLOURS)}."
+        )
+    found = [_curves(name, loss) for name, loss in losses.items()]
+    figure, (weight, link, *partials) = new_figure(4, height=3.9)
+    figure.set_figwidth(13)
+    usual = [x.best_scores[np.abs(x.probabilities - 0.5) < 0.45] for x in found]
+    reaches = [1.3 * np.nanmax(np.abs([*scores, 2])) for scores in usual]
+    scores, tops = np.median(reaches) * np.linspace(-1, 1, 401), []
+    # Dashes keep apart the curves that coincide, as the links of all proper losses do.
+    for curves, colour, dashes in zip(found, _COLOURS, 2 * ("-", "--", "-.", ":"), strict=False):
+        line = {"color": colour, "linestyle": dashes}
+        weight.plot(curves.probabilities, curves.weights, **line)
+        link.plot(curves.best_scores, curves.probabilities, **line)
+        values = curves.partial_losses(scores)[:, ::-1]
+        for panel, side in zip(partials, values.T, strict=True):
+            panel.plot(scores, side, **line)
+        tops.append(np.max(values, where=np.isfinite(values), initial=0))
+    weight.set(title="weight", xlabel="probability", xlim=(0, 1))
+    if any((curves.weights > 0).any() for curves in found):
+        weight.set_yscale("log")
+        low, high = weight.get_ylim()
+        weight.set_ylim(max(min(low, high / 10), high / 1e6), 1.5 * high)
+    link.set(title="link", xlabel="best score", ylabel="probability", ylim=(0, 1))
+    link.set_xlim(-max(reaches), max(reaches))
+    for panel, title in zip(partials, ("loss of a positive", "loss of a negative"), strict=True):
+        panel.set(title=title, xlabel="score", xlim=scores[[0, -1]])
+        if 0 < 2 * np.median(tops) < max(tops):  # An exponential would flatten all the rest.
+            panel.set_ylim(min(panel.dataLim.ymin, 0), 2 * np.median(tops))
+    families, names = _fonts.legible(dict(enumerate(map(str, losses))))
+    style = {"frameon": False, "ncols": 4, "prop": {"family": families}}
+    legend = figure.legend(link.lines, names.values(), loc="outside lower center", **style)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
     return figure
 
 

@@ -11,15 +11,21 @@ from jaxreject.verify._findings import verdict_table as verdict_table
 from jaxreject.verify._posing import Request as Request
 from jaxreject.verify._probability_table import ProbabilityTable
 from jaxreject.verify._problems import table_problem as table_problem
-from jaxreject.verify._properness import Properness, assert_proper, properness
+from jaxreject.verify._proper_verdict import MulticlassProperness, Properness
+from jaxreject.verify._properness import assert_proper, properness
 from jaxreject.verify._recovery import recover_probability
+from jaxreject.verify._regret import regret_bound
 from jaxreject.verify._subjects import reading_from_file as reading_from_file
 from jaxreject.verify._subjects import subject_named as subject_named
 from jaxreject.verify._theory import estimation_bound, gce_regret_bound, self_augmented
 from jaxreject.verify._verdict import Consistency
+from jaxreject.verify._weight import Curves as Curves
+from jaxreject.verify._weight import recover_weight
+from jaxreject.verify._weight import two_class_curves as two_class_curves
 
 __all__ = [
     "Consistency",
+    "MulticlassProperness",
     "ProbabilityTable",
     "Properness",
     "assert_consistent",
@@ -30,5 +36,7 @@ __all__ = [
     "gce_regret_bound",
     "properness",
     "recover_probability",
+    "recover_weight",
+    "regret_bound",
     "self_augmented",
 ]

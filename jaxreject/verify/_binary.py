@@ -17,6 +17,7 @@ from scipy import special
 
 from jaxreject.verify import _calling
 from jaxreject.verify._calling import Floats, Loss
+from jaxreject.verify._rounding import Measured
 
 Flags = NDArray[np.bool_]
 
@@ -38,11 +39,11 @@ def _partials(loss: Loss, label_type: type, scores: Array) -> tuple[Array, Array
     return values.reshape(-1, 2), pull_back(jnp.ones_like(values))[0].reshape(-1, 2)
 
 
-def _compiled_partials(loss: Loss) -> Callable[[Floats], tuple[Floats, Floats]]:
+def _compiled_partials(loss: Loss) -> Measured:
     errors = []
     for label_type in (float, bool, int):
         try:
-            return _calling.compiled(functools.partial(_partials, loss, label_type), (), rows=_ROWS)
+            return Measured(functools.partial(_partials, loss, label_type), (), rows=_ROWS)
         except _calling.WrongForm as error:
             errors.append(error)
     raise errors[0]
@@ -86,12 +87,18 @@ class BinaryLoss:
     """A loss, compiled and tabulated on `SCORES`. Columns are l- and l+, in the labels' order."""
 
     def __init__(self, loss: Loss) -> None:
-        self.at = _compiled_partials(loss)
+        self.measured = _compiled_partials(loss)
+        self.at = self.measured.at
         self.eps, self.true_gradient = _calling.quality("loss", self.at, np.linspace(-3, 3.1, 256))
         self.values, self.slopes = self.at(SCORES)
         total = (self.values + self.slopes).sum(axis=1)
         self.finite, self.nan = np.isfinite(total), np.isnan(self.values + self.slopes).sum(1) > 0
         self._typical_slope = np.abs(self.slopes[self.finite]).min(axis=1).max(initial=0)
+
+    @functools.cached_property
+    def errors(self) -> tuple[Floats, Floats]:
+        """The rounding errors of `values` and `slopes`."""
+        return self.measured.errors(SCORES)
 
     def log_odds(self, scores: Floats) -> Floats:
         """Lemma A.3 in log-odds, log(l-' / -l+'). It is infinite beyond a partial's own minimum."""
@@ -119,6 +126,27 @@ class BinaryLoss:
         more = f", and in {len(spans) - 3} more spans" if len(spans) > 3 else ""
         in_values = np.isnan(self.values[(spans[0, 0] <= SCORES) & (spans[-1, 1] >= SCORES)]).any()
         return f"The {'loss' if in_values else 'gradient'} is NaN at scores {where}{more}."
+
+    def rounds_to_nan(self) -> bool:
+        """Whether each span of NaN begins where rounding leaves a 0, as in `log(1 - sigmoid)`."""
+        begins = self.nan & (np.convolve(~self.nan, np.ones(3), "same") > 0)
+        return bool(begins.any()) and self.measured.rounds_to_nan(SCORES[begins])
+
+    def surely_shared(self, scores: Floats) -> Flags:
+        """Which best scores fail to give their probability back through no fault of rounding.
+
+        That needs slopes that keep their digits there, or else log-odds that had levelled off
+        before the digits ran out, or a risk that falls without limit.
+        """
+        kept = self.finite & (self.errors[1] <= 1e-3 * np.abs(self.slopes)).all(axis=1)
+        above = np.searchsorted(SCORES, scores).clip(1, len(SCORES) - 1)
+        falls_on = (np.abs(scores) >= -SCORES[0]) & ~self.is_dead(self.slopes)[above]
+        sure = (kept[above - 1] & kept[above]) | falls_on
+        for side in (-1, 1):
+            if (far := np.max(side * SCORES[in_runs(kept)], initial=0)) > 0:
+                before, after = self.log_odds(side * far * np.array([0.8, 1]))
+                sure |= (side * scores >= far) & np.isclose(before, after, rtol=0, atol=2e-3)
+        return sure
 
     def is_dead(self, slopes: Floats) -> Flags:
         """Where both partial losses have all but stopped changing."""
@@ -185,3 +213,13 @@ class BinaryLoss:
         endless = in_runs(~own) & (edge | (dead & self._stays_as_low(scores, risks, log_odds)))
         blocked = ~own & (self.nan[below] | self.nan[above]) & ~(endless & self.finite[start])
         return Minimisers(scores, risks, own, endless, blocked)
+
+
+def as_binary(loss: Loss) -> BinaryLoss:
+    """A loss that may not be binary at all. It raises `WrongForm` if it is not."""
+    measured = BinaryLoss(loss)
+    # A softmax loss that broadcasts has a binary loss's shape, but is constant on one logit.
+    if measured.finite.any() and not np.ptp(measured.values[measured.finite], axis=0).any():
+        problem = "is the same at every score"
+        raise _calling.WrongForm(f"`loss` {problem}. {_calling.BINARY_FORM}.", "loss", problem)
+    return measured

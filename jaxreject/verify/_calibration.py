@@ -28,6 +28,13 @@ def _completions(leading: list[float], classes: int, cap: float) -> Iterator[Flo
         yield np.append(leading, others).clip(0)
 
 
+def _wrong_answers(regret: float, classes: int, threshold: float) -> Iterator[tuple[Floats, int]]:
+    least, most = max(threshold, regret, (1 + regret) / classes), (1 + regret) / 2
+    for top in np.linspace(least, most, 5) if least <= most else ():
+        for p in _completions([top - regret, top], classes, top):
+            yield p, 0
+
+
 def _cases(regret: float, classes: int, cost: float) -> Iterator[tuple[Floats, int]]:
     """Posteriors, each with a decision whose regret is `regret`. Index `classes` rejects."""
     threshold = 1 - cost
@@ -35,25 +42,47 @@ def _cases(regret: float, classes: int, cost: float) -> Iterator[tuple[Floats, i
         yield p, classes  # It rejects where it should answer.
     for p in _completions([threshold - regret], classes, threshold):
         yield p, 0  # It answers where it should reject.
-    least, most = max(threshold, regret, (1 + regret) / classes), (1 + regret) / 2
-    for top in np.linspace(least, most, 5) if least <= most else ():
-        for p in _completions([top - regret, top], classes, top):
-            yield p, 0  # It answers wrongly.
+    yield from _wrong_answers(regret, classes, threshold)
 
 
-def _problems(loss: BaseLoss, regrets: Floats, cost: float) -> Floats:
+def _problems(loss: BaseLoss, regrets: Floats, cost: float | None) -> Floats:
     """One row for each search: the index of its regret, its wrong decision and its weights."""
-    classes = loss.width - 1
+    reject = [] if cost is None else [1 - cost]
+    classes = loss.width - len(reject)
     ring = np.arange(classes)
     # A base that tells classes apart needs each of them in each role.
     orders = [np.roll(turn, k) for turn in (ring, ring[::-1]) for k in ring]
     rows = []
     for index, regret in enumerate(regrets):
-        for p, wrong in _cases(regret, classes, cost):
+        cases = (
+            _wrong_answers(regret, classes, 0) if cost is None else _cases(regret, classes, cost)
+        )
+        for p, wrong in cases:
             for order in orders[:1] if loss.is_symmetric else orders:
                 moved = classes if wrong == classes else np.argmax(order == wrong)
-                rows.append([index, moved, *p[order], 1 - cost])
+                rows.append([index, moved, *p[order], *reject])
     return np.unique(np.array(rows, np.float64).round(14).reshape(-1, 2 + loss.width), axis=0)
+
+
+def least_excess(loss: BaseLoss, regrets: Floats, cost: float | None) -> Floats:
+    """`calibration_function` of a compiled base, or with no cost that of classification."""
+    least, problems = np.full(len(regrets), np.inf), _problems(loss, regrets, cost)
+    for start in range(0, len(problems), _AT_ONCE):
+        part = problems[start : start + _AT_ONCE]
+        weights = part[:, 2:]
+        found = loss.gaps(weights, part[:, 1].astype(np.intp), merits=weights)
+        if loss.is_broken:
+            raise InputError(f"{loss.nan_sentence()} Mend that first.")
+        if found.unbounded:
+            raise InputError("`base` has no least risk. Use a loss that is bounded below.")
+        np.minimum.at(least, part[:, 0].astype(np.intp), found.gaps)
+    return least
+
+
+def check_rejection(num_classes: int, cost: float) -> None:
+    _checks.count("num_classes", num_classes, least=3)
+    _checks.shape("cost", np.asarray(cost), (), meaning="one number")
+    _checks.COST.check("cost", cost)
 
 
 def calibration_function(
@@ -62,7 +91,7 @@ def calibration_function(
     """The least excess risk of `losses.rejection_surrogate` at which an example has each regret.
 
     It is positive at every positive regret for a consistent base, and the larger it is, the sooner
-    training gives Chow's rule. Its convex envelope bounds mean regret by mean excess.
+    training gives Chow's rule. `regret_bound` inverts its convex envelope.
 
     This is a numerical estimate, from above: it searches the posteriors at which the remaining
     classes are as packed or as spread as they can be.
@@ -81,22 +110,9 @@ def calibration_function(
         >>> print(f"{calibration_function(losses.cross_entropy, 0.1, num_classes=3, cost=0.2):.4f}")
         0.0029
     """
-    _checks.count("num_classes", num_classes, least=3)
-    _checks.shape("cost", np.asarray(cost), (), meaning="one number")
-    _checks.COST.check("cost", cost)
+    check_rejection(num_classes, cost)
     _checks.UNIT.check("regrets", regrets)
     flat = np.asarray(regrets, np.float64).ravel()
-    least = np.full(len(flat), np.inf)
     with np.errstate(all="ignore"):
-        loss = BaseLoss(base, num_classes, num_classes)
-        problems = _problems(loss, flat, float(cost))
-        for start in range(0, len(problems), _AT_ONCE):
-            part = problems[start : start + _AT_ONCE]
-            weights = part[:, 2:]
-            found = loss.gaps(weights, part[:, 1].astype(np.intp), merits=weights)
-            if loss.is_broken:
-                raise InputError(f"{loss.nan_sentence()} Mend that first.")
-            if found.unbounded:
-                raise InputError("`base` has no least risk. Use a loss that is bounded below.")
-            np.minimum.at(least, part[:, 0].astype(np.intp), found.gaps)
+        least = least_excess(BaseLoss(base, num_classes, num_classes), flat, float(cost))
     return least.reshape(np.shape(regrets))[()]

@@ -16,6 +16,7 @@ from jaxreject._errors import InputError
 
 Floats = NDArray[np.float64]
 Loss = Callable[[Array, Array], Array]
+Probability = Callable[[Array], Array]
 
 BINARY_FORM = (
     "A binary loss is `loss(logits, labels)`, from logits [N, L] and labels [N, L] of 0 and 1 to "
@@ -55,21 +56,21 @@ def float64_on_cpu() -> Iterator[None]:
 
 
 class WrongForm(InputError):
-    """A function that cannot be called as it should be. `problem` says what happened."""
+    """The function `name` cannot be called as it should be. `problem` says what happened."""
 
-    def __init__(self, message: str, problem: str = "") -> None:
+    def __init__(self, message: str, name: str = "", problem: str = "") -> None:
         super().__init__(message)
-        self.problem = problem
+        self.name, self.problem = name, problem
 
 
 def checked_call(
     name: str, function: Callable[..., Any], *arguments: Array, shape: tuple[int, ...], form: str
 ) -> Array:
-    """`function(*arguments)` in float64, if that is one array of the given shape."""
+    """`function(*arguments)` in its first argument's dtype, if that is one array of this shape."""
     given = " and ".join(f"{x.dtype}{list(x.shape)}" for x in arguments)
 
     def refusal(problem: str) -> WrongForm:
-        return WrongForm(f"`{name}` {problem}. {form}. {HOW_TO_WRITE}", problem)
+        return WrongForm(f"`{name}` {problem}. {form}. {HOW_TO_WRITE}", name, problem)
 
     try:
         result = function(*arguments)
@@ -82,7 +83,7 @@ def checked_call(
         raise refusal(f"returned a {type(result).__name__}, not an array")
     if result.shape != shape:
         raise refusal(f"returned shape {list(result.shape)} for {given}")
-    return jnp.asarray(result, jnp.float64)
+    return jnp.asarray(result, arguments[0].dtype)
 
 
 def compiled(
@@ -127,8 +128,8 @@ def quality(name: str, along: Callable[[Floats], tuple[Floats, Floats]], at: Flo
             "Verify it without the batch statistic."
         )
 
-    def secant(step: float) -> Floats:
-        return (along(at + step)[0] - along(at - step)[0]) / (2 * step)
+    def secant(step: float, part: int = 0) -> Floats:
+        return (along(at + step)[part] - along(at - step)[part]) / (2 * step)
 
     def agrees(estimate: Floats, reference: Floats) -> bool:
         # A share of the points may lie on a kink, or so far out that the slope is lost.
@@ -144,6 +145,8 @@ def quality(name: str, along: Callable[[Floats], tuple[Floats, Floats]], at: Flo
         return Quality(SINGLE, agrees(slopes, wide))
     if not slopes.any():  # Its steps are its own, and no rounding's.
         return Quality(DOUBLE, True)
+    if (bends := secant(2e-3, part=1)).any() and agrees(secant(5e-4, part=1), bends):
+        return Quality(SINGLE, True)  # A large constant rounds the values, and not the slopes.
     raise InputError(
         f"`{name}` is too coarse to verify, as if it computed in 16 bits. "
         "Let it keep the dtype of its logits."

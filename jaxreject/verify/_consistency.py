@@ -113,16 +113,7 @@ def _doubt(trial: _Trial, problem: Problem) -> str:
 
 
 def _notes(loss: BaseLoss, trial: _Trial, problem: Problem) -> list[str]:
-    notes = [_calling.SINGLE_NOTE] if loss.eps > _calling.DOUBLE else []
-    if trial.found.unbounded:
-        notes.append("The risk falls without limit as the scores grow, so it has no minimum.")
-    if 0 < len(loss.refused_labels) < loss.num_labels:
-        notes.append(
-            f"It is NaN at every score for label {loss.refused_labels[0]}. If that output rejects "
-            "or defers, judge the loss on its own problem, with `table=`."
-        )
-    if loss.nan_scores is not None and not loss.is_broken:
-        notes.append(f"{loss.nan_sentence()} The search went around that; training may not.")
+    notes = loss.notes(trial.found.unbounded, "judge the loss on its own problem, with `table=`")
     if not loss.is_broken and len(unseen := np.unique(trial.wrong[np.isinf(trial.found.gaps)])):
         names = " or ".join(problem.actions[action] for action in unseen)
         notes.append(f"None of the scores tried gave {names}.")
@@ -145,14 +136,24 @@ def _num_outputs(problem: Problem, decode: Decode | None, num_outputs: int | Non
     return num_outputs
 
 
+def compiled(
+    base: Loss, problem: Problem, decode: Decode | None, num_outputs: int | None
+) -> tuple[BaseLoss, Decoder]:
+    width, (rows, actions) = _num_outputs(problem, decode, num_outputs), problem.table.shape
+    with np.errstate(all="ignore"):
+        loss = BaseLoss(base, width, rows)
+        return loss, Argmax(loss) if decode is None else AnyDecoder(loss, decode, actions)
+
+
 def judge(
     base: Loss, problem: Problem, decode: Decode | None = None, num_outputs: int | None = None
 ) -> Consistency:
     """`consistency`, on a problem that has its own words."""
-    width, (rows, actions) = _num_outputs(problem, decode, num_outputs), problem.table.shape
+    return verdict_on(*compiled(base, problem, decode, num_outputs), problem)
+
+
+def verdict_on(loss: BaseLoss, decoder: Decoder, problem: Problem) -> Consistency:
     with np.errstate(all="ignore"):
-        loss = BaseLoss(base, width, rows)
-        decoder = Argmax(loss) if decode is None else AnyDecoder(loss, decode, actions)
         trial = _Trial(loss, decoder, problem)
         k = None if loss.is_broken or trial.found.unbounded else trial.witness()
         margins, doubtful, _, _ = trial.evidence()
@@ -160,7 +161,7 @@ def judge(
         conclusive = bool(unsound or k is not None or not doubtful.any())
         if not conclusive:
             notes.insert(0, _doubt(trial, problem))
-    witness = None
+    witness, reading = None, "argmax" if isinstance(decoder, Argmax) else "its decoder"
     if k is not None and not unsound:
         scores = trial.found.wrong_scores[k]
         witness = Witness.on(problem, trial.posteriors[k], int(trial.wrong[k]), scores)
@@ -168,7 +169,7 @@ def judge(
         consistent=not (unsound or doubtful.any()),
         conclusive=conclusive,
         witness=witness,
-        problem=f"{problem.name}, read by {'argmax' if decode is None else 'its decoder'}",
+        problem=f"{problem.name}, read by {reading}",
         nan=loss.nan_sentence() if loss.is_broken else None,
         notes=tuple(notes),
         posteriors=trial.posteriors,
@@ -215,10 +216,7 @@ def consistency(
         >>> result.consistent, result.witness.best_action
         (False, 2)
     """
-    _checks.count("num_classes", num_classes, least=2)
-    if table is None:
-        return judge(base, _problems.classification(num_classes), decode, num_outputs)
-    return judge(base, _problems.from_table(table, num_classes), decode, num_outputs)
+    return judge(base, _problems.stated(num_classes, table), decode, num_outputs)
 
 
 def assert_consistent(

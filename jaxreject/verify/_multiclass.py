@@ -5,6 +5,7 @@ is the sum over y of w_y base(u, y).
 """
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from jaxreject import _checks
 from jaxreject._errors import InputError
 from jaxreject.verify import _calling, _search
 from jaxreject.verify._calling import Floats, Loss
@@ -20,19 +22,23 @@ from jaxreject.verify._search import Indices
 
 USUAL = 5.0  # No sound formula is NaN at scores smaller than this.
 _FARTHEST = 1e4
-_WIDEST = 32
+WIDEST = 32
 _MOST_LABELS = 128
 _FREE = -1
 
 
-def _losses_and_gradient(base: Loss, scores: Array, weights: Array) -> tuple[Array, Array]:
-    rows, num_labels = weights.shape
+def at_every_label(name: str, loss: Loss, logits: Array) -> Array:
+    """From logits `[N, labels, outputs]`, the loss of each row at the label that is its place."""
+    rows, num_labels, width = logits.shape
     labels = jnp.tile(jnp.arange(num_labels, dtype=jnp.int32), rows)
+    flat, form = logits.reshape(rows * num_labels, width), _calling.BASE_FORM
+    values = _calling.checked_call(name, loss, flat, labels, shape=labels.shape, form=form)
+    return values.reshape(rows, num_labels)
 
+
+def _losses_and_gradient(base: Loss, scores: Array, weights: Array) -> tuple[Array, Array]:
     def call(scores: Array) -> Array:
-        logits, form = jnp.repeat(scores, num_labels, axis=0), _calling.BASE_FORM
-        values = _calling.checked_call("base", base, logits, labels, shape=labels.shape, form=form)
-        return values.reshape(rows, num_labels)
+        return at_every_label("base", base, jnp.repeat(scores[:, None], weights.shape[1], axis=1))
 
     values, pull_back = jax.vjp(call, scores)
     return values, pull_back(weights)[0]
@@ -76,12 +82,24 @@ def nearer_the_origin(scores: Floats) -> Floats:
 
 
 def check_size(width: int, num_labels: int) -> None:
-    if width > _WIDEST or num_labels > _MOST_LABELS:
+    if width > WIDEST or num_labels > _MOST_LABELS:
         raise InputError(
-            f"The loss must have at most {_WIDEST} outputs and {_MOST_LABELS} labels, as the "
+            f"The loss must have at most {WIDEST} outputs and {_MOST_LABELS} labels, as the "
             f"search grows with their cube; got {width} and {num_labels}. Verify the same formula "
             "with fewer classes or experts: the known failures show with 3."
         )
+
+
+def num_outputs_of(num_classes: int | None, num_outputs: int | None) -> int:
+    """The number of a loss's logits, which is 1 for a binary loss."""
+    if num_classes is not None:
+        _checks.count("num_classes", num_classes, least=2)
+    if num_outputs is None:
+        return num_classes or 1
+    if num_classes is None:
+        raise InputError("`num_outputs` is for a multi-class loss. Give its `num_classes` too.")
+    _checks.count("num_outputs", num_outputs)
+    return num_outputs
 
 
 def largest(scores: Floats) -> NDArray[np.bool_]:
@@ -92,15 +110,15 @@ def largest(scores: Floats) -> NDArray[np.bool_]:
 class BaseLoss:
     """A compiled multi-class loss. It remembers the smallest scores at which it gave NaN."""
 
+    _NAME = "base"
+
     def __init__(self, base: Loss, width: int, num_labels: int) -> None:
         check_size(width, num_labels)
         self.width, self.num_labels = width, num_labels
         self.nan_scores: Floats | None = None
         self._nan_in_values = False
         self._rng = np.random.default_rng(0)
-        function = functools.partial(_losses_and_gradient, base)
-        rows = int(np.clip(8192 // (width * num_labels), 16, 256))
-        self._call = _calling.compiled(function, (width,), (num_labels,), rows=rows)
+        self._call = self._compiled(base, rows=int(np.clip(8192 // (width * num_labels), 16, 256)))
 
         probes = self._rng.uniform(-1, 1, (256, width)) * self._rng.uniform(0, USUAL, (256, 1))
         weights = self._rng.dirichlet(np.ones(num_labels), len(probes))
@@ -111,7 +129,7 @@ class BaseLoss:
             return (values * weights).sum(axis=1), (gradients * direction).sum(axis=1)
 
         positions = self._rng.uniform(-1, 1, 256)
-        self.eps, true_gradient = _calling.quality("base", along, positions)
+        self.eps, true_gradient = _calling.quality(self._NAME, along, positions)
         if self.eps > _calling.DOUBLE:  # Float64 under a large constant also looks coarse.
             below, middle, above = (along(positions + step)[0] for step in (-1e-5, 0, 1e-5))
             noise = np.quantile(np.abs((below + above - 2 * middle) / middle), 0.9)
@@ -119,8 +137,8 @@ class BaseLoss:
                 self.eps = max(float(noise), 2 * _calling.DOUBLE)
         if not true_gradient and self.nan_scores is None:
             raise InputError(
-                "`base` has a gradient that is not that of its values, so training with it "
-                "minimises no risk. Verify it without `stop_gradient`."
+                f"`{self._NAME}` has a gradient that is not that of its values, so training with "
+                "it minimises no risk. Verify it without `stop_gradient`."
             )
         values, rolled = (self.at(np.roll(probes, k, axis=1), weights)[0] for k in (0, 1))
         self.is_symmetric = np.allclose(np.roll(values, 1, axis=1), rolled, rtol=1e-5, atol=0)
@@ -128,7 +146,11 @@ class BaseLoss:
         self.swing = np.max(np.abs(change), where=np.isfinite(change), initial=0)
         self.refused_labels = np.flatnonzero(np.isnan(values).all(axis=0))
         if not np.isfinite(values).all(axis=1).any() and self.nan_scores is None:
-            raise InputError("`base` is infinite at ordinary scores. Check its formula.")
+            raise InputError(f"`{self._NAME}` is infinite at ordinary scores. Check its formula.")
+
+    def _compiled(self, base: Loss, rows: int) -> Callable[..., tuple[Floats, Floats]]:
+        function = functools.partial(_losses_and_gradient, base)
+        return _calling.compiled(function, (self.width,), (self.num_labels,), rows=rows)
 
     def at(self, scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """The loss at every label, and the gradient of the risk."""
@@ -148,6 +170,20 @@ class BaseLoss:
     def nan_sentence(self) -> str:
         what = "loss" if self._nan_in_values else "gradient"
         return "" if self.nan_scores is None else f"The {what} is NaN at {row(self.nan_scores)}."
+
+    def notes(self, unbounded: bool, if_a_label_rejects: str) -> list[str]:
+        """What the searches so far have shown of the loss itself."""
+        notes = [_calling.SINGLE_NOTE] if self.eps > _calling.DOUBLE else []
+        if unbounded:
+            notes.append("The risk falls without limit as the scores grow, so it has no minimum.")
+        if 0 < len(self.refused_labels) < self.num_labels:
+            notes.append(
+                f"It is NaN at every score for label {self.refused_labels[0]}. If that output "
+                f"rejects or defers, {if_a_label_rejects}."
+            )
+        if self.nan_scores is not None and not self.is_broken:
+            notes.append(f"{self.nan_sentence()} The search went around that; training may not.")
+        return notes
 
     def _descend(self, weights: Floats, starts: Floats, tops: Indices) -> Floats:
         """The scores that a search from each start ends at, with `tops` kept largest."""

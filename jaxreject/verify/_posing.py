@@ -184,14 +184,18 @@ def _after_the_fee(estimates: Function, experts: int, fee: float) -> Decode:
     return decode
 
 
+def _by_its_softmax(loss: Loss, problem: Problem) -> Posed:
+    def decode(logits: Array) -> Array:
+        return decisions.bayes(jax.nn.softmax(logits), table=problem.table)
+
+    return Posed(
+        loss, problem, Reading("decisions.bayes on its softmax", decode), len(problem.table)
+    )
+
+
 def _base_in_a_surrogate(subject: Subject, request: Request, problem: Problem) -> Posed:
     if subject.method == "ce" and not request.experts:
-
-        def decode(logits: Array) -> Array:
-            return decisions.bayes(jax.nn.softmax(logits), table=problem.table)
-
-        decoder = Reading("decisions.bayes on its softmax", decode)
-        return Posed(subject.loss, problem, decoder, len(problem.table))
+        return _by_its_softmax(subject.loss, problem)
     if request.cost is not None:
         loss = functools.partial(losses.rejection_surrogate, cost=request.cost, base=subject.loss)
         return Posed(loss, problem, within="in rejection_surrogate")
@@ -217,6 +221,8 @@ def _posed(subject: Subject, request: Request) -> Posed:
     if subject.loss.func is losses.cost_sensitive:
         decoder = Reading("decisions.cost_sensitive", decisions.cost_sensitive)
         return Posed(loss, problem, decoder, len(problem.table))
+    if subject.loss.func is losses.tied_surrogate:
+        return _by_its_softmax(loss, problem)
     is_base = subject.is_built_in and {"cost", "payoff"}.isdisjoint(keywords)
     if is_base and not problem.is_classification and (request.experts or not request.num_outputs):
         return _base_in_a_surrogate(subject, request, problem)

@@ -6,7 +6,7 @@ Notation: p is a posterior on a table's rows, and `p @ table` the expected cost 
 import itertools
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from jaxreject.verify._calling import Floats
 from jaxreject.verify._search import Indices
@@ -66,7 +66,7 @@ def _centre(table: Floats, action: int) -> Floats | None:
     sizes = np.abs(leads).max(axis=1, keepdims=True)
     slacks = np.concatenate([(leads / sizes)[sizes[:, 0] > 0], rows * np.eye(rows)])
     # The variables are p and the least slack, which is maximised.
-    found = optimize.linprog(
+    found = scipy.optimize.linprog(
         np.append(np.zeros(rows), -1),
         A_ub=np.column_stack([-slacks, np.ones(len(slacks))]),
         b_ub=np.zeros(len(slacks)),
@@ -134,3 +134,18 @@ def for_table(table: Floats, floor: float) -> tuple[Floats, Indices]:
     size = int(np.clip(2 * len(groups), _POSTERIORS, _MOST_POSTERIORS))
     cases = list(itertools.islice(filter(None, itertools.chain.from_iterable(turns)), size))
     return np.array([p for p, _ in cases]), np.array([action for _, action in cases], np.intp)
+
+
+def for_properness(classes: int) -> Floats:
+    """Posteriors whose classes' odds run from 1.02 to 1,000, each with a twin.
+
+    A twin has the two rarest classes swapped, which shows a loss that ignores rare classes.
+    """
+    rng, size = np.random.default_rng(0), 48
+    heights = rng.uniform(size=(size, classes)) ** rng.choice([0.3, 1, 3], (size, 1))
+    heights = (heights - heights.min(axis=1, keepdims=True)) / np.ptp(heights, axis=1)[:, None]
+    odds = np.append([1.02, 1.1, 1.25], np.geomspace(1.5, 1000, size - 3))
+    p = odds[:, None] ** heights
+    twins, rows, rarest = p.copy(), np.arange(size)[:, None], p.argsort(axis=1)[:, :2]
+    twins[rows, rarest] = p[rows, rarest[:, ::-1]]
+    return np.concatenate([p, twins]) / np.tile(p.sum(axis=1), 2)[:, None]

@@ -14,6 +14,15 @@ from jaxreject import _checks, _numerics
 from jaxreject._errors import InputError
 
 
+def piecewise_linear(x: Array, knots: ArrayLike, values: ArrayLike, end_slopes: ArrayLike) -> Array:
+    """Straight between the knots, and on from the first and the last at the two end slopes."""
+    at, heights, slopes = (jnp.asarray(part, x.dtype) for part in (knots, values, end_slopes))
+    below, above = x < at[0], x > at[-1]
+    inside = jnp.where(below, at[0], jnp.where(above, at[-1], x))
+    beyond = _numerics.weighted(jnp.where(below, slopes[0], slopes[1]), x - inside)
+    return jnp.interp(inside.ravel(), at, heights).reshape(x.shape) + beyond
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class ProbabilityTable:
@@ -52,14 +61,7 @@ class ProbabilityTable:
 
     def log_odds(self, scores: ArrayLike) -> Array:
         """The log-odds of those probabilities, which keep their digits in both tails."""
-        v = _checks.floats(scores)
-        knots, values, slopes = (
-            jnp.asarray(field, v.dtype) for field in (self.knots, self.values, self.end_slopes)
-        )
-        below, above = v < knots[0], v > knots[-1]
-        inside = jnp.where(below, knots[0], jnp.where(above, knots[-1], v))
-        beyond = _numerics.weighted(jnp.where(below, slopes[0], slopes[1]), v - inside)
-        return jnp.interp(inside.ravel(), knots, values).reshape(v.shape) + beyond
+        return piecewise_linear(_checks.floats(scores), self.knots, self.values, self.end_slopes)
 
     @property
     def probability_range(self) -> tuple[float, float]:

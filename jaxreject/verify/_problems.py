@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxreject import costs
+from jaxreject import _checks, costs
 from jaxreject._errors import InputError
 from jaxreject.verify._calling import Floats, float64_on_cpu
 from jaxreject.verify._multiclass import check_size
@@ -93,6 +93,12 @@ def from_table(table: ArrayLike, num_classes: int) -> Problem:
     if (cost := problem.rejection_cost) is not None and 0 <= cost <= 1:
         return rejection(rows, cost)
     return classification(rows) if problem.is_classification else problem
+
+
+def stated(num_classes: int, table: ArrayLike | None) -> Problem:
+    """The problem that a caller's keywords state."""
+    _checks.count("num_classes", num_classes, least=2)
+    return classification(num_classes) if table is None else from_table(table, num_classes)
 
 
 def table_problem(

@@ -1,12 +1,22 @@
 """The map from a loss's scores to probabilities (Lemma A.3 of Cheng and Vasconcelos, 2024)."""
 
+import functools
 from collections.abc import Callable
+from typing import overload
 
+import jax
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
 
+from jaxreject import _checks
 from jaxreject._errors import InputError
+from jaxreject.verify import _posteriors
+from jaxreject.verify._best_scores import ClassLoss, best_scores
 from jaxreject.verify._binary import SCORES, BinaryLoss, Minimisers, in_runs
 from jaxreject.verify._calling import Floats, Loss
+from jaxreject.verify._multiclass import WIDEST, num_outputs_of
+from jaxreject.verify._null_vector import recovered_posterior
 from jaxreject.verify._probability_table import ProbabilityTable
 
 _REACH = 16.0  # In log-odds. Beyond it a probability is within 1.2e-7 of 0 or 1.
@@ -96,20 +106,63 @@ def tabulate(loss: BinaryLoss) -> ProbabilityTable:
     return ProbabilityTable(knots, sign * values, sign * np.array(slopes))
 
 
-def recover_probability(loss: Loss) -> ProbabilityTable:
+def _by_null_vector(loss: Loss, num_classes: int, width: int) -> Callable[[ArrayLike], Array]:
+    def posterior(logits: ArrayLike) -> Array:
+        return compiled(_checks.floats(logits))
+
+    # Without `jit`, each call would compile its loop again.
+    compiled = jax.jit(functools.partial(recovered_posterior, loss, num_classes, width))
+    if max(num_classes, width) > WIDEST:  # Too large to search, but the map needs no search.
+        jax.eval_shape(posterior, np.zeros(width, np.float32))
+        return posterior
+    measured = ClassLoss(loss, width, num_classes)
+    best = best_scores(measured, _posteriors.for_properness(num_classes)[:16])
+    if measured.is_broken:
+        raise InputError(f"{measured.nan_sentence()} Mend that, for example with `log_softmax`.")
+    if not best.own.any():
+        raise InputError(
+            "No link recovers the posterior from this loss: as with the hinge, its gradients at "
+            f"the best scores do not tell posteriors apart. See `verify.properness(loss, "
+            f"num_classes={num_classes})`, and use a loss such as `losses.cross_entropy`."
+        )
+    return posterior
+
+
+@overload
+def recover_probability(loss: Loss, *, num_classes: None = None) -> ProbabilityTable: ...
+
+
+@overload
+def recover_probability(
+    loss: Loss, *, num_classes: int, num_outputs: int | None = None
+) -> Callable[[ArrayLike], Array]: ...
+
+
+def recover_probability(
+    loss: Loss, *, num_classes: int | None = None, num_outputs: int | None = None
+) -> Callable[[ArrayLike], Array]:
     """The function that turns the scores of a model trained with `loss` into probabilities.
 
     By Lemma A.3 of Cheng and Vasconcelos (2024) it is `l-'(v) / (l-'(v) - l+'(v))`. Autodiff in
-    float32 gets that wrong in the tails, so it is tabulated here once, in float64. The result works
-    under `jit`, `vmap` and `grad`. It is within 1e-6 on its `probability_range`, which is 1.1e-7
-    to 1 - 1.1e-7 if the loss tells all those apart, and monotone beyond it.
+    float32 gets that wrong in the tails, so it is tabulated here once, in float64, as a
+    `ProbabilityTable`. That is within 1e-6 on its `probability_range`, which is 1.1e-7 to
+    1 - 1.1e-7 if the loss tells all those apart, and monotone beyond it.
+
+    On K classes it maps logits `[..., num_outputs]` to the posterior `[..., K]` under which the
+    loss's gradients average to 0, and is as exact as they are. Where no posterior does that, as
+    for one-vs-all sigmoids that do not sum to 1, it takes least squares and cuts them off at 0.
+
+    Both work under `jit`, `vmap` and `grad`.
 
     Args:
-        loss: Any elementwise `loss(logits, labels)`, with labels of 0 and 1.
+        loss: Any elementwise `loss(logits, labels)`, with labels of 0 and 1. With `num_classes`,
+            one from `[N, num_outputs]` and integers `[N]` to `[N]`.
+        num_classes: A multi-class loss's number of labels. A reject output is not one.
+        num_outputs: Its number of logits, if that differs.
 
     Raises:
         InputError: If the scores say nothing of the probability, as with the hinge, or the loss
-            is NaN among them.
+            is NaN among them. With over 32 outputs neither is checked.
 
     Examples:
         >>> from jaxreject import losses
@@ -117,5 +170,8 @@ def recover_probability(loss: Loss) -> ProbabilityTable:
         >>> print(f"{probability(1.0):.3f}")  # where the sigmoid says 0.731
         0.936
     """
+    width = num_outputs_of(num_classes, num_outputs)
     with np.errstate(all="ignore"):
-        return tabulate(BinaryLoss(loss))
+        if num_classes is None:
+            return tabulate(BinaryLoss(loss))
+        return _by_null_vector(loss, num_classes, width)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxreject import links, losses
+from jaxreject import links, losses, weights
 from jaxreject._errors import InputError, check_choice
 
 Function = Callable[..., Any]
@@ -22,6 +22,7 @@ _METHODS = {
     "defer": "cross_entropy",
     "ce": "cross_entropy",
     "cs": "cost_sensitive",
+    "tied": "tied_surrogate",
     "spa": "spa",
     "asy": "asymmetric",
     "focal": "binary_focal",
@@ -34,7 +35,14 @@ MARGIN_LOSSES: dict[str, Function] = {
     "squared_hinge": lambda z: jnp.maximum(1 - z, 0) ** 2,
     "exponential": lambda z: jnp.exp(-z),
 }
-_MARGIN_DEFAULTS = {"pairwise": "logistic", "one_vs_all": "logistic", "cost_sensitive": "sigmoid"}
+# Examples, for the keywords that have no default.
+_EXAMPLES = {
+    "pairwise": {"margin_loss": "logistic"},
+    "one_vs_all": {"margin_loss": "logistic"},
+    "cost_sensitive": {"margin_loss": "sigmoid"},
+    "beta": {"a": "1", "b": "1"},
+    "proper": {"weight": "spa"},
+}
 NO_LOSS_OF_ITS_OWN = "label_pair_regularizer"
 
 
@@ -80,6 +88,16 @@ def _margin_loss(name: str) -> Function:
     return MARGIN_LOSSES[name]
 
 
+def _weight(name: str) -> Function:
+    if ":" in name:
+        return _from_file(name)
+    try:
+        check_choice("weight", name, ("binary_cross_entropy", "spa"))
+    except InputError as error:
+        raise InputError(f"{error} For your own, give `weight=file.py:function`.") from None
+    return getattr(weights, name)
+
+
 def _number(key: str, text: str) -> float:
     try:
         return int(text) if text.isdecimal() else float(text)
@@ -97,7 +115,10 @@ def _bound(function: Function, settings: dict[str, str]) -> functools.partial[An
             if not known:
                 raise InputError(f"This loss has no keywords. Leave out `--set {key}={text}`.")
             check_choice("keyword", key, known)
-        keywords[key] = _margin_loss(text) if key == "margin_loss" else _number(key, text)
+        if function is losses.proper:
+            keywords[key] = _weight(text)
+        else:
+            keywords[key] = _margin_loss(text) if key == "margin_loss" else _number(key, text)
     return functools.partial(function, **keywords)
 
 
@@ -105,8 +126,24 @@ def _titled(name: str, settings: dict[str, str]) -> str:
     return f"{name}({', '.join(map('='.join, settings.items()))})" if settings else name
 
 
+def _softmax_link(loss: functools.partial[Any], link: Function) -> Reading | None:
+    is_mae = link is links.gce_probability and loss.keywords.get("gamma") == 1
+    return (
+        None
+        if is_mae
+        else Reading(f"links.{link.__name__}", functools.partial(link, **loss.keywords))
+    )
+
+
 def _own_link(loss: functools.partial[Any]) -> Reading | None:
+    """The map that the library has for a loss's scores; for a base, for its classes' scores."""
     keywords = loss.keywords
+    if loss.func is losses.generalized_cross_entropy:
+        return _softmax_link(loss, links.gce_probability)
+    if loss.func is losses.softmax_focal:
+        return _softmax_link(loss, links.softmax_focal_probability)
+    if loss.func is losses.one_vs_all and keywords["margin_loss"] is MARGIN_LOSSES["logistic"]:
+        return Reading("each class's sigmoid", jax.nn.sigmoid)
     if loss.func is losses.binary_focal:
         gamma = inspect.signature(loss).parameters["gamma"].default
         keywords = {"gamma_pos": gamma, "gamma_neg": gamma, "margin": 0}
@@ -129,8 +166,7 @@ def _built_in(name: str, settings: dict[str, str]) -> Subject:
             f"`{name}` couples an example's labels, so neither check applies to it. "
             "Verify the loss that you add it to, such as `spa`."
         )
-    if name in _MARGIN_DEFAULTS:
-        settings = {"margin_loss": _MARGIN_DEFAULTS[name], **settings}
+    settings = _EXAMPLES.get(name, {}) | settings
     title, function = _titled(name, settings), getattr(losses, name)
     if "base" in inspect.signature(function).parameters:
         own = {key: settings[key] for key in ("cost",) if key in settings}
@@ -138,7 +174,7 @@ def _built_in(name: str, settings: dict[str, str]) -> Subject:
         base = _bound(losses.generalized_cross_entropy, of_base)
         loss = functools.partial(_bound(function, own), base=base)
         remark = "It is consistent if its base is. This is its default base, GCE."
-        return Subject(title, loss, is_built_in=True, remark=remark)
+        return Subject(title, loss, _own_link(base), is_built_in=True, remark=remark)
     loss = _bound(function, settings)
     remark = "Method `ce` has no reject output: it thresholds this loss's softmax."
     method = method if method in ("gce", "sigmoid", "defer", "ce") else ""

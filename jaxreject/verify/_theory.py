@@ -45,27 +45,36 @@ def self_augmented(probabilities: ArrayLike, *, cost: ArrayLike) -> Array:
 
 
 def gce_regret_bound(
-    excess: HostArrayLike, *, num_classes: int, cost: float, gamma: float = 0.7
+    excess: HostArrayLike, *, num_classes: int, cost: float, gamma: float = 0.7, tight: bool = False
 ) -> Floats:
     """The most 0-1-c regret that a model can have at a given excess risk of the GCE surrogate.
 
     Below gamma = 1 it is `sqrt((2 - c) C excess)`, with the constant of Appendix E, `C = 2
     num_classes ** (2 gamma / (1 - gamma) + gamma + gamma**2) / (1 - gamma)`. At gamma = 1 it is
-    `num_classes * excess` (Corollary 2). C is very loose: see `calibration_function`.
+    `num_classes * excess` (Corollary 2). That C is very loose.
+
+    With `tight`, C is `2 ** (1 + gamma) / (1 + gamma)`, which is at most 2 for any number of
+    classes. The theory page has the proof. It holds for `losses.tied_surrogate` too.
 
     Args:
         excess: Any shape: the mean of `losses.rejection_surrogate`, less the least possible.
         num_classes: The base's number of outputs, K + 1.
         cost: In [0, 1].
         gamma: In [0, 1].
+        tight: Use the constant that is free of K, and not the paper's.
 
     Examples:
         >>> print(f"{gce_regret_bound(1e-4, num_classes=3, cost=0.2):.3f}")
         0.864
+        >>> print(f"{gce_regret_bound(1e-4, num_classes=3, cost=0.2, tight=True):.3f}")
+        0.019
     """
     _checks.count("num_classes", num_classes, least=2)
     excess = _checked("excess", excess, _checks.NON_NEGATIVE)
     c, g = _number("cost", cost, _checks.COST), _number("gamma", gamma, _checks.UNIT)
+    if tight:
+        bound = np.sqrt((2 - c) * 2 ** (1 + g) / (1 + g) * excess)
+        return np.minimum(bound, num_classes * excess) if g == 1 else bound
     if g == 1:
         return num_classes * excess
     log_constant = np.log(2 / (1 - g)) + (2 * g / (1 - g) + g + g**2) * np.log(num_classes)

@@ -66,3 +66,16 @@ def scaled(loss, factor, offset=0):
 def in_dtype(loss, dtype):
     """`loss`, rounding its logits as one that ignores their dtype does."""
     return lambda logits, labels: loss(logits.astype(dtype), labels)
+
+
+def on_truth(score):
+    """The binary loss `score(p)` of the probability that it gives to the true label."""
+    return lambda v, y: score(jnp.where(y > 0, sigmoid(v), 1 - sigmoid(v)))
+
+
+def verdicts(result):
+    """Proper, strictly proper and recoverable, as Y, N or ?."""
+    names = "proper", "strictly_proper", "recoverable"
+    return "".join(
+        "?" if name in result.undecided else "NY"[getattr(result, name)] for name in names
+    )

@@ -6,7 +6,7 @@ import matplotlib.image
 import pytest
 from click.testing import CliRunner
 
-from jaxreject import reports, verify
+from jaxreject import losses, reports, verify
 from jaxreject.cli import main
 from tests.verify import examples
 
@@ -20,6 +20,9 @@ def weighted(logits, labels, weight=WEIGHT):
 
 def link(scores):
     return jax.nn.sigmoid(scores - jax.numpy.log(WEIGHT))
+
+def peaked(p):
+    return p * (1 - p)
 
 def reduced(logits, labels):
     return weighted(logits, labels).mean()
@@ -97,6 +100,11 @@ def run(arguments, exit_code=0):
             "one_vs_all --set margin_loss=hinge --num-classes 3",
             "3 classes\n  consistent: no; at the",
         ),
+        examples.slow("gce", "softmax\n  proper: no; at the post.*gce_probability\n  proper: yes"),
+        examples.slow("tied", "its softmax\n  consistent: yes.*the softmax\n  proper: yes"),
+        examples.slow("beta --set a=0 --set b=-0.5", "strictly proper: yes.*in its score: yes"),
+        examples.slow("proper --set weight=mine.py:peaked", "strictly proper: yes.*score: no"),
+        examples.slow("mine.py:plain --probability mine.py:link", "link\n  proper: no.*classes=4"),
         ("mine.py:weighted", "of 0.37 the best prediction is 0.64.*recover_probability"),
         ("mine.py:weighted --set weight=1", "strictly proper: yes"),
         ("mine.py:weighted --probability mine.py:link", "strictly proper: yes"),
@@ -177,6 +185,8 @@ def test_the_plot_marks_minimisers_at_infinity():
         ("mine.py:plain --experts 1", "needs a keyword `experts`"),
         ("spa --cost 0.1", "A multi-class loss is"),
         ("spa --cost 0.1 --probability mine.py:link", "for a binary loss"),
+        ("gce --experts 1 --probability mine.py:link", "labels are not classes"),
+        ("proper --set weight=3", "weight=file.py:function"),
         ("gce --num-outputs 3", "needs --decode"),
         ("gce --decode mine.py:link", "A decoder is"),
         ("gce --cost-table costs.csv --num-classes 3", "Leave out --num-classes"),
@@ -191,6 +201,12 @@ def test_bad_input_gets_a_message(arguments, message):
 @pytest.mark.slow
 def test_the_manual_has_the_table_that_the_verifier_prints():
     assert run("all") in (ROOT / "docs/theory.md").read_text()
+
+
+def test_that_table_has_every_loss():
+    """A new loss fails this, until `verify all` can judge it and the manual has its output."""
+    names = re.findall(r"^\| `(\w+)[`(].* \|$", (ROOT / "docs/theory.md").read_text(), re.MULTILINE)
+    assert set(names) == set(losses.__all__)
 
 
 def test_the_manual_names_exactly_the_papers_tests():

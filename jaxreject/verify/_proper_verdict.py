@@ -1,0 +1,203 @@
+"""What `properness` returns."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxreject.verify._calling import Floats
+from jaxreject.verify._multiclass import row
+
+NAMES = {"proper": "proper", "strictly_proper": "strictly proper", "recoverable": "recoverable"}
+KEEP_THE_DIGITS = (
+    "It may help to keep the logits' dtype, and to write the loss with `log_sigmoid` or "
+    "`log_softmax`, which keep their digits in the tails."
+)
+ROUNDED_TO_NAN = f"Rounding causes that NaN. {KEEP_THE_DIGITS}"
+
+
+def _distinct(first: float, second: float) -> tuple[str, str]:
+    """Two probabilities, with enough decimals to tell them from each other, and from 0 and 1."""
+    least = min(x for x in (abs(first - second), first, 1 - first, 1) if x > 0)
+    decimals = int(np.clip(np.ceil(-np.log10(least) - 1e-6), 2, 9))
+    return f"{first:.{decimals}f}", f"{second:.{decimals}f}"
+
+
+class Misprediction(NamedTuple):
+    """A true probability at which the loss prefers another prediction."""
+
+    true_probability: float
+    best_prediction: float
+
+    def __str__(self) -> str:
+        return "at a true probability of {} the best prediction is {}".format(*_distinct(*self))
+
+
+class SharedScore(NamedTuple):
+    """Two true probabilities that have the same best score, which no link can tell apart."""
+
+    low: float
+    high: float
+    score: float
+
+    def __str__(self) -> str:
+        pair = f"{self.low:.4f} and {self.high:.4f}"
+        return f"true probabilities of {pair} share the best score {round(self.score, 4) + 0.0:g}"
+
+
+class MispredictedPosterior(NamedTuple):
+    """A posterior whose best scores are read as another."""
+
+    posterior: Floats
+    best_prediction: Floats
+    scores: Floats
+
+    def __str__(self) -> str:
+        miss = np.abs(self.posterior - self.best_prediction).max()
+        digits = int(np.clip(np.nan_to_num(1 - np.floor(np.log10(miss))), 3, 9))
+        truth = row(self.posterior, "the posterior", digits)
+        return f"at {truth} the best {row(self.best_prediction, 'prediction is', digits)}"
+
+
+class SharedScores(NamedTuple):
+    """Two posteriors that have the same best scores, which no link can tell apart."""
+
+    first: Floats
+    second: Floats
+    scores: Floats
+
+    def __str__(self) -> str:
+        pair = f"{row(self.first, 'the posteriors')} {row(self.second, 'and')}"
+        return f"{pair} share the best {row(self.scores)}"
+
+
+class _Verdicts:
+    proper: bool
+    strictly_proper: bool
+    recoverable: bool
+    undecided: tuple[str, ...]
+    witness: object
+    shared: object
+    nan: str | None
+    notes: tuple[str, ...]
+
+    @property
+    def conclusive(self) -> bool:
+        """False where rounding error hides a verdict. `notes` says why."""
+        return not self.undecided
+
+    def __bool__(self) -> bool:
+        return self.proper
+
+    def _report(self, *others: str, evidence: str) -> str:
+        reasons = {"proper": self.witness, "recoverable": self.shared}
+        verdicts = [
+            f"{words}: {answer(self, name)}{f'; {reasons[name]}' if reasons.get(name) else ''}"
+            for name, words in NAMES.items()
+        ]
+        last = f"Numerical evidence at {evidence}, not a proof."
+        return "\n".join(filter(None, [*verdicts, *others, self.nan, *self.notes, last]))
+
+
+def answer(result: _Verdicts, name: str) -> str:
+    """One verdict, in a word."""
+    return "inconclusive" if name in result.undecided else "yes" if getattr(result, name) else "no"
+
+
+def settled(
+    proper: bool | None, recoverable: bool | None, unique: bool | None = True
+) -> dict[str, Any]:
+    """The three verdicts and `undecided`, from findings in which None is "cannot tell"."""
+    parts = proper, recoverable, unique
+    strictly = False if False in parts else None if None in parts else True
+    found = dict(zip(NAMES, (proper, strictly, recoverable), strict=True))
+    undecided = tuple(name for name, holds in found.items() if holds is None)
+    return {name: bool(holds) for name, holds in found.items()} | {"undecided": undecided}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Properness(_Verdicts):
+    """What `properness` found of a binary loss. Print it for a report; it is true if proper.
+
+    Attributes:
+        proper: Predicting the true probability minimises the risk, under the given link.
+        strictly_proper: No other prediction does.
+        recoverable: No score is best for two true probabilities, so some link undoes the loss.
+        undecided: The names of those three that rounding error hides. They are false.
+        convex: Both partial losses are convex in the score, from -30 to 30 and wherever else
+            they were judged.
+        witness: Where it is not proper, if it is not and is free of NaN.
+        shared: Where it is not recoverable, likewise.
+        nan: Where the loss is NaN among the scores judged. Then no verdict passes.
+        notes: Anything else that bears on the verdicts.
+        grid: The probabilities p at which it was judged. Each array below has one entry for each.
+        scores: The score that the link reads as p.
+        positive_loss: l+ at that score.
+        negative_loss: l- at that score.
+        positive_side: `-l+'(p) / (1 - p)`.
+        negative_side: `l-'(p) / p`. In a proper loss both sides are the weight function.
+        best_scores: The score that minimises the risk where p is true. It may be infinite.
+    """
+
+    proper: bool
+    strictly_proper: bool
+    recoverable: bool
+    witness: Misprediction | None
+    shared: SharedScore | None
+    nan: str | None
+    notes: tuple[str, ...]
+    grid: Floats
+    scores: Floats
+    positive_loss: Floats
+    negative_loss: Floats
+    positive_side: Floats
+    negative_side: Floats
+    best_scores: Floats
+    undecided: tuple[str, ...] = ()
+    convex: bool = False
+
+    def __repr__(self) -> str:
+        span = f"from {self.grid[0]:g} to {self.grid[-1]:g}"
+        return self._report(
+            f"convex in its score: {'yes' if self.convex else 'no'}",
+            evidence=f"{len(self.grid):,} true probabilities {span}",
+        )
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MulticlassProperness(_Verdicts):
+    """What `properness` found of a loss on K classes. It prints and tests as `Properness` does.
+
+    Attributes:
+        proper: The given link reads the scores that minimise the risk as the true posterior.
+        strictly_proper: No scores that it reads otherwise are as good.
+        recoverable: No scores are best for two posteriors, so some link undoes the loss.
+        undecided: The names of those three that rounding error hides. They are false.
+        witness: Where it is not proper: a `posterior`, its `best_prediction` and their `scores`.
+        shared: Where it is not recoverable: a `first` and a `second` posterior, and their `scores`.
+        nan: Where the loss is NaN at ordinary scores. Then no verdict passes.
+        notes: Anything else that bears on the verdicts.
+        posteriors: `[N, K]`, those at which it was judged.
+        best_scores: `[N, num_outputs]`, the scores that minimise the risk at each.
+        predictions: `[N, K]`, what the link reads from those.
+    """
+
+    proper: bool
+    strictly_proper: bool
+    recoverable: bool
+    undecided: tuple[str, ...]
+    witness: MispredictedPosterior | None
+    shared: SharedScores | None
+    nan: str | None
+    notes: tuple[str, ...]
+    posteriors: Floats
+    best_scores: Floats
+    predictions: Floats
+
+    def __repr__(self) -> str:
+        size, classes = self.posteriors.shape
+        odds = (self.posteriors.max(axis=1) / self.posteriors.min(axis=1)).max()
+        return self._report(
+            evidence=f"{size:,} posteriors on {classes} classes, with odds between two classes "
+            f"of up to {odds:,.0f} to 1"
+        )
