@@ -71,19 +71,23 @@ def _text(record: Record) -> tuple[int, Cell]:
     return weights.width, entries
 
 
+def _length(values: Any) -> int | None:
+    is_sequence = isinstance(values, list | tuple) or (
+        isinstance(values, np.ndarray) and values.ndim
+    )
+    return len(values) if is_sequence else None
+
+
 def _cells(rows: Any, orders: Sequence[Sequence[str]]) -> Mapping[str, Any] | None:
     """The cells by name, if `rows` is one row. An array has its columns in one of `orders`."""
     if hasattr(rows, "iloc") and rows.ndim == 2 and len(rows) == 1:
         names = rows.columns.tolist()
         cells = dict(zip(names, rows.to_numpy()[0], strict=True))
         return cells if len(cells) == len(names) else None
-    if isinstance(rows, dict):
-        is_one = all(
-            isinstance(v, list | tuple | np.ndarray) and np.shape(v) == (1,) for v in rows.values()
-        )
-        return {name: values[0] for name, values in rows.items()} if is_one else None
-    if isinstance(rows, list | np.ndarray) and len(rows) == 1 and np.ndim(rows[0]) == 1:
-        fitting = (names for names in orders if len(names) == len(rows[0]))
+    if isinstance(rows, dict) and all(_length(values) == 1 for values in rows.values()):
+        return {name: values[0] for name, values in rows.items()}
+    if _length(rows) == 1:
+        fitting = (names for names in orders if len(names) == _length(rows[0]))
         return next((dict(zip(names, rows[0], strict=True)) for names in fitting), None)
     return None
 
