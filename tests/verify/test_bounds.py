@@ -129,7 +129,7 @@ def margin_between_two(margin_loss):
 @pytest.mark.parametrize(
     ("loss", "classes", "transform"),
     [
-        (naive_ce, 2, kl_from_even),
+        pytest.param(naive_ce, 2, kl_from_even, marks=pytest.mark.extended),
         slow(naive_ce, 5, kl_from_even),
         slow(margin_between_two(hinge), 2, lambda r: r),
         slow(margin_between_two(lambda z: (1 - z) ** 2), 2, lambda r: r**2),

@@ -94,8 +94,8 @@ LOST = {
     "float64": {"tied 0.97"},
     "float32": {"tied 0.97", "tied 0.9", "pseudo-spherical", "GCE 0.99 by its link"},
 }
-QUICK = {"rejection over GCE", "0-1"}
-EXTENDED = {"focal by its link", "GCE by its link", "one-vs-all by sigmoids", "tied"}
+QUICK = {"0-1", "one-vs-all by sigmoids"}
+EXTENDED = {"rejection over GCE", "focal by its link", "GCE by its link", "tied"}
 
 
 def case(name, dtype):

@@ -101,6 +101,7 @@ def run(arguments, exit_code=0):
             "3 classes\n  consistent: no; at the",
         ),
         examples.slow("gce", "softmax\n  proper: no; at the post.*gce_probability\n  proper: yes"),
+        examples.slow("mine.py:plain", "classification on 4 classes\n  consistent: yes"),
         examples.slow("tied", "its softmax\n  consistent: yes.*the softmax\n  proper: yes"),
         examples.slow("beta --set a=0 --set b=-0.5", "strictly proper: yes.*in its score: yes"),
         examples.slow("proper --set weight=mine.py:peaked", "strictly proper: yes.*score: no"),

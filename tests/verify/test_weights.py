@@ -93,6 +93,7 @@ def test_a_loss_that_is_not_recoverable_has_no_weight():
         verify.recover_weight(by_margin(examples.hinge))
 
 
+@pytest.mark.extended
 def test_the_figure_draws_binary_and_multi_class_losses():
     drawn = {"_$^$": by_margin(examples.hinge), "two classes": examples.naive_ce}
     figure = reports.loss_curves(drawn)
