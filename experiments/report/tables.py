@@ -2,7 +2,7 @@
 
 import itertools
 
-from experiments.report import actions, figures
+from experiments.report import actions, figures, tabular
 from experiments.report.figures import NOT_RUN, by_seed, distinct, markdown, matching, summary
 from experiments.runner import estimate, grid
 from experiments.runner.results import Results, Row
@@ -132,5 +132,7 @@ def all_tables(results: Results) -> dict[str, str]:
         "trained_models": actions.trained_models(results),
         "learnt_deferral": actions.learnt(results),
         "per_label": actions.per_label(results),
+        "tabular": tabular.tables(results),
+        "banking77": tabular.text(results),
         "not_run": _not_run(results),
     }
