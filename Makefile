@@ -11,7 +11,7 @@ install = ($(BIN)/python -m pip install --quiet uv \
 .PHONY: demo test lint docs bundle
 
 demo: $(VENV)/.installed
-	$(BIN)/jaxreject train digits --cost 0.1 --out $(RUN)
+	$(BIN)/jaxreject train half_digits --cost 0.1 --out $(RUN)
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
