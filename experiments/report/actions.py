@@ -14,7 +14,7 @@ _SYSTEMS = {
 _READINGS = {"sigmoid": "sigmoid", "link": "link", "held_out_fit": "link and fit"}
 
 
-def _interval(values: BySeed, digits: int = 2, sign: str = "") -> str:
+def interval(values: BySeed, digits: int = 2, sign: str = "") -> str:
     """The mean, and half the width of its 95% t-interval over the seeds."""
     if len(values) < 2:
         return f"{mean(values):{sign}.{digits}f}" if values else NOT_RUN
@@ -28,7 +28,7 @@ def _costs(rows: list[Row], method: str) -> BySeed:
 
 def _over_threshold(rows: list[Row], method: str) -> str:
     ours, theirs = _costs(rows, method), _costs(rows, "threshold")
-    return _interval({seed: ours[seed] - theirs[seed] for seed in ours.keys() & theirs}, sign="+")
+    return interval({seed: ours[seed] - theirs[seed] for seed in ours.keys() & theirs}, sign="+")
 
 
 def trained_models(results: Results) -> str:
@@ -36,7 +36,7 @@ def trained_models(results: Results) -> str:
     for dataset in distinct(measured, "dataset"):
         if dataset != "cifar10n":
             rows = matching(measured, dataset=dataset)
-            costs = (_interval(_costs(rows, system)) for system in _SYSTEMS)
+            costs = (interval(_costs(rows, system)) for system in _SYSTEMS)
             lines.append([dataset, *costs, _over_threshold(rows, "fitted_rule")])
     return markdown(["data", *_SYSTEMS.values(), "the rule less the threshold"], lines)
 
@@ -49,7 +49,7 @@ def learnt(results: Results) -> str:
             deferred = mean(by_seed(matching(rows, method=method), "deferred"))
             gap = "" if method == "threshold" else _over_threshold(rows, method)
             name = _SYSTEMS.get(method, f"`{method}`")
-            lines.append([fee, name, _interval(_costs(rows, method)), gap, f"{deferred:.1f}"])
+            lines.append([fee, name, interval(_costs(rows, method)), gap, f"{deferred:.1f}"])
     return markdown(["fee", "system", "mean cost", "less the threshold's", "deferred"], lines)
 
 
@@ -58,6 +58,6 @@ def per_label(results: Results) -> str:
     for key in dict.fromkeys((row["dataset"], row["method"], row["cost"]) for row in measured):
         rows = matching(measured, dataset=key[0], method=key[1], cost=key[2])
         columns = (*_READINGS, "never_abstaining")
-        risks = (_interval(by_seed(rows, f"risk_{name}"), 3) for name in columns)
+        risks = (interval(by_seed(rows, f"risk_{name}"), 3) for name in columns)
         lines.append([key[0], f"`{key[1]}`", key[2], *risks])
     return markdown(["data", "loss", "cost", *_READINGS.values(), "never abstaining"], lines)

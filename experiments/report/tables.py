@@ -2,7 +2,7 @@
 
 import itertools
 
-from experiments.report import actions, figures, tabular
+from experiments.report import actions, figures, tabular, tied
 from experiments.report.figures import NOT_RUN, by_seed, distinct, markdown, matching, summary
 from experiments.runner import estimate, grid
 from experiments.runner.results import Results, Row
@@ -123,6 +123,9 @@ def all_tables(results: Results) -> dict[str, str]:
         "best": _best(results),
         "short": _risks(results, "short", "rejection", []),
         "short_costs": _risks(results, "short", "per_example_cost", []),
+        "tied": tied.overall(results),
+        "tied_by_dataset": tied.by_dataset(results),
+        "links": tied.links(results),
         "ace": _losses(results, "ace"),
         "mce": _losses(results, "mce"),
         "table_2": _risks(results, "table_2", "rejection", figures.published("table_2")),
