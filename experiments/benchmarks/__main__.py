@@ -25,7 +25,7 @@ NUMERICAL_TESTS = (
     "tests/test_links_and_weights.py",
 )
 _DESCRIBE = f"from {__package__} import _timing; print(_timing.describe_machine(['jax']))"
-_MISSING_PEER = re.compile(r"ModuleNotFoundError: .*\b(torch|timm)\b")
+_MISSING_PEER = re.compile(r"ModuleNotFoundError: .*\b(torch|timm|mapie)\b")
 
 
 class Outcome(NamedTuple):

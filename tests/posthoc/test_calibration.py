@@ -107,6 +107,7 @@ def test_p_norm_confidence_is_its_formula_at_any_scale(p):
     assert (flat, np.ptp(sure), np.isnan(broken)) == (0, 0, True)
 
 
+@pytest.mark.extended
 def test_p_norm_ranks_only_where_it_is_clearly_better():
     logits, labels = populations.mixture([0.1] * 10, 2.5, 3000).draw(RNG)
     assert posthoc.fit_coverage_rule(logits, labels, coverage=0.5).p_norm is None

@@ -97,6 +97,7 @@ def advice(logits, labels):
     return str(caught[0].message)
 
 
+@pytest.mark.extended
 def test_the_rows_that_are_advised_suffice():
     rng = np.random.default_rng(0)
     said = advice(*safe_at_the_top(0.15, 700, rng))

@@ -79,6 +79,7 @@ def test_sets_are_the_textbook_ones():
     assert figures["worst_class_coverage"] == pytest.approx(0.9, abs=0.005)
 
 
+@pytest.mark.extended
 def test_a_budget_on_misses_protects_a_rare_class_that_the_overall_one_gives_up():
     world = populations.mixture([0.97, 0.03], 1.5, 10_000)
     logits, labels = world.draw(np.random.default_rng(0))
@@ -137,14 +138,17 @@ def test_too_few_rows_say_exactly_how_many_are_needed(fit, needed):
     fit(*rows(needed))
 
 
-def test_a_class_with_too_few_answers_is_named_and_the_others_are_answered():
-    rule, (note,) = posthoc.AnswersBudget(0.018, 0.05).fit(LOGITS, ROWS)
-    assert "never answers 'emu'" in note
-    assert set(rule(LOGITS).tolist()) == {-1, 0, 1}
-    assert [check.class_index for check in posthoc.judge_rule(rule, LOGITS, LABELS).checks] == [
-        0,
-        1,
-    ]
+def test_a_class_that_is_never_answered_is_named_with_the_reason():
+    answers = np.repeat([0, 1, 2], [1000, 980, 20])
+    logits, rows = np.eye(3, dtype=np.float32)[answers], np.arange(2000)
+    labels = np.where((answers == 1) & (rows % 4 == 0), 0, answers)
+    named = data.Dataset(rows, labels, ROWS.class_names)
+    rule, (few, wrong) = posthoc.AnswersBudget(0.05, 0.05).fit(logits, named, "none")
+    assert "never answers 'emu' (20): the model gives these answers on too few" in few
+    assert "each class needs about 89 " in few
+    assert "never answers 'dog' (980): on so many held-out rows, too many" in wrong
+    np.testing.assert_array_equal(apply(rule, logits), np.where(answers, -1, 0))
+    assert [check.class_index for check in posthoc.judge_rule(rule, logits, labels).checks] == [0]
 
 
 def test_ties_that_raise_the_coverage_are_noted():

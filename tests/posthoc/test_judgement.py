@@ -38,6 +38,7 @@ def test_no_answers_show_nothing():
     assert (check.value, check.low, check.high, check.verdict) == (None, 0, 1, "unclear")
 
 
+@pytest.mark.extended
 def test_many_classes_at_their_limit_raise_few_false_alarms():
     rule, rng = posthoc.ClassMissesRule(np.ones(20), 0.1, 0.05), np.random.default_rng(0)
     labels, alarms = np.arange(4000) % 20, 0
