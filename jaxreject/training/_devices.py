@@ -87,6 +87,16 @@ class Devices:
         return whole.reshape(-1, *outputs.shape[3:])
 
 
+class OneDevice(Devices):
+    """For a function of variables and a batch. With no axis of devices, they are never copied."""
+
+    def compile(self, function: Callable[..., Any], *, donate: bool = False) -> Callable[..., Any]:
+        return jax.jit(jax.vmap(function, (None, 0), axis_name=AXIS))
+
+    def replicate(self, tree: Tree) -> Tree:
+        return jax.device_put(jax.device_get(tree), self.local[0])
+
+
 def _first_shard(x: Array) -> Array:
     return x.addressable_data(0)  # Indexing with `[0]` is many times slower.
 

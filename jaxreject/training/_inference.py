@@ -19,7 +19,7 @@ from jaxreject._tasks import Outputs, Task
 from jaxreject.data import Dataset, checked_inputs
 from jaxreject.methods import Method
 from jaxreject.training._batches import input_batches, shares_of, steps_per_epoch
-from jaxreject.training._devices import CALLS_IN_FLIGHT, Devices
+from jaxreject.training._devices import CALLS_IN_FLIGHT, Devices, OneDevice
 from jaxreject.training._history import Epoch, History
 from jaxreject.training._step import Variables, split_model, streams_for
 
@@ -106,7 +106,7 @@ class Classifier:
     @functools.cached_property
     def _forward_of_one(self) -> Callable[[Any], NDArray[Any]]:
         """A lone example is not worth filling a batch for, nor sharing among devices."""
-        return predictor(self.model, Devices((self.devices or jax.local_devices())[:1]), 1)
+        return predictor(self.model, OneDevice((self.devices or jax.local_devices())[:1]), 1)
 
     def _inputs_and_costs(self, data: Any) -> tuple[Any, Any]:
         return (data.inputs, data.costs) if isinstance(data, Dataset) else (data, None)
