@@ -54,6 +54,12 @@ _METHOD_OPTIONS = {
     "--head-only", is_flag=True, help="Train only the last layer, on features computed once."
 )
 @click.option(
+    "--normalize-outputs",
+    is_flag=True,
+    default=None,
+    help="Batch-normalise the logits, which keeps a surrogate from rejecting everything.",
+)
+@click.option(
     "--augment",
     multiple=True,
     metavar="NAME...",

@@ -27,6 +27,8 @@ class Method:
         normalize_outputs: Whether the loss needs batch normalisation on the outputs.
         has_probabilities: Whether a softmax of the class logits, at some temperature, estimates
             the class probabilities. Reports then compare the method with thresholding them.
+        learns_to_reject: Whether the loss may give up on what it rejects, although the model has
+            no reject output. Training then warns of a collapse, as it does with such an output.
     """
 
     loss: Callable[..., Array]
@@ -36,6 +38,7 @@ class Method:
     reject_outputs: int = 0
     normalize_outputs: bool = False
     has_probabilities: bool = False
+    learns_to_reject: bool = False
 
     @property
     def is_multilabel(self) -> bool:

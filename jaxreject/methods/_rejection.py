@@ -81,7 +81,8 @@ def cs(*, cost: float | None) -> Method:
     """The cost-sensitive loss on K batch-normalised outputs, for a cost under 0.5."""
     cost = _one_cost(cost, _checks.COST_UNDER_HALF)
     loss = _at_cost(losses.cost_sensitive, cost)
-    return Method(loss=loss, cost=cost, rule=posthoc.CostSensitiveRule(), normalize_outputs=True)
+    rule = posthoc.CostSensitiveRule()
+    return Method(loss=loss, cost=cost, rule=rule, normalize_outputs=True, learns_to_reject=True)
 
 
 def ce(*, cost: float | None) -> Method:
@@ -117,4 +118,5 @@ def tied(*, cost: float | None, gamma: float = 0.9, ce_share: float = 0.2) -> Me
         plain = losses.cross_entropy(logits, labels, where=where)
         return (1 - ce_share) * own + ce_share * plain
 
-    return dataclasses.replace(ce(cost=cost), loss=_at_cost(loss, _one_cost(cost)))
+    tied_loss = _at_cost(loss, _one_cost(cost))
+    return dataclasses.replace(ce(cost=cost), loss=tied_loss, learns_to_reject=True)

@@ -62,6 +62,7 @@ class CNN(nnx.Module):
 
     `image_shape` is (height, width, channels). It suits images up to about 64 pixels a side.
     Each entry of `channels` is a stage of `depth` convolutions, the last of which is pooled.
+    `depth` may also be a number for each stage.
     """
 
     def __init__(
@@ -70,7 +71,7 @@ class CNN(nnx.Module):
         num_outputs: int,
         *,
         channels: Sequence[int] = (32, 64, 128),
-        depth: int = 1,
+        depth: int | Sequence[int] = 1,
         hidden: int = 256,
         dropout: float = 0.2,
         rngs: nnx.Rngs,
@@ -80,13 +81,15 @@ class CNN(nnx.Module):
                 "The CNN needs images of shape (height, width, channels); these examples have "
                 f"shape {tuple(image_shape)}. Use the MLP."
             )
-        _checks.count("depth", depth)
+        depths = depth if isinstance(depth, Sequence) else [depth] * len(channels)
+        _checks.shape("depth", np.asarray(depths), (len(channels),), meaning="one for each stage")
         height, width, inputs = image_shape
         blocks = []
-        for outputs in channels:
+        for outputs, layers in zip(channels, depths, strict=True):
+            _checks.count("depth", layers)
             pool = min(height, width) >= _SHORTEST_POOLED_SIDE
-            for layer in range(1, depth + 1):
-                blocks.append(_Block(inputs, outputs, pool=pool and layer == depth, rngs=rngs))
+            for layer in range(1, layers + 1):
+                blocks.append(_Block(inputs, outputs, pool=pool and layer == layers, rngs=rngs))
                 inputs = outputs
             if pool:
                 height, width = height // 2, width // 2

@@ -4,6 +4,7 @@ from jaxreject.training._batches import epoch_steps as epoch_steps
 from jaxreject.training._batches import steps_per_epoch
 from jaxreject.training._checkpointing import claim as claim
 from jaxreject.training._checkpointing import run_with_checkpoints as run_with_checkpoints
+from jaxreject.training._collapse import CollapseWarning
 from jaxreject.training._devices import Devices as Devices
 from jaxreject.training._feeds import Shuffled as Shuffled
 from jaxreject.training._fit import fit
@@ -29,6 +30,7 @@ from jaxreject.training._step import make_step as make_step
 
 __all__ = [
     "Classifier",
+    "CollapseWarning",
     "Epoch",
     "FitResult",
     "Progress",

@@ -55,7 +55,7 @@ class Loop(Stepping):
 
         mode = TrainingMode(settings.precision, freeze_statistics)
         step = make_step(model, method, optimizer, mode, settings.average_weights)
-        super().__init__(step, task, feed, settings.epochs, devices)
+        super().__init__(step, task, {"the model": [method]}, feed, settings.epochs, devices)
         self._forward = Forward(model, devices, feed.batch_size)
         self._loss = jax.jit(method.loss)
 

@@ -70,6 +70,13 @@ class Study(NamedTuple):
         """Each member's."""
         return [t.seed * self.folds + fold for t in self.trials for fold in range(self.folds)]
 
+    def name_of(self, index: int) -> str:
+        """What a warning calls a trial."""
+        if len(self.trials) == 1:
+            return "the model"
+        cost = self.trials[index].method.cost
+        return f"trial {index}" + ("" if cost is None else f" (cost {cost:g})")
+
     def held_rows(self) -> list[NDArray[Any]]:
         """The training rows that each member never sees."""
         if self.folds == 1:
@@ -143,7 +150,7 @@ def _stacked_step(
         rates := study.each_member([_floats(trial.optimizer_options) for trial in trials]),
     )
 
-    def member_step(state: TrainState, batch: Batch, own: Any) -> tuple[TrainState, Array]:
+    def member_step(state: TrainState, batch: Batch, own: Any) -> tuple[TrainState, Any]:
         streams, which, loss_options, optimizer_options = own
 
         def loss(logits: Array, labels: Array, **keywords: Any) -> Array:
@@ -157,7 +164,7 @@ def _stacked_step(
         return step(state, batch)
 
     axes: Any = TrainState(None, 0, 0, 0, 0)  # type: ignore[arg-type]
-    step = jax.vmap(member_step, (axes, 1, 0), (axes, 0), axis_name=_MEMBERS)
+    step = jax.vmap(member_step, (axes, 1, 0), (axes, (0, 1)), axis_name=_MEMBERS)
     state = first_state(stack, optax.identity(), settings.average_weights)
     begin = jax.jit(jax.vmap(lambda params, options: optimizer(**options).init(params)))
     state = state._replace(optimizer=begin(state.params, rates))
@@ -195,7 +202,8 @@ class Stack(Stepping):
         step, state = _stacked_step(stack, study, optimizer, settings)
         shares = _batches.shares_of(stack, train.inputs, devices)
         feed = _OwnRows(study, batch_size=settings.batch_size, shares=shares)
-        super().__init__(step, task, feed, settings.epochs, devices)
+        methods = {study.name_of(index): [t.method] * folds for index, t in enumerate(trials)}
+        super().__init__(step, task, methods, feed, settings.epochs, devices)
         self._forward = Forward(stack, devices, _ROWS_JUDGED_AT_ONCE, stacked=True)
         self._losses = {id(trial.method): study.judging_loss(trial.method) for trial in trials}
 

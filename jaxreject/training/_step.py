@@ -42,7 +42,7 @@ class TrainState(NamedTuple):
         return (self.params, self.statistics) if self.average is None else self.average
 
 
-Step = Callable[[TrainState, Batch], tuple[TrainState, Array]]
+Step = Callable[[TrainState, Batch], tuple[TrainState, tuple[Array, Array]]]
 
 
 def split_model(model: nnx.Module) -> Any:
@@ -106,7 +106,7 @@ def make_step(
     mode: TrainingMode = _PLAIN,
     average_weights: float = 0.0,
 ) -> Step:
-    """`step(state, batch)`, which gives the next state and the whole batch's mean loss."""
+    """`step(state, batch)`, which gives the next state, and the batch's mean loss and logits."""
     graph, _, streams, _ = split_model(mode.applied_to(model))
     return step_of(graph, jax.device_get(streams), method.loss, optimizer, mode, average_weights)
 
@@ -126,7 +126,7 @@ def step_of(
     """
     update = optax.with_extra_args_support(optimizer).update
 
-    def step(state: TrainState, batch: Batch) -> tuple[TrainState, Array]:
+    def step(state: TrainState, batch: Batch) -> tuple[TrainState, tuple[Array, Array]]:
         def local_loss(params: Any) -> tuple[Array, Any]:
             random = streams_for(streams, state.step)
             model = nnx.merge(graph, params, random, state.statistics, copy=True)
@@ -134,13 +134,13 @@ def step_of(
                 logits = model(batch.inputs)
             logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
             values = loss_function(logits, batch.labels, **batch.loss_arguments)
-            return jnp.mean(values), split_model(model)[-1]
+            return jnp.mean(values), (split_model(model)[-1], logits)
 
         def global_loss(params: Any) -> tuple[Array, Any, Any]:
-            (loss, statistics), grads = jax.value_and_grad(local_loss, has_aux=True)(params)
-            return *_devices.mean((loss, grads)), statistics
+            (loss, others), grads = jax.value_and_grad(local_loss, has_aux=True)(params)
+            return *_devices.mean((loss, grads)), others
 
-        loss, grads, statistics = global_loss(state.params)
+        loss, grads, (statistics, logits) = global_loss(state.params)
         extras = {"value": loss, "grad": grads, "value_fn": _as_function(global_loss)}
 
         def descend(params: Any, optimizer_state: Any) -> tuple[Any, Any]:
@@ -156,6 +156,7 @@ def step_of(
         average = state.average and _averaged(
             state.average, (params, statistics), average_weights, state.step
         )
-        return TrainState(state.step + 1, params, statistics, optimizer_state, average), loss
+        state = TrainState(state.step + 1, params, statistics, optimizer_state, average)
+        return state, (loss, logits)
 
     return step

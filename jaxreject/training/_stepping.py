@@ -4,14 +4,16 @@ import abc
 import collections
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxreject import runs
 from jaxreject._tasks import Task
+from jaxreject.methods import Method
 from jaxreject.training import _devices
+from jaxreject.training._collapse import Watch
 from jaxreject.training._devices import Devices, first_replica, first_replica_later
 from jaxreject.training._feeds import Feed
 from jaxreject.training._history import Epoch, Reported, check_finite
@@ -25,14 +27,27 @@ class Stepping(abc.ABC):
     `TrainState`, the history and the feed's position.
     """
 
-    def __init__(self, step: Step, task: Task, feed: Feed, epochs: int, devices: Devices) -> None:
-        def train_step(state: TrainState, batch: Batch, vote: Any) -> tuple[TrainState, Any]:
-            state, loss = step(state, batch)
-            return state, (loss, None if vote is None else _devices.largest(vote))
+    def __init__(
+        self,
+        step: Step,
+        task: Task,
+        methods: Mapping[str, Sequence[Method]],
+        feed: Feed,
+        epochs: int,
+        devices: Devices,
+    ) -> None:
+        """`methods` is as `Watch` takes it."""
+        self.total_steps = epochs * feed.epoch_steps
+        self._watch = Watch(methods, feed.sample, self.total_steps)
+        is_watched = self._watch.is_needed
+
+        def train_step(state: TrainState, batch: Batch, vote: Any) -> tuple[TrainState, Any, Any]:
+            state, (loss, logits) = step(state, batch)
+            votes = None if vote is None else _devices.largest(vote)
+            return state, (loss, votes), logits if is_watched else None
 
         self._train_step = devices.compile(train_step, donate=True)
         self._task, self._feed, self.devices = task, feed, devices
-        self.total_steps = epochs * feed.epoch_steps
         self._in_flight: collections.deque[Any] = collections.deque()
         # A host asks the others to stop through `wants_to_stop`, which travels with the next step.
         # They all see it after the same step, and none has waited for it.
@@ -84,10 +99,11 @@ class Stepping(abc.ABC):
         feed, remaining = self._feed, self.total_steps - self.step
         for batch in itertools.islice(feed.batches(self.step, self.devices), remaining):
             shards = self.devices.shard(batch)
-            self._state, result = self._train_step(self._state, shards, self._votes())
+            self._state, result, logits = self._train_step(self._state, shards, self._votes())
             self._in_flight.append(result)
             self.step += 1
             self._settle(leaving=_devices.CALLS_IN_FLIGHT)
+            self._watch.see(self.step, logits, shards)
             if self.step % feed.epoch_steps == 0:
                 self.wait()
                 self._finish_epoch(self.step // feed.epoch_steps, self._loss_sum / feed.epoch_steps)

@@ -71,6 +71,8 @@ class TrainConfig:
             others, and their logits are averaged. Their logits on their own folds choose the epoch
             and, with no validation rows, fit the rule. By default 5 for the `tabular` network, and
             else 1.
+        normalize_outputs: Batch-normalise the logits, which keeps a reject output from running
+            away. `cs` always does.
     """
 
     data: Path | Any
@@ -108,6 +110,7 @@ class TrainConfig:
     class_sets: float | None = None
     max_miss_rate: float | None = None
     folds: int | None = None
+    normalize_outputs: bool | None = None
 
     def __post_init__(self) -> None:
         # A sweep's NumPy scalars would not go into JSON.

@@ -121,7 +121,8 @@ def frame(
         share = 0.0
     elif share is None:
         share = goal.validation_share(len(train) * (1 if source.test else 1 - request.test_share))
-    outputs = OutputPlan(int(method.reject_outputs), bool(method.normalize_outputs))
+    is_normalised = bool(method.normalize_outputs or request.normalize_outputs)
+    outputs = OutputPlan(int(method.reject_outputs), is_normalised)
     split = SplitPlan(share, request.test_share, request.seed)
     is_tabular = folds > 1 and not own_model and _suits_tabular(request, task, train)
     return Framing(

@@ -53,7 +53,7 @@ def fit_in_memory(config: TrainConfig, dataset: data.Dataset | None = None) -> F
     train, validation = encoder(train), validation and encoder(validation)
     plan = _defaults.complete(request, framing, train)
     plan.settings.check_shared_by(training.Devices())
-    method = plan.method.build(plan.task, plan.goal)
+    method = plan.build_method()
     loop = _loops.start(_loops.Lesson(plan, method, encoder, train, validation))
     for _ in loop.steps():
         pass

@@ -89,6 +89,10 @@ class Plan(Framing):
     optimizer: OptimizerPlan
     settings: training.Settings
 
+    def build_method(self, own: methods.Method | None = None) -> methods.Method:
+        method = own or self.method.build(self.task, self.goal)
+        return dataclasses.replace(method, normalize_outputs=self.outputs.normalize_outputs)
+
     def to_json(self, request: TrainConfig) -> runs.Record:
         """`config`, the request as it was filled in, and `problem`, what no request says."""
         parts = (self.goal, self.method, self.split, self.network, self.optimizer, self.settings)

@@ -121,7 +121,7 @@ def prepare(request: TrainConfig, own: Own, earlier: runs.Record | None) -> Job:
         "source": _identify(source, own, network, weights),
         "probes": {"loss": own.method and training.loss_probe(own.method, splits.train)},
     }
-    method = own.method or plan.method.build(plan.task, plan.goal)
+    method = plan.build_method(own.method)
     return Job(plan, method, network, weights, source, splits, encoder, asked, identity)
 
 
