@@ -1,25 +1,45 @@
 site_name: jaxreject
 theme:
-  name: readthedocs
-  highlightjs: false
+  name: material
+  font: false # The theme's own would come from the network.
+  palette: { primary: blue grey, accent: blue }
+  features: [navigation.tabs, navigation.sections, navigation.footer, content.code.copy]
+extra:
+  generator: false
+  polyfills: [assets/iframe-worker.js]
+extra_css: [assets/site.css]
+exclude_docs: tools/
+hooks: [docs/tools/mathematics.py, docs/tools/notebooks.py]
+watch: [colabs, jaxreject]
 validation:
   omitted_files: warn
   anchors: warn
   unrecognized_links: warn
+markdown_extensions:
+  - attr_list
+  - pymdownx.arithmatex: { generic: true }
+  - pymdownx.details
+  - pymdownx.highlight: { pygments_lang_class: true }
+  - pymdownx.superfences
+  - toc: { permalink: true, toc_depth: 3 }
 plugins:
-  - search
+  - search:
+      separator: '[\s\-,:!=\[\]()"`/.]+'
+  - offline
   - mkdocstrings:
       handlers:
         python:
           options:
-            show_root_toc_entry: false
+            show_root_heading: true
             show_source: false
             merge_init_into_class: true
             docstring_section_style: list
             separate_signature: true
 nav:
-  - index.md
-  - install.md
+  - Start:
+      - index.md
+      - install.md
+      - Tutorials: [] # docs/tools/notebooks.py lists the notebooks here.
   - Losses:
       - losses.md
       - rejection.md
@@ -51,8 +71,8 @@ nav:
       - experiments.md
       - vqa.md
       - benchmarks.md
-  - development.md
   - Reference:
+      - development.md
       - losses: api/losses.md
       - links: api/links.md
       - weights: api/weights.md
