@@ -214,6 +214,9 @@ class Labels(Task):
         worst = Section("Worst labels", [_worst_labels_table(results["worst_labels"])])
         return Evaluation(results, [Section("Calibration", diagrams), worst])
 
+    def figures_at(self, cost: float, rule: Rule, test: Outputs) -> dict[str, float | None]:
+        return _abstention(posthoc.apply_rule(rule, test.logits, cost=cost), test.data, cost)
+
     def by_class(self, output: NDArray[Any], goal: Goal, data: Dataset) -> Evaluation:
         counts = _outcomes.of_marks(output > 0.5, output < 0, data.positives(), data)
         how = "Here a label counts as given where its probability is over a half."

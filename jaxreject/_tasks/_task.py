@@ -173,6 +173,11 @@ class Task(abc.ABC):
     def evaluate(self, rule: Rule, goal: Goal, test: Outputs) -> Evaluation:
         """A rule's figures, and the sections that show them."""
 
+    def figures_at(self, cost: float, rule: Rule, test: Outputs) -> dict[str, float | None]:
+        """The figures of a rule that is moved to another cost of abstaining."""
+        decisions = posthoc.apply_rule(rule, test.logits, cost=cost)
+        return posthoc.Cost(cost).figures(decisions, test.data)
+
     @abc.abstractmethod
     def by_class(self, output: NDArray[Any], goal: Goal, data: Dataset) -> Evaluation:
         """What a rule's `output` does to each class."""

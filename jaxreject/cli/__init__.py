@@ -7,6 +7,7 @@ import click
 from jaxreject.cli._allocator import collect_seldom
 from jaxreject.cli._allocator import keep_freed_memory as keep_freed_memory
 from jaxreject.cli._calibrate import calibrate
+from jaxreject.cli._compare import compare
 from jaxreject.cli._evaluate import evaluate
 from jaxreject.cli._failures import explaining_failures as explaining_failures
 from jaxreject.cli._predict import predict
@@ -29,5 +30,5 @@ def main() -> None:
     """Classifiers that abstain when that is cheaper than a mistake."""
 
 
-for command in (train, predict, calibrate, evaluate, verify):
+for command in (train, predict, calibrate, evaluate, compare, verify):
     main.add_command(command)

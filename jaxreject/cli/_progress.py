@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+import click
 import rich.console
 import rich.progress
 
@@ -39,3 +40,18 @@ def show_progress() -> Iterator[Callable[["Reported"], None]]:
     finally:
         if bar.live.is_started:
             bar.stop()
+
+
+@contextlib.contextmanager
+def show_each_in_turn() -> Iterator[tuple[Callable[[str], None], Callable[["Reported"], None]]]:
+    """Callbacks for `on_message` and `on_progress`. Each message starts a new bar."""
+    with contextlib.ExitStack() as bars:
+        show = bars.enter_context(show_progress())
+
+        def announce(message: str) -> None:
+            nonlocal show
+            bars.close()
+            click.echo(message)
+            show = bars.enter_context(show_progress())
+
+        yield announce, lambda progress: show(progress)

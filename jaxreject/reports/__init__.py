@@ -1,5 +1,6 @@
 """Tables and plots. Nothing else in the library draws."""
 
+from jaxreject.reports._comparison import comparison as comparison
 from jaxreject.reports._page import Page as Page
 from jaxreject.reports._page import is_page as is_page
 from jaxreject.reports._page import page as page
@@ -14,6 +15,7 @@ from jaxreject.reports._plots import (
     risk_against_coverage,
 )
 from jaxreject.reports._plots import new_figure as new_figure
+from jaxreject.reports._ranking import Ranking as Ranking
 from jaxreject.reports._terminal import print_parts as print_parts
 from jaxreject.reports._verification import consistency_gaps, loss_curves, properness_curves
 

@@ -26,9 +26,9 @@ def _drawn(family: str, characters: set[str]) -> set[str]:
     return {character for character in characters if font.get_char_index(ord(character))}
 
 
-def legible(classes: Mapping[int, str]) -> tuple[list[str], dict[int, str]]:
+def legible(classes: Mapping[int, str], noun: str = "class") -> tuple[list[str], dict[int, str]]:
     """The families to fall back through, and each class's name, or its number if none draws it."""
-    lacking = set("".join(classes.values()) + "class 0123456789") - {"\n"}
+    lacking = set("".join(classes.values()) + f"{noun} 0123456789") - {"\n"}
     families = []
     for family in _families():
         if drawn := _drawn(family, lacking):
@@ -36,4 +36,4 @@ def legible(classes: Mapping[int, str]) -> tuple[list[str], dict[int, str]]:
             lacking -= drawn
         if not lacking:
             break
-    return families, {k: f"class {k}" if lacking & set(n) else n for k, n in classes.items()}
+    return families, {k: f"{noun} {k}" if lacking & set(n) else n for k, n in classes.items()}

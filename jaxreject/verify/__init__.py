@@ -15,6 +15,7 @@ from jaxreject.verify._proper_verdict import MulticlassProperness, Properness
 from jaxreject.verify._properness import assert_proper, properness
 from jaxreject.verify._recovery import recover_probability
 from jaxreject.verify._regret import regret_bound
+from jaxreject.verify._subjects import names_in_file as names_in_file
 from jaxreject.verify._subjects import reading_from_file as reading_from_file
 from jaxreject.verify._subjects import subject_named as subject_named
 from jaxreject.verify._theory import estimation_bound, gce_regret_bound, self_augmented

@@ -64,18 +64,23 @@ class Subject(NamedTuple):
     remark: str = ""
 
 
-def _from_file(spec: str) -> Function:
-    file, _, name = spec.rpartition(":")
+def names_in_file(file: str) -> dict[str, Any]:
+    """Runs a user's Python file, and gives what it defines."""
     path = pathlib.Path(file)
     if not path.is_file():
         raise InputError(f"There is no file {file!r}. Name a function as `file.py:function`.")
     sys.path.insert(0, str(path.resolve().parent))  # As Python does, for the file's own imports.
     try:
-        names = runpy.run_path(file, run_name=f"_verified_{path.stem}")
+        return runpy.run_path(file, run_name=f"_verified_{path.stem}")
     except Exception as error:
         raise InputError(f"Running {file} raised {type(error).__name__}: {error}") from error
     finally:
         sys.path.pop(0)
+
+
+def _from_file(spec: str) -> Function:
+    file, _, name = spec.rpartition(":")
+    names = names_in_file(file)
     functions = [key for key, value in names.items() if callable(value) and key[:2] != "__"]
     if not functions:
         raise InputError(f"{file} has no function. Define `{name}(logits, labels)` in it.")

@@ -1,6 +1,9 @@
 """Whole jobs, from a path to a report. The commands are thin layers over these."""
 
 from jaxreject.workflows._calibrate import Calibration, calibrate
+from jaxreject.workflows._compare import compare
+from jaxreject.workflows._compare_entrants import name_and_options as name_and_options
+from jaxreject.workflows._comparison import Comparison
 from jaxreject.workflows._config import TrainConfig
 from jaxreject.workflows._evaluate import Evaluation, evaluate
 from jaxreject.workflows._in_memory import Fitted as Fitted
@@ -13,10 +16,12 @@ from jaxreject.workflows._train import train
 
 __all__ = [
     "Calibration",
+    "Comparison",
     "Evaluation",
     "Run",
     "TrainConfig",
     "calibrate",
+    "compare",
     "evaluate",
     "load",
     "predict",

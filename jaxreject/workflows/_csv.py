@@ -34,7 +34,7 @@ def cells(values: Any) -> list[str]:
     return [_cell(value) for value in values]
 
 
-def _encoded(rows: Iterable[Iterable[str]]) -> bytes:
+def encoded(rows: Iterable[Iterable[str]]) -> bytes:
     text = io.StringIO(newline="")
     csv.writer(text).writerows(rows)
     return text.getvalue().encode()
@@ -52,10 +52,10 @@ def write_table(path: _storage.Path, columns: Mapping[str, Any]) -> None:
         raise InputError(f"`columns` must all have one length; got {sorted(sizes)}.")
 
     def pieces() -> Iterator[bytes]:
-        yield _encoded([cells(columns)])
+        yield encoded([cells(columns)])
         for start in range(0, max(sizes), _ROWS_AT_ONCE):
             piece = (cells(array[start : start + _ROWS_AT_ONCE]) for array in arrays)
-            yield _encoded(zip(*piece, strict=True))
+            yield encoded(zip(*piece, strict=True))
 
     _storage.write_files({path: pieces()})
 

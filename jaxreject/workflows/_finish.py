@@ -76,26 +76,27 @@ def write_run(
     *,
     understood: str,
     seconds: float,
+    report: bool = True,
 ) -> None:
     """`outputs` are the model's on the validation and the test data."""
     rule, evaluation = _judge(job, fitted, *outputs)
     results, record = evaluation.results, folder.read_config()
     config = record["config"]
-    page = _results.report(
-        f"{config['method'] or 'Your method'} on {pathlib.PurePath(config['data']).name}",
-        evaluation,
-        job.plan.goal,
-        understood.splitlines(),
-        {"Settings": config, "Examples": results["examples"], "Versions": record["versions"]},
-    )
+    files = {
+        folder.encoder: json.dumps(job.encoder.to_json()).encode(),
+        folder.rule: posthoc.rule_text(rule).encode(),
+    }
+    if report:
+        page = _results.report(
+            f"{config['method'] or 'Your method'} on {pathlib.PurePath(config['data']).name}",
+            evaluation,
+            job.plan.goal,
+            understood.splitlines(),
+            {"Settings": config, "Examples": results["examples"], "Versions": record["versions"]},
+        )
+        files |= {folder.report: page.html}
+        files |= {folder.path / name: png for name, png in page.plots.items()}
     runs.write_arrays(folder.model, runs.named_arrays(model))
-    _storage.write_files(
-        {
-            folder.encoder: json.dumps(job.encoder.to_json()).encode(),
-            folder.rule: posthoc.rule_text(rule).encode(),
-            folder.report: page.html,
-            **{folder.path / name: png for name, png in page.plots.items()},
-        }
-    )
+    _storage.write_files(files)
     folder.write_metrics(results | {"training_seconds": round(seconds, 1)})
     _storage.remove(folder.features)

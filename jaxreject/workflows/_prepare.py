@@ -80,8 +80,10 @@ def _stored_plan(earlier: runs.Record | None, request: runs.Record) -> Plan | No
     return None if runs.differences(earlier, {"request": request}) else Plan.from_json(earlier)
 
 
-def prepare(request: TrainConfig, own: Own, earlier: runs.Record | None) -> Job:
-    """`earlier` is the record of the run that the folder already holds, if any."""
+def prepare(
+    request: TrainConfig, own: Own, earlier: runs.Record | None, source: data.Source | None = None
+) -> Job:
+    """`earlier` is the record of the folder's run, if any, and `source` the data, if it is read."""
     if request.head_only and jax.process_count() > 1:
         raise InputError(
             "--head-only keeps its features on one host. Run it on one, undistributed."
@@ -104,7 +106,8 @@ def prepare(request: TrainConfig, own: Own, earlier: runs.Record | None) -> Job:
     read = dataclasses.replace(request.read, date_order="none") if is_format_1 else request.read
     if is_format_1:  # It had no folds, and so none of the defaults that go with them.
         request = dataclasses.replace(request, folds=request.folds or 1)
-    source = data.load(request.data, test=request.test, options=read)
+    if source is None or is_format_1:
+        source = data.load(request.data, test=request.test, options=read)
     if stored is None:
         request = _defaults.with_recipe(request, source.train)
     own_model = own.model is not None

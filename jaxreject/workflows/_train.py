@@ -10,12 +10,13 @@ from jaxreject.workflows._config import TrainConfig
 from jaxreject.workflows._prepare import Job, Own, check_own, prepare
 
 
-def _carry_out(
+def carry_out(
     job: Job,
     folder: runs.RunFolder,
     checkpoint_every: float,
     on_message: Callable[[str], None],
     on_progress: Callable[[training.Reported], None],
+    report: bool = True,
 ) -> None:
     understood = str(data.describe(job.source))
     on_message(understood)
@@ -48,7 +49,14 @@ def _carry_out(
         if network is not None:
             whole = _head_only.with_backbone(network, whole)
         _finish.write_run(
-            folder, job, whole, fitted, outputs, understood=understood, seconds=seconds
+            folder,
+            job,
+            whole,
+            fitted,
+            outputs,
+            understood=understood,
+            seconds=seconds,
+            report=report,
         )
         checkpoints.prune(kept=1)
 
@@ -97,5 +105,5 @@ def train(
     job = training.together(lambda: prepare(config, own, earlier))
     with training.claim(folder, job.identity, request=job.request) as work_remains:
         if work_remains:
-            _carry_out(job, folder, checkpoint_every, on_message, on_progress)
+            carry_out(job, folder, checkpoint_every, on_message, on_progress)
     return _load.rebuild(training.on_leader(lambda: _load.read(folder)), model)

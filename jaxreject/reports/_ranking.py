@@ -1,0 +1,100 @@
+"""A table of methods as plain text, Markdown and LaTeX. Users' words stay words in each."""
+
+import re
+import textwrap
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+import rich.cells
+
+_WIDTH = 100
+_MARKDOWN = {"&": "&amp;", "<": "&lt;", ">": "&gt;"} | {c: f"\\{c}" for c in "\\`*_[]|~$"}
+_LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    # At the start of a line of a table, these would be arguments of the `\\` before.
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+}
+
+
+def _one_line(text: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
+def _markdown(text: str) -> str:
+    return _one_line(text).translate(str.maketrans(_MARKDOWN))
+
+
+def _latex(text: str) -> str:
+    escaped = _one_line(text).translate(str.maketrans(_LATEX))
+    return re.sub(r"^[-+](?=\d)", r"$\g<0>$", re.sub("-(?=-)", "-{}", escaped))
+
+
+class Ranking(NamedTuple):
+    """Text in rows. The first `names` columns name a row; in rows `marked` the next is bold."""
+
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
+    names: int
+    marked: Collection[int]
+    notes: Sequence[str]
+
+    def _starts_a_block(self, index: int) -> bool:
+        """Rows that share all names but the last are a block."""
+        return (
+            not index
+            or self.rows[index][: self.names - 1] != self.rows[index - 1][: self.names - 1]
+        )
+
+    def _cells(self, escaped: Callable[[str], str], bold: str) -> list[list[str]]:
+        lines = [list(map(escaped, row)) for row in self.rows]
+        for index, line in enumerate(lines):
+            if index in self.marked:
+                line[self.names] = bold % line[self.names]
+            if not self._starts_a_block(index):
+                line[: self.names - 1] = [""] * (self.names - 1)
+        return [list(map(escaped, self.header)), *lines]
+
+    def text(self) -> str:
+        lines = self._cells(_one_line, "* %s")
+        widths = [max(map(rich.cells.cell_len, column)) for column in zip(*lines, strict=True)]
+
+        def padded(position: int, cell: str) -> str:
+            space = " " * (widths[position] - rich.cells.cell_len(cell))
+            return cell + space if position < self.names else space + cell
+
+        table = ("  ".join(padded(*pair) for pair in enumerate(line)).rstrip() for line in lines)
+        remarks = (self.caption.replace("is in bold", "has a star"), *self.notes)
+        wrapped = (textwrap.fill(_one_line(r), _WIDTH, break_on_hyphens=False) for r in remarks)
+        return "\n\n".join(["\n".join(table), *wrapped])
+
+    def markdown(self) -> str:
+        header, *rows = self._cells(_markdown, "**%s**")
+        rule = [":--"] * self.names + ["--:"] * (len(header) - self.names)
+        table = "\n".join(f"| {' | '.join(line)} |" for line in (header, rule, *rows))
+        notes = (f"Note on {note}" for note in self.notes)
+        return "\n\n".join([table, *map(_markdown, (self.caption, *notes))])
+
+    def latex(self) -> str:
+        header, *rows = (" & ".join(line) + r" \\" for line in self._cells(_latex, r"\textbf{%s}"))
+        lines = [
+            r"\begin{table}",
+            r"\centering\small",
+            rf"\caption{{{_latex(self.caption)}}}",
+            rf"\begin{{tabular}}{{{'l' * self.names:r<{len(self.header)}}}}",
+            r"\toprule",
+            header,
+        ]
+        for index, row in enumerate(rows):
+            lines += [r"\midrule"] * self._starts_a_block(index) + [row]
+        lines += [r"\bottomrule", r"\end{tabular}"]
+        lines += [rf"\par{{\raggedright\footnotesize {_latex(note)}\par}}" for note in self.notes]
+        return "\n".join([*lines, r"\end{table}"])

@@ -1,0 +1,220 @@
+"""The result of a comparison: its figures, and the forms in which they are shown."""
+
+import dataclasses
+import pathlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from jaxreject import _tasks, posthoc
+from jaxreject._errors import InputError
+from jaxreject.workflows._compare_statistics import SIGNIFICANCE, BySeed, difference, estimate
+
+Row = dict[str, Any]
+
+_TITLES = {
+    "zero_one_c": "0-1-c risk",
+    "mean_cost": "mean cost",
+    "rejection_rate": "rejected",
+    "accepted_error": "accepted error",
+    "mean_size": "set size",
+    "set_coverage": "coverage",
+    "miss_rate": "missed",
+    "map_labels": "mAP@y",
+    "map_examples": "mAP@x",
+    "ece": "ECE",
+}
+# The first that is defined ranks the methods, and the rest of its line stands beside it.
+_SHOWN = (
+    ("mean_cost", "rejection_rate", "accepted_error"),
+    ("zero_one_c", "rejection_rate", "accepted_error"),
+    ("mean_size", "set_coverage", "miss_rate"),
+    ("map_labels", "map_examples", "ece"),
+)
+_NOT_AVERAGED = ("method", "cost", "seed", "chosen", "run")
+
+
+class _Column(NamedTuple):
+    key: str
+    is_a_share: bool
+
+    @property
+    def title(self) -> str:
+        return _TITLES[self.key] + " (%)" * self.is_a_share
+
+    @property
+    def scale(self) -> int:
+        return 100 if self.is_a_share else 1
+
+    def cell(self, line: Row, key: str, digits: int = 2, sign: str = "") -> str:
+        mean, error = line[key], line[f"{key}_se"]
+        if mean is None:
+            return "n/a"
+        text = f"{self.scale * mean:{sign}z.{digits}f}"
+        return text if error is None else f"{text} ({self.scale * error:.{digits}f})"
+
+
+def _columns(row: Row, task: _tasks.Task, goal: posthoc.Goal) -> list[_Column]:
+    # Under an error budget the error is fixed, and at a coverage the share that is rejected.
+    budget = ("rejection_rate", "accepted_error")
+    otherwise = budget[::-1] if goal.name == "coverage" else budget
+    keys = next((keys for keys in _SHOWN if row.get(keys[0]) is not None), otherwise)
+    amounts = {"mean_size"} | (set() if task.risk_is_a_share else {"mean_cost"})
+    return [_Column(key, key not in amounts) for key in keys if key in row]
+
+
+def _by_seed(rows: Sequence[Row], cost: float | None, key: str) -> dict[str, BySeed]:
+    """Each method's figures."""
+    found: dict[str, dict[int, float | None]] = {}
+    for row in rows:
+        if row["cost"] == cost:
+            found.setdefault(row["method"], {})[row["seed"]] = row[key]
+    return {**found}
+
+
+def _summary(rows: Sequence[Row], cost: float | None, ranked_by: str) -> Iterator[Row]:
+    figures = {key: _by_seed(rows, cost, key) for key in rows[0] if key not in _NOT_AVERAGED}
+    ranked, sign = figures[ranked_by], -1 if ranked_by == "map_labels" else 1
+    means = {name: estimate([*values.values()]).mean for name, values in ranked.items()}
+    scores = {name: sign * mean for name, mean in means.items() if mean is not None}
+    first = next(iter(ranked))
+    best = min(scores, key=scores.__getitem__, default=first)
+    for method, values in ranked.items():
+        line: Row = {"method": method, "cost": cost, "seeds": len(values)}
+        for key, of_all in figures.items():
+            line[key], line[f"{key}_se"], _ = estimate([*of_all[method].values()])
+        gap = estimate([]) if method == first else difference(values, ranked[first])
+        yield line | {
+            "difference": gap.mean,
+            "difference_se": gap.error,
+            "p_value": gap.p_value,
+            "p_value_against_best": difference(values, ranked[best]).p_value,
+        }
+
+
+def _p_text(p: float | None) -> str:
+    return "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """What `compare` found. It prints as its table. Figures are fractions, and None if undefined.
+
+    Attributes:
+        rows: One for each `method`, `cost` and `seed`: its test figures, its `validation_risk`,
+            what was `chosen`, the `seconds` of training, and its `run`, a folder below `path`.
+        summary: One for each method and cost: each figure's mean, and its standard error under the
+            name with `_se`. For the table's first figure it has the `difference` from the first
+            method, that difference's `p_value`, and the `p_value_against_best`.
+        notes: The warnings of models that collapsed.
+        path: The folder, if one was given.
+    """
+
+    rows: list[Row]
+    summary: list[Row]
+    notes: tuple[str, ...]
+    path: pathlib.Path | None
+    _columns: list[_Column]
+    _setting: str
+
+    def _table(self) -> Any:
+        from jaxreject import reports
+
+        (first, *others), lines = self._columns, self.summary
+        baseline, seeds = lines[0]["method"], lines[0]["seeds"]
+        is_contest = any(line["method"] != baseline for line in lines)
+        # Enough to show the least figure of the ranking to two digits, as of rare labels.
+        least = min(filter(None, (line[first.key] for line in lines)), default=1) * first.scale
+        digits = 2 + (least < 1) + (least < 0.01)
+
+        columns = {
+            "method": [line["method"] for line in lines],
+            first.title: [first.cell(x, first.key, digits) for x in lines],
+        }
+        if lines[0]["cost"] is not None:
+            columns = {"cost": [f"{line['cost']:g}" for line in lines], **columns}
+        names = len(columns) - 1
+        caption = f"Test figures {self._setting}".strip()
+        caption += (
+            f": means over {seeds} seeds, with standard errors in brackets."
+            if seeds > 1
+            else " of one seed, which gives no standard error and no test."
+        )
+        if is_contest:
+            columns["difference"] = [
+                "" if x["method"] == baseline else first.cell(x, "difference", digits, "+")
+                for x in lines
+            ]
+            caption += f" Differences are in {_TITLES[first.key]}, from {baseline}."
+        marked = []
+        if is_contest and seeds > 1:
+            columns["p"] = [_p_text(line["p_value"]) for line in lines]
+            marked = [
+                index
+                for index, line in enumerate(lines)
+                if (line["p_value_against_best"] or 0) >= SIGNIFICANCE
+            ]
+            caption += (
+                " Each p is from a two-sided t-test, paired by seed. The best is in bold, with "
+                "those that such a test cannot tell from it at 5%."
+            )
+        for other in others:
+            columns[other.title] = [other.cell(line, other.key) for line in lines]
+        rows = [list(row) for row in zip(*columns.values(), strict=True)]
+        return reports.Ranking(caption, list(columns), rows, names, marked, self.notes)
+
+    @property
+    def frame(self) -> Any:
+        """`summary` as a pandas DataFrame."""
+        try:
+            import pandas as pd
+        except ImportError:
+            raise InputError("`frame` needs pandas. Install it, or read `summary`.") from None
+        return pd.DataFrame(self.summary)
+
+    @property
+    def markdown(self) -> str:
+        """The table, with its caption and the notes."""
+        return self._table().markdown()
+
+    @property
+    def latex(self) -> str:
+        """The same as a `table` environment. It needs the package booktabs."""
+        return self._table().latex()
+
+    def plot(self) -> Any:
+        """A Matplotlib figure of the table's first figure, and of the paired differences in it."""
+        from jaxreject import reports
+
+        first, costs = self._columns[0], list(dict.fromkeys(row["cost"] for row in self.summary))
+        levels: dict[str, list[Any]] = {}
+        gaps: dict[str, list[Any]] = {}
+        for cost in costs:
+            ranked = _by_seed(self.rows, cost, first.key)
+            for name, values in ranked.items():
+                level = estimate([*values.values()])
+                gap = difference(values, next(iter(ranked.values())))
+                levels.setdefault(name, []).append((level.mean, level.error))
+                gaps.setdefault(name, []).append((gap.mean, gap.reach))
+        return reports.comparison(costs, levels, gaps, title=first.title, scale=first.scale)
+
+    def __repr__(self) -> str:
+        return self._table().text()
+
+    def _repr_markdown_(self) -> str:
+        return self.markdown
+
+
+def comparison_of(
+    rows: Sequence[Row],
+    task: _tasks.Task,
+    goal: posthoc.Goal,
+    notes: Sequence[str],
+    path: pathlib.Path | None,
+) -> Comparison:
+    """`rows` have the baseline first."""
+    order = list(dict.fromkeys(row["method"] for row in rows))
+    rows = sorted(rows, key=lambda row: (row["cost"] or 0, order.index(row["method"])))
+    columns, costs = _columns(rows[0], task, goal), dict.fromkeys(row["cost"] for row in rows)
+    summary = [line for cost in costs for line in _summary(rows, cost, columns[0].key)]
+    is_stated = rows[0]["cost"] is None and goal != posthoc.Goal()
+    return Comparison(rows, summary, tuple(notes), path, columns, goal.wording * is_stated)
