@@ -18,7 +18,11 @@ __all__ = ["deferral", "rejection"]
 
 
 def rejection(num_classes: int, *, cost: ArrayLike) -> Array:
-    """The table of the 0-1-c risk: 0 for a right answer, 1 for a wrong one and `cost` for none.
+    r"""The table of the 0-1-c risk: 0 for a right answer, 1 for a wrong one and `cost` for none.
+
+    $$
+    C_{y a} = \begin{cases} [a \ne y] & \text{if } a < K \\ c & \text{if } a = K \end{cases}
+    $$
 
     Args:
         num_classes: K, at least 2.
@@ -40,10 +44,14 @@ def rejection(num_classes: int, *, cost: ArrayLike) -> Array:
 def deferral(
     labels: ArrayLike, experts: ArrayLike, *, num_classes: int, fee: ArrayLike = 0
 ) -> Array:
-    """Each example's own costs when the model may answer, or ask one of J experts.
+    r"""Each example's own costs when the model may answer, or ask one of J experts.
 
-    A wrong answer costs 1, whoever gives it, and asking adds the fee. An expert who did not answer
-    costs what a wrong one does.
+    $$
+    C_k = [k \ne y], \qquad C_{K + j} = [m_j \ne y] + f_j
+    $$
+
+    Here $m_j$ is the answer of expert $j$, and $f_j$ the fee. So a wrong answer costs 1, whoever
+    gives it, and an expert who did not answer costs what a wrong one does.
 
     Args:
         labels: `[...]`, integers in [0, K).

@@ -36,31 +36,65 @@ def _best_class_if(accept: Array, scores: Array) -> Array:
 
 
 def augmented_confidence(logits: ArrayLike) -> Array:
-    """The best class logit minus the reject logit, which is the last of K + 1."""
+    r"""The best class logit minus the reject logit, which is the last of K + 1.
+
+    $$
+    \max_{k < K} u_k - u_K
+    $$
+    """
     logits = _checks.class_scores("logits", logits)
     return jnp.max(logits[..., :-1], axis=-1) - logits[..., -1]
 
 
 def augmented_argmax(logits: ArrayLike) -> Array:
-    """The largest of K + 1 logits, where the last means `REJECT` (Cao et al., 2022).
+    r"""The largest of K + 1 logits, where the last means `REJECT`.
+
+    $$
+    \begin{cases}
+    \arg\max_{k < K} u_k & \text{if } \max_{k < K} u_k > u_K \\
+    \text{reject} & \text{otherwise}
+    \end{cases}
+    $$
+
+    It reads a model that `losses.rejection_surrogate` has trained.
 
     Examples:
         >>> print(augmented_argmax([[0.0, 2.0, 1.0], [0.0, 1.0, 2.0]]))
         [ 1 -1]
+
+    References:
+        Cao et al. (2022).
     """
     logits = _checks.class_scores("logits", logits)
     return _best_class_if(augmented_confidence(logits) > 0, logits[..., :-1])
 
 
 def chow(probabilities: ArrayLike, *, cost: ArrayLike) -> Array:
-    """Chow's (1970) rule: the likeliest class if its probability is above `1 - cost`.
+    r"""Chow's rule: the likeliest class, if answering is expected to cost less than abstaining.
 
-    No rule has a lower 0-1-c risk when the probabilities are the true ones. `cost` is one number
-    or one for each example; a traced cost outside [0, 1] rejects.
+    $$
+    \begin{cases}
+    \arg\max_k p_k & \text{if } \max_k p_k > 1 - c \\
+    \text{reject} & \text{otherwise}
+    \end{cases}
+    $$
+
+    No rule has a lower 0-1-c risk when the probabilities are the true ones.
+
+    Args:
+        probabilities: `[..., K]`.
+        cost: In [0, 1]. One number, or `[...]` for a cost for each example. A traced cost outside
+            that range rejects.
+
+    Returns:
+        `[...]`, a class or `REJECT`.
 
     Examples:
         >>> print(chow([[0.95, 0.05], [0.6, 0.4]], cost=0.1))
         [ 0 -1]
+
+    References:
+        Chow (1970).
     """
     p = _checks.class_scores("probabilities", _checks.probabilities(probabilities))
     cost = _checks.in_range("cost", _checks.cost_shape(cost, p.shape[:-1]), _checks.COST, p.dtype)
@@ -68,7 +102,11 @@ def chow(probabilities: ArrayLike, *, cost: ArrayLike) -> Array:
 
 
 def p_norm_confidence(logits: ArrayLike, *, p: ArrayLike = 2.0) -> Array:
-    """The largest of the centred logits, over their p-norm (Cattelan and Silva, 2024).
+    r"""The largest of the centred logits, over their p-norm.
+
+    $$
+    \frac{\max_k z_k}{\lVert z \rVert_p}, \qquad z = u - \operatorname{mean}(u)
+    $$
 
     No temperature changes it, and it ranks some networks' errors better than their softmax does.
     `p` is at least 1. A logit of `-inf` counts as 1 less than the row's lowest other.
@@ -76,6 +114,9 @@ def p_norm_confidence(logits: ArrayLike, *, p: ArrayLike = 2.0) -> Array:
     Examples:
         >>> print(p_norm_confidence([[3.0, 0.0, 0.0], [3.0, 3.0, 0.0]], p=1).round(3))
         [0.5  0.25]
+
+    References:
+        Cattelan and Silva (2024).
     """
     u = _checks.class_scores("logits", logits)
     p = _checks.scalar("p", p, _checks.Interval(1, np.inf, "[)"), u.dtype)
@@ -123,7 +164,13 @@ def best_action(scores: ArrayLike) -> Array:
 
 
 def bayes(probabilities: ArrayLike, *, table: ArrayLike) -> Array:
-    """The action of least expected cost. No rule costs less when the probabilities are true.
+    r"""The action of least expected cost. No rule costs less when the probabilities are true.
+
+    $$
+    \arg\min_a \sum_y p_y \, C_{y a}
+    $$
+
+    Here $C$ is the table.
 
     Args:
         probabilities: `[..., K]`.
@@ -152,10 +199,17 @@ def bayes(probabilities: ArrayLike, *, table: ArrayLike) -> Array:
 
 
 def per_label(probabilities: ArrayLike, *, cost: ArrayLike) -> Array:
-    """1, 0 or `REJECT` for each label: it abstains where `min(p, 1 - p) >= cost`.
+    r"""1, 0 or `REJECT` for each label, at a cost $c$ of abstaining on one.
 
-    No rule has a lower Hamming loss with abstention (Nguyen and Huellermeier, 2020). It needs true
-    probabilities, so read SPA's and ASY's scores through their links, and not the sigmoid.
+    $$
+    \begin{cases}
+    \text{reject} & \text{if } \min(p, 1 - p) \ge c \\
+    [p > 1/2] & \text{otherwise}
+    \end{cases}
+    $$
+
+    No rule has a lower Hamming loss with abstention. It needs true probabilities, so read SPA's and
+    ASY's scores through their links, and not the sigmoid.
 
     Args:
         probabilities: `[..., L]`, each the probability that its label is positive.
@@ -168,6 +222,9 @@ def per_label(probabilities: ArrayLike, *, cost: ArrayLike) -> Array:
     Examples:
         >>> print(per_label([0.95, 0.5, 0.02], cost=0.1))
         [ 1 -1  0]
+
+    References:
+        Nguyen and Hüllermeier (2020).
     """
     p = _checks.probabilities(probabilities)
     meaning = "one number, one for each example or one for each label"

@@ -1,8 +1,14 @@
-"""Weight functions w(p): how much a proper loss cares about errors near the probability p.
+r"""Weight functions: how much a proper loss cares about errors near each probability.
 
-A loss with partial losses l+ and l- is proper when `-l+'(p) / (1 - p) = l-'(p) / p = w(p) >= 0`
-(Lemma A.1 of Cheng and Vasconcelos, 2024). These are written out, and not obtained by autodiff, so
-that autodiff can check them. Each is elementwise and keeps the shape of `p`, which is in [0, 1].
+Let a loss charge $\ell_+(p)$ for predicting $p$ on a positive, and $\ell_-(p)$ on a negative. By
+Lemma A.1 of Cheng and Vasconcelos (2024), it is proper when
+
+$$
+\frac{-\ell_+'(p)}{1 - p} = \frac{\ell_-'(p)}{p} = w(p) \ge 0.
+$$
+
+These weights are written out, and not obtained by autodiff, so that autodiff can check them. Each
+is elementwise and keeps the shape of `p`, which is in [0, 1].
 """
 
 import jax
@@ -17,26 +23,36 @@ __all__ = ["asymmetric_sides", "beta", "binary_cross_entropy", "spa", "tied_surr
 
 
 def binary_cross_entropy(p: ArrayLike) -> Array:
-    """BCE's weight, `1 / (p (1 - p))`.
+    r"""The weight of `losses.binary_cross_entropy`, elementwise.
 
-    It is elementwise. See Cheng and Vasconcelos (2024), Lemma A.1.
+    $$
+    w(p) = \frac{1}{p (1 - p)}
+    $$
 
     Examples:
         >>> print(binary_cross_entropy(0.5))
         4.0
+
+    References:
+        Cheng and Vasconcelos (2024), Lemma A.1.
     """
     p = _checks.probabilities(p, "p")
     return 1 / (p * (1 - p))
 
 
 def beta(p: ArrayLike, *, a: ArrayLike, b: ArrayLike) -> Array:
-    """The weight of `losses.beta`, `p**(a - 1) (1 - p)**(b - 1)`, for a and b above -1.
+    """The weight of `losses.beta`, elementwise, for $a$ and $b$ above -1.
 
-    It is elementwise. See Buja et al. (2005).
+    $$
+    w(p) = p^{a - 1} (1 - p)^{b - 1}
+    $$
 
     Examples:
         >>> print(beta(0.5, a=2, b=3))
         0.125
+
+    References:
+        Buja et al. (2005).
     """
     p = _checks.probabilities(p, "p")
     a = _checks.scalar("a", a, _checks.BETA_POWER, p.dtype)
@@ -54,16 +70,21 @@ def spa(
     b_neg: ArrayLike = SPA.b_neg,
     zeta_neg: ArrayLike = SPA.zeta_neg,
 ) -> Array:
-    """SPA's weight at the probability after its link, which is not the sigmoid of the score.
+    r"""SPA's weight at the probability after its link, which is not the sigmoid of the score.
 
-    By equation A.21 it is `(l-'(v) - l+'(v)) / (p (1 - p) z'(v))`, where v is `links.spa_score(p)`
-    and z is `links.spa_log_odds`.
+    $$
+    w(p) = \frac{\ell_-'(v) - \ell_+'(v)}{p (1 - p) \, z'(v)}
+    $$
 
-    It is elementwise. See Cheng and Vasconcelos (2024), Theorem 3.
+    Here $v$ is `links.spa_score(p)`, $z$ is `links.spa_log_odds`, and the derivatives are by the
+    score. It is elementwise.
 
     Examples:
         >>> print(f"{spa(0.5, k_neg=1, b_neg=0, zeta_neg=1):.3f}")  # BCE's
         4.000
+
+    References:
+        Cheng and Vasconcelos (2024), Theorem 3 and equation A.21.
     """
     p = _checks.probabilities(p, "p")
     h = _families.spa(p.dtype, k_pos, b_pos, zeta_pos, k_neg, b_neg, zeta_neg)
@@ -75,11 +96,14 @@ def spa(
 
 
 def tied_surrogate(p: ArrayLike, *, cost: ArrayLike, gamma: ArrayLike = 0.7) -> Array:
-    """The weight of `losses.tied_surrogate` on two classes, at one `cost` c.
+    r"""The weight of `losses.tied_surrogate` on two classes, elementwise, at one cost $c$.
 
-    With `q = 1 - p`, `k = 1 / (1 - gamma)` and `R = (1 - c)**k` it is `k ((p q)**(k - 2) +
-    R (p**(k - 2) + q**(k - 2))) / (p**k + q**k + R)**(1 + gamma)`. At gamma 0 that is BCE's. As
-    gamma nears 1 it gathers at c and 1 - c, or at 1/2 if c is above that.
+    $$
+    w(p) = k \, \frac{(p q)^{k - 2} + R \, (p^{k - 2} + q^{k - 2})}{(p^k + q^k + R)^{1 + \gamma}}
+    $$
+
+    Here $q = 1 - p$, $k = 1 / (1 - \gamma)$ and $R = (1 - c)^k$. At $\gamma = 0$ it is BCE's
+    weight. As $\gamma$ nears 1 it gathers at $c$ and $1 - c$, or at 1/2 if $c$ is above that.
 
     Examples:
         >>> [f"{w:.2f}" for w in tied_surrogate([0.05, 0.2, 0.5], cost=0.2, gamma=0.97)]
@@ -112,18 +136,23 @@ def asymmetric_sides(
     gamma_neg: ArrayLike = ASY.gamma_neg,
     margin: ArrayLike = ASY.margin,
 ) -> tuple[Array, Array]:
-    """The two sides of Lemma A.1 for ASY, which has no weight because they differ.
+    r"""The two sides of the identity of proper losses, for ASY. They differ, so it has no weight.
 
-    Here p is the sigmoid of the score, which is not ASY's probability. Both sides have its shape.
-    See Cheng and Vasconcelos (2024), Theorem 1.
+    $$
+    \frac{-\ell_+'(p)}{1 - p}, \qquad \frac{\ell_-'(p)}{p}
+    $$
+
+    Here $p$ is the sigmoid of the score, which is not ASY's probability.
 
     Returns:
-        `-l+'(p) / (1 - p)` and `l-'(p) / p`: equations A.6 and A.7. The second is 0 for p at or
-        below the margin.
+        Both, each shaped like `p`. The second is 0 at or below the margin.
 
     Examples:
         >>> print([f"{side:.3f}" for side in asymmetric_sides(0.5)])
         ['4.000', '0.585']
+
+    References:
+        Cheng and Vasconcelos (2024), Theorem 1 and equations A.6 and A.7.
     """
     p = _checks.probabilities(p, "p")
     h = _families.asymmetric(p.dtype, gamma_pos, gamma_neg, margin)

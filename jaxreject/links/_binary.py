@@ -33,16 +33,21 @@ def spa_log_odds(
     b_neg: ArrayLike = SPA.b_neg,
     zeta_neg: ArrayLike = SPA.zeta_neg,
 ) -> Array:
-    """The log-odds of `spa_probability`, which keep their digits in both tails.
+    r"""The log-odds of `spa_probability`, which keep their digits in both tails.
 
-    They are `log(k_neg zeta_pos / (k_pos zeta_neg)) + log sigmoid(k_neg (v - b_neg))
-    - log sigmoid(-k_pos (v - b_pos))`, elementwise.
+    $$
+    z(v) = \log \frac{k_- \, \zeta_+ \, \sigma(k_- (v - b_-))}
+        {k_+ \, \zeta_- \, \sigma(-k_+ (v - b_+))}
+    $$
 
-    See Cheng and Vasconcelos (2024), equation A.19.
+    It is elementwise.
 
     Examples:
         >>> print(f"{spa_log_odds(-100.0):.2f}")
         -303.51
+
+    References:
+        Cheng and Vasconcelos (2024), equation A.19.
     """
     v = _checks.floats(logits)
     h = _families.spa(v.dtype, k_pos, b_pos, zeta_pos, k_neg, b_neg, zeta_neg)
@@ -59,13 +64,21 @@ def spa_probability(
     b_neg: ArrayLike = SPA.b_neg,
     zeta_neg: ArrayLike = SPA.zeta_neg,
 ) -> Array:
-    """The probability that an SPA score stands for: `sigmoid(spa_log_odds(v))`, equation A.19.
+    r"""The probability that an SPA score stands for.
 
-    It is elementwise, and is not `sigmoid(v)`. See Cheng and Vasconcelos (2024), Theorem 3.
+    $$
+    p = \frac{\ell_-'(v)}{\ell_-'(v) - \ell_+'(v)} = \sigma(z(v))
+    $$
+
+    Here $\ell_+$ and $\ell_-$ are the two sides of `losses.spa`, and $z$ is `spa_log_odds`. It is
+    elementwise, and is not $\sigma(v)$.
 
     Examples:
         >>> print(f"{spa_probability(0.9521):.3f}")  # where the sigmoid says 0.722
         0.500
+
+    References:
+        Cheng and Vasconcelos (2024), Theorem 3 and equation A.19.
     """
     v = _checks.floats(logits)
     h = _families.spa(v.dtype, k_pos, b_pos, zeta_pos, k_neg, b_neg, zeta_neg)
@@ -93,17 +106,23 @@ def spa_score(
     b_neg: ArrayLike = SPA.b_neg,
     zeta_neg: ArrayLike = SPA.zeta_neg,
 ) -> Array:
-    """SPA's link: the score v that minimises its risk where the true probability is given.
+    r"""SPA's link: the score that minimises its risk where the true probability is $p$.
 
-    This inverts `spa_probability` (equation A.19), which has no closed form. The root is found by
-    bisection and differentiated implicitly. Use it to set an output bias from a label's frequency,
-    or to turn a threshold on the probability into one on the score.
+    $$
+    \Psi(p) = \arg\min_v \; p \, \ell_+(v) + (1 - p) \, \ell_-(v)
+    $$
 
-    It is elementwise, on probabilities in [0, 1]. See Cheng and Vasconcelos (2024), Theorem 3.
+    It is the inverse of `spa_probability`, and has no closed form. The root is found by bisection
+    and differentiated implicitly. Use it to set an output bias from a label's frequency, or to turn
+    a threshold on the probability into one on the score. It is elementwise, on probabilities in [0,
+    1].
 
     Examples:
         >>> print(f"{spa_score(0.5):.4f}")
         0.9521
+
+    References:
+        Cheng and Vasconcelos (2024), Theorem 3 and equation A.19.
     """
     p = _checks.probabilities(probabilities)
     h = _families.spa(p.dtype, k_pos, b_pos, zeta_pos, k_neg, b_neg, zeta_neg)
@@ -139,20 +158,25 @@ def asymmetric_probability(
     gamma_neg: ArrayLike = ASY.gamma_neg,
     margin: ArrayLike = ASY.margin,
 ) -> Array:
-    """The probability that an ASY or focal score stands for, by equation A.16.
+    r"""The probability that an ASY or focal score stands for.
 
-    With p = sigmoid(v) and h the derivative of `-z**gamma log(1 - z)`, it is `h_neg / (h_neg +
-    h_pos)`, where `h_neg = h(p - margin; gamma_neg)` and `h_pos = h(1 - p; gamma_pos)`.
+    $$
+    \frac{h(p - m; \gamma_-)}{h(p - m; \gamma_-) + h(1 - p; \gamma_+)}
+    $$
+
+    Here $p = \sigma(v)$, $m$ is the margin, and $h(z; \gamma)$ is the derivative of
+    $-z^\gamma \log(1 - z)$. It is elementwise, and is not $\sigma(v)$.
 
     It is 0 below the margin. With a margin and `gamma_pos = 0`, as by default, it never reaches 1:
     its limit is 0.964, and larger probabilities cannot be told apart. It assumes that the gradient
     flowed through the focusing factors, as it does in `losses.asymmetric` and in timm.
 
-    It is elementwise, and is not `sigmoid(v)`. See Cheng and Vasconcelos (2024), Theorem 2.
-
     Examples:
         >>> [f"{p:.3f}" for p in asymmetric_probability([-3.0, 0.0, jnp.inf])]
         ['0.000', '0.128', '0.964']
+
+    References:
+        Cheng and Vasconcelos (2024), Theorem 2 and equation A.16.
     """
     v = _checks.floats(logits)
     h = _families.asymmetric(v.dtype, gamma_pos, gamma_neg, margin)

@@ -14,15 +14,22 @@ def _classes_and_experts(logits: ArrayLike, num_experts: int) -> tuple[Array, Ar
 
 
 def softmax_deferral_estimates(logits: ArrayLike, *, num_experts: int = 1) -> tuple[Array, Array]:
-    """`(p, rho)` for `losses.softmax_deferral`, shaped `[..., K]` and `[..., J]`.
+    r"""`(p, rho)` for `losses.softmax_deferral`, shaped `[..., K]` and `[..., J]`.
 
-    p is the softmax of the class logits. rho is an expert's softmax over the sum of the classes'.
-    **It can exceed 1** away from the loss's minimiser, and is not clipped, so that the largest
-    estimate is always that of the largest logit. See Verma et al. (2023).
+    $$
+    \rho_j = \frac{\exp u_{K + j}}{\sum_{k < K} \exp u_k}
+    $$
+
+    $p$ is the softmax of the class logits. **An expert's estimate can exceed 1** away from the
+    loss's minimiser. It is not clipped, so that the largest estimate is always that of the largest
+    logit.
 
     Examples:
         >>> print(*softmax_deferral_estimates([0.0, 0.0, 0.0]))
         [0.5 0.5] [0.5]
+
+    References:
+        Verma et al. (2023).
     """
     classes, experts = _classes_and_experts(logits, num_experts)
     return _numerics.softmax(classes), jnp.exp(_numerics.log_odds_against(experts, classes))
@@ -31,28 +38,41 @@ def softmax_deferral_estimates(logits: ArrayLike, *, num_experts: int = 1) -> tu
 def one_vs_all_deferral_estimates(
     logits: ArrayLike, *, num_experts: int = 1
 ) -> tuple[Array, Array]:
-    """`(p, rho)` for `losses.one_vs_all_deferral`, shaped `[..., K]` and `[..., J]`.
+    r"""`(p, rho)` for `losses.one_vs_all_deferral`, shaped `[..., K]` and `[..., J]`.
 
-    Each is its logit's sigmoid, so **p need not sum to 1** away from the loss's minimiser. See
-    Verma and Nalisnick (2022).
+    $$
+    p_k = \sigma(u_k), \qquad \rho_j = \sigma(u_{K + j})
+    $$
+
+    **The class probabilities need not sum to 1** away from the loss's minimiser.
 
     Examples:
         >>> print(*one_vs_all_deferral_estimates([0.0, 0.0, 50.0]))
         [0.5 0.5] [1.]
+
+    References:
+        Verma and Nalisnick (2022).
     """
     classes, experts = _classes_and_experts(logits, num_experts)
     return _numerics.sigmoid(classes), _numerics.sigmoid(experts)
 
 
 def asymmetric_softmax_deferral_estimates(logits: ArrayLike) -> tuple[Array, Array]:
-    """`(p, rho)` for `losses.asymmetric_softmax_deferral`, shaped `[..., K]` and `[..., 1]`.
+    r"""`(p, rho)` for `losses.asymmetric_softmax_deferral`, shaped `[..., K]` and `[..., 1]`.
 
-    p is the softmax of the class logits. rho is the expert's share of a softmax that leaves out the
-    largest class. At any logits p sums to 1 and rho is in [0, 1]. See Cao et al. (2023).
+    $$
+    \rho = \frac{\exp u_K}{\exp u_K + \sum_{k < K, \, k \ne m} \exp u_k}
+    $$
+
+    $p$ is the softmax of the class logits, and $m$ the class with the largest. At any logits $p$
+    sums to 1 and $\rho$ is in [0, 1].
 
     Examples:
         >>> print(*asymmetric_softmax_deferral_estimates([200.0, 0.0, 0.0]))
         [1. 0.] [0.5]
+
+    References:
+        Cao et al. (2023).
     """
     classes, expert = _classes_and_experts(logits, 1)
     log_odds = _numerics.log_odds_against(expert, _numerics.leader_and_rest(classes)[1])

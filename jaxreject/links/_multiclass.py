@@ -12,11 +12,15 @@ from jaxreject import _checks, _numerics
 
 
 def gce_probability(logits: ArrayLike, *, gamma: ArrayLike = 0.7) -> Array:
-    """The class probabilities of `losses.generalized_cross_entropy`: `softmax((1 - gamma) u)`.
+    r"""The class probabilities of `losses.generalized_cross_entropy`.
+
+    $$
+    p = \operatorname{softmax}((1 - \gamma) \, u)
+    $$
 
     For a rejection model over GCE, pass its class logits, `logits[..., :-1]`. The map holds at the
     loss's minimiser, and **a trained network may be far from that**: fit a temperature on held-out
-    rows before you act on it. See Cao et al. (2022), Theorem 5.
+    rows before you act on it.
 
     Args:
         logits: `[..., K]`, which is also the result's shape.
@@ -25,6 +29,9 @@ def gce_probability(logits: ArrayLike, *, gamma: ArrayLike = 0.7) -> Array:
     Examples:
         >>> [f"{p:.3f}" for p in gce_probability([4.0, 0.0])]  # where the softmax says 0.982
         ['0.769', '0.231']
+
+    References:
+        Cao et al. (2022), Theorem 5.
     """
     u = _checks.class_scores("logits", logits)
     gamma = _checks.scalar("gamma", gamma, _checks.GAMMA_UNDER_ONE, u.dtype)
@@ -33,11 +40,13 @@ def gce_probability(logits: ArrayLike, *, gamma: ArrayLike = 0.7) -> Array:
 
 
 def softmax_focal_probability(logits: ArrayLike, *, gamma: ArrayLike = 2.0) -> Array:
-    """The class probabilities of `losses.softmax_focal`, whose own softmax s is too flat.
+    r"""The class probabilities of `losses.softmax_focal`, whose own softmax $s$ is too flat.
 
-    They are proportional to `s / ((1 - s)**gamma - gamma (1 - s)**(gamma - 1) s log s)`. The map
-    holds at the loss's minimiser: fit a temperature on held-out rows before you act on it. See
-    Charoenphakdee et al. (2021), "On focal loss for class-posterior probability estimation".
+    $$
+    p_k \propto \frac{s_k}{(1 - s_k)^\gamma - \gamma (1 - s_k)^{\gamma - 1} s_k \log s_k}
+    $$
+
+    The map holds at the loss's minimiser: fit a temperature on held-out rows before you act on it.
 
     Args:
         logits: `[..., K]`, which is also the result's shape.
@@ -46,6 +55,9 @@ def softmax_focal_probability(logits: ArrayLike, *, gamma: ArrayLike = 2.0) -> A
     Examples:
         >>> [f"{p:.3f}" for p in softmax_focal_probability([1.0, 0.0])]  # the softmax says 0.731
         ['0.936', '0.064']
+
+    References:
+        Charoenphakdee et al. (2021), "On focal loss for class-posterior probability estimation".
     """
     u = _checks.class_scores("logits", logits)
     gamma = _checks.scalar("gamma", gamma, _checks.NON_NEGATIVE, u.dtype)

@@ -1,9 +1,13 @@
-"""Pure losses: `loss(logits, labels, *, hyperparameters, where=None)`.
+r"""Pure losses: `loss(logits, labels, *, hyperparameters, where=None)`.
 
 The class axis is last, any leading axes are kept, and nothing is reduced. Results are float32 at
 least. A wrong shape, or a concrete value out of range, raises `ValueError`; a traced value out of
 range gives NaN in the loss and its gradient. An axis of length 1 in `where` or `cost` broadcasts,
 and nothing else does.
+
+In a multi-class loss, $u$ is a row of logits and $y$ its label. Soft labels $w$ pay
+$\sum_y w_y L(u, y)$. In a binary loss, $v$ is one logit and $\sigma$ the sigmoid. A positive pays
+$\ell_+$, a negative pays $\ell_-$, and a soft label $y$ pays $y \ell_+ + (1 - y) \ell_-$.
 """
 
 from jaxreject.losses._actions import action_surrogate

@@ -17,11 +17,16 @@ def action_surrogate(
     base: Callable[[Array, Array], Array] = generalized_cross_entropy,
     where: ArrayLike | None = None,
 ) -> Array:
-    """A loss for any costs L, the sum over actions a of `(max L - L_a) base(u, a)`.
+    r"""A loss that learns the cheapest action, for any costs.
 
-    Give the model one output for each action, and read it with `decisions.best_action`. Minimising
-    this loss minimises the expected cost when `base` is consistent for ordinary classification.
-    With `costs.rejection` it is `rejection_surrogate`.
+    $$
+    L(u, C) = \sum_a \bigl(\max_b C_b - C_a\bigr) \, \ell(u, a)
+    $$
+
+    Here $C_a$ is the cost of action $a$ on this example, and $\ell$ is `base`. Give the model one
+    output for each action, and read it with `decisions.best_action`. Minimising this loss minimises
+    the expected cost when `base` is consistent for ordinary classification. With `costs.rejection`
+    it is `rejection_surrogate`.
 
     Args:
         logits: `[..., A]`.

@@ -22,7 +22,11 @@ def _by_label(labels: Array, positive: Array, negative: Array) -> Array:
 def binary_cross_entropy(
     logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
 ) -> Array:
-    """Binary cross entropy (BCE): `-log p` for a positive and `-log(1 - p)` for a negative.
+    r"""Binary cross entropy (BCE).
+
+    $$
+    \ell_+ = -\log \sigma(v), \qquad \ell_- = -\log(1 - \sigma(v))
+    $$
 
     It is strictly proper, and its probability is the sigmoid.
 
@@ -49,7 +53,14 @@ def binary_cross_entropy(
 def binary_focal(
     logits: ArrayLike, labels: ArrayLike, *, gamma: ArrayLike = 2.0, where: ArrayLike | None = None
 ) -> Array:
-    """The focal loss: `-(1 - p)**gamma log p` if positive, and `-p**gamma log(1 - p)` if negative.
+    r"""The focal loss, which discounts easy examples. With $p = \sigma(v)$:
+
+    $$
+    \begin{aligned}
+    \ell_+ &= -(1 - p)^\gamma \log p \\
+    \ell_- &= -p^\gamma \log(1 - p)
+    \end{aligned}
+    $$
 
     **Its probability is not the sigmoid.** Use `links.asymmetric_probability` with both gammas
     equal and `margin=0`.
@@ -87,10 +98,17 @@ def asymmetric(
     margin: ArrayLike = ASY.margin,
     where: ArrayLike | None = None,
 ) -> Array:
-    """The asymmetric loss (ASY), which discounts easy negatives.
+    r"""The asymmetric loss (ASY), which discounts easy negatives.
 
-    A positive pays `-(1 - p)**gamma_pos log p`, and a negative `-q**gamma_neg log(1 - q)` with
-    `q = max(p - margin, 0)`. The gradient flows through the focusing factors.
+    $$
+    \begin{aligned}
+    \ell_+ &= -(1 - p)^{\gamma_+} \log p \\
+    \ell_- &= -q^{\gamma_-} \log(1 - q)
+    \end{aligned}
+    $$
+
+    Here $p = \sigma(v)$, and $q = \max(p - m, 0)$ for the margin $m$. The gradient flows through
+    the focusing factors.
 
     **Its probability is not the sigmoid.** Use `links.asymmetric_probability`.
 
@@ -134,10 +152,16 @@ def spa(
     zeta_neg: ArrayLike = SPA.zeta_neg,
     where: ArrayLike | None = None,
 ) -> Array:
-    """The strictly proper asymmetric loss (SPA).
+    r"""The strictly proper asymmetric loss (SPA).
 
-    A positive pays `softplus(-k_pos (v - b_pos)) / zeta_pos`, and a negative
-    `softplus(k_neg (v - b_neg)) / zeta_neg`. With (k, b, zeta) = (1, 0, 1) on both sides it is BCE.
+    $$
+    \begin{aligned}
+    \ell_+ &= \frac{1}{\zeta_+} \log\bigl(1 + e^{-k_+ (v - b_+)}\bigr) \\
+    \ell_- &= \frac{1}{\zeta_-} \log\bigl(1 + e^{k_- (v - b_-)}\bigr)
+    \end{aligned}
+    $$
+
+    With $(k, b, \zeta) = (1, 0, 1)$ on both sides it is BCE.
 
     **Its probability is not the sigmoid.** Use `links.spa_probability` with the same keywords.
 

@@ -42,10 +42,14 @@ _brier = with_gradient(_plain, slopes=_slopes)
 
 @takes_weights
 def brier(logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None) -> Array:
-    """The Brier loss: the squared distance from `softmax(logits)` to the one-hot label, in [0, 2].
+    r"""The Brier loss: the squared distance from the softmax $p$ to the one-hot label.
 
-    It is strictly proper. Under soft labels it is the weighted sum of the loss at each class, which
-    for weights that sum to 1 is the squared distance to them, plus a constant.
+    $$
+    L(u, y) = \sum_k \bigl(p_k - [k = y]\bigr)^2
+    $$
+
+    It is strictly proper, and lies in [0, 2]. Under soft labels it is the weighted sum of the loss
+    at each class, which for weights that sum to 1 is the squared distance to them, plus a constant.
 
     Args:
         logits: `[..., K]`. A logit of `-inf` removes its class.

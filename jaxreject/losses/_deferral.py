@@ -2,8 +2,7 @@
 
 Notation: u is a row of K + J logits, the classes and then the experts, and y is its label. s is the
 softmax of all of them, and p that of the K classes. e_j is 1 if expert j answered y, and 0 if the
-answer was wrong or missing. With one expert, D is the last output. Soft labels w pay the sum over y
-of `w_y loss(u, y)`. Read each loss with `decisions.best_action`.
+answer was wrong or missing.
 """
 
 import jax
@@ -49,9 +48,15 @@ def _only_one(name: str, answers: Array) -> None:
 def softmax_deferral(
     logits: ArrayLike, labels: ArrayLike, *, experts: ArrayLike, where: ArrayLike | None = None
 ) -> Array:
-    """The softmax deferral loss, `-log s_y` less the sum over experts of `e_j log s_(K + j)`.
+    r"""The softmax deferral loss.
 
-    It is consistent. `links.softmax_deferral_estimates` gives its probabilities.
+    $$
+    L(u, y) = -\log s_y - \sum_j e_j \log s_{K + j}
+    $$
+
+    Here $s$ is the softmax of all the logits, and $e_j$ is 1 if expert $j$ is right and 0 if not.
+    The loss is consistent. Read it with `decisions.best_action`, or take its probabilities from
+    `links.softmax_deferral_estimates`.
 
     Args:
         logits: `[..., K + J]`. Output K + j asks expert j.
@@ -85,9 +90,15 @@ def softmax_deferral(
 def one_vs_all_deferral(
     logits: ArrayLike, labels: ArrayLike, *, experts: ArrayLike, where: ArrayLike | None = None
 ) -> Array:
-    """K + J binary cross entropies: is each class the label, and is each expert right?
+    r"""K + J binary cross entropies: is each class the label, and is each expert right?
 
-    It is consistent. `links.one_vs_all_deferral_estimates` gives its probabilities.
+    $$
+    L(u, y) = \sum_{k < K} b(u_k, [k = y]) + \sum_j b(u_{K + j}, e_j)
+    $$
+
+    Here $b$ is `binary_cross_entropy`, and $e_j$ is 1 if expert $j$ is right and 0 if not. The loss
+    is consistent. Read it with `decisions.best_action`, or take its probabilities from
+    `links.one_vs_all_deferral_estimates`.
 
     Args:
         logits: `[..., K + J]`. Output K + j asks expert j.
@@ -118,10 +129,19 @@ def one_vs_all_deferral(
 def asymmetric_softmax_deferral(
     logits: ArrayLike, labels: ArrayLike, *, experts: ArrayLike, where: ArrayLike | None = None
 ) -> Array:
-    """`-log p_y` plus the binary cross entropy of e at log-odds t, for one expert.
+    r"""The asymmetric softmax deferral loss, for one expert.
 
-    t is `u_D` less the logsumexp of the class logits without their largest. The loss is consistent,
-    and `links.asymmetric_softmax_deferral_estimates` gives probabilities that are always valid.
+    $$
+    \begin{aligned}
+    L(u, y) &= -\log p_y + b(t, e) \\
+    t &= u_K - \log \sum_{k < K, \, k \ne m} \exp u_k
+    \end{aligned}
+    $$
+
+    Here $p$ is the softmax of the class logits, $m$ the class with the largest, and $b$ is
+    `binary_cross_entropy`. $e$ is 1 if the expert is right and 0 if not. The loss is consistent.
+    Read it with `decisions.best_action`. `links.asymmetric_softmax_deferral_estimates` gives
+    probabilities that are always valid.
 
     Args:
         logits: `[..., K + 1]`. The last output asks the expert.
@@ -156,7 +176,14 @@ def asymmetric_softmax_deferral(
 def realizable_deferral(
     logits: ArrayLike, labels: ArrayLike, *, experts: ArrayLike, where: ArrayLike | None = None
 ) -> Array:
-    """The realizable surrogate, `-log(s_y + e s_D)`, for one expert.
+    r"""The realizable surrogate, for one expert.
+
+    $$
+    L(u, y) = -\log(s_y + e \, s_K)
+    $$
+
+    Here $s$ is the softmax of all the logits, and $e$ is 1 if the expert is right and 0 if not.
+    Read it with `decisions.best_action`.
 
     It is made for problems on which the model and the expert together can be always right. On
     others its minimiser can take the wrong action. It gives no probabilities.

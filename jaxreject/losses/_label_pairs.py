@@ -73,12 +73,15 @@ _BY_HARDNESS = {
 def label_pair_regularizer(
     logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
 ) -> Array:
-    """A logistic loss on ranking each example's positive labels above its negative ones.
+    r"""A logistic loss on ranking each example's positive labels above its negative ones.
 
-    With z the log-odds and L labels, it is `2 / (L (L - 1))` times the sum over i != j of
-    `y_i (1 - y_j) softplus(z_j - z_i)`. It assumes that the labels are independent given the input,
-    and can bias the probabilities otherwise. Memory is linear in L, and time is L times the most
-    labels that any example has above 0.
+    $$
+    \frac{2}{L (L - 1)} \sum_{i \ne j} y_i (1 - y_j) \log\bigl(1 + e^{z_j - z_i}\bigr)
+    $$
+
+    Here $z$ holds the log-odds of the $L$ labels. It assumes that the labels are independent given
+    the input, and can bias the probabilities otherwise. Memory is linear in L, and time is L times
+    the most labels that any example has above 0.
 
     Args:
         logits: `[..., L]`, **log-odds after the link**: for SPA, `links.spa_log_odds(scores)`.

@@ -41,7 +41,11 @@ def softmax_loss(x: _inputs.Inputs, gamma: Array | None = None) -> Array:
 
 @takes_weights
 def cross_entropy(logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None) -> Array:
-    """Softmax cross entropy, `-log p_y`.
+    r"""Softmax cross entropy.
+
+    $$
+    L(u, y) = -\log p_y, \qquad p = \operatorname{softmax}(u)
+    $$
 
     Args:
         logits: `[..., K]`. A logit of `-inf` removes its class.
@@ -66,7 +70,13 @@ def cross_entropy(logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | No
 def generalized_cross_entropy(
     logits: ArrayLike, labels: ArrayLike, *, gamma: ArrayLike = 0.7, where: ArrayLike | None = None
 ) -> Array:
-    """Generalised cross entropy (GCE), `(1 - p_y ** gamma) / gamma`.
+    r"""Generalised cross entropy (GCE), which is bounded for a gamma above 0.
+
+    $$
+    L(u, y) = \frac{1 - p_y^\gamma}{\gamma}, \qquad p = \operatorname{softmax}(u)
+    $$
+
+    **Its probability is not the softmax.** Use `links.gce_probability`.
 
     Args:
         logits: `[..., K]`.
@@ -93,7 +103,11 @@ def generalized_cross_entropy(
 def mean_absolute_error(
     logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
 ) -> Array:
-    """The mean absolute error (MAE), `1 - p_y`: half the L1 distance from p to the one-hot label.
+    r"""The mean absolute error (MAE): half the L1 distance from the softmax to the one-hot label.
+
+    $$
+    L(u, y) = 1 - p_y, \qquad p = \operatorname{softmax}(u)
+    $$
 
     Args:
         logits: `[..., K]`.
@@ -117,7 +131,13 @@ def mean_absolute_error(
 def softmax_focal(
     logits: ArrayLike, labels: ArrayLike, *, gamma: ArrayLike = 2.0, where: ArrayLike | None = None
 ) -> Array:
-    """The focal loss, `-(1 - p_y) ** gamma * log p_y`. Its softmax is not a calibrated probability.
+    r"""The focal loss, which discounts easy examples. With $p = \operatorname{softmax}(u)$:
+
+    $$
+    L(u, y) = -(1 - p_y)^\gamma \log p_y
+    $$
+
+    **Its probability is not the softmax.** Use `links.softmax_focal_probability`.
 
     Args:
         logits: `[..., K]`.
@@ -145,7 +165,11 @@ def softmax_focal(
 def pairwise(
     logits: ArrayLike, labels: ArrayLike, *, margin_loss: MarginLoss, where: ArrayLike | None = None
 ) -> Array:
-    """A pairwise comparison loss, the sum over j != y of `f(u_y - u_j)`.
+    r"""A loss that compares the label's logit with each of the others, by a margin loss $f$.
+
+    $$
+    L(u, y) = \sum_{j \ne y} f(u_y - u_j)
+    $$
 
     Memory is linear in K. So is the work, but for soft labels, which take K times as much.
 
@@ -179,7 +203,11 @@ def pairwise(
 def pairwise_sigmoid(
     logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
 ) -> Array:
-    """The pairwise sigmoid loss, the sum over j != y of `sigmoid(u_j - u_y)`.
+    r"""The pairwise sigmoid loss.
+
+    $$
+    L(u, y) = \sum_{j \ne y} \sigma(u_j - u_y)
+    $$
 
     Args:
         logits: `[..., K]`.
@@ -219,7 +247,11 @@ def own_and_others(
 def one_vs_all(
     logits: ArrayLike, labels: ArrayLike, *, margin_loss: MarginLoss, where: ArrayLike | None = None
 ) -> Array:
-    """One binary problem for each class, `f(u_y)` plus the sum over j != y of `f(-u_j)`.
+    r"""One binary problem for each class, under a margin loss $f$.
+
+    $$
+    L(u, y) = f(u_y) + \sum_{j \ne y} f(-u_j)
+    $$
 
     Args:
         logits: `[..., K]`.

@@ -76,14 +76,20 @@ def _end_rates(weight: Weight, dtype: DTypeLike) -> Array:
 def proper(
     logits: ArrayLike, labels: ArrayLike, *, weight: Weight, where: ArrayLike | None = None
 ) -> Array:
-    """The proper loss with the weight w, which says at which probabilities errors matter.
+    r"""The proper loss with the weight $w$, which says at which probabilities errors matter.
 
-    A positive pays the integral of `(1 - t) w(t)` from p to 1, and a negative that of `t w(t)` from
-    0 to p. It is strictly proper if w is positive, and its probability is the sigmoid.
+    $$
+    \begin{aligned}
+    \ell_+ &= \int_p^1 (1 - t) \, w(t) \, dt \\
+    \ell_- &= \int_0^p t \, w(t) \, dt
+    \end{aligned}
+    $$
 
-    The gradient is the closed form, `(p - y) w(p) p (1 - p)`, and the value is a quadrature. w is
-    asked only where p is at least the dtype's `eps` from 0 and 1, which in float32 is for logits
-    within 16 of 0. Beyond, it goes on as the power of p or 1 - p that it has there.
+    Its probability is the sigmoid, $p = \sigma(v)$, and it is strictly proper if $w$ is positive.
+
+    The gradient is the closed form, $(p - y) \, w(p) \, p (1 - p)$, and the value is a quadrature.
+    $w$ is asked only where $p$ is at least the dtype's `eps` from 0 and 1, which in float32 is for
+    logits within 16 of 0. Beyond, it goes on as the power of $p$ or $1 - p$ that it has there.
 
     Args:
         logits: Any shape.
@@ -127,11 +133,15 @@ def beta(
     b: ArrayLike,
     where: ArrayLike | None = None,
 ) -> Array:
-    """The beta family: `proper` with the weight `p**(a - 1) (1 - p)**(b - 1)`.
+    r"""The beta family: `proper` with this weight.
 
-    (0, 0) is BCE, (1, 1) is half the squared error, and (-1/2, -1/2) is boosting's loss,
-    `2 exp(-v / 2)` for a positive. Each is strictly proper, and its probability is the sigmoid. It
-    is convex in the logit where neither a nor b is above 0.
+    $$
+    w(p) = p^{a - 1} (1 - p)^{b - 1}
+    $$
+
+    $(a, b) = (0, 0)$ is BCE, $(1, 1)$ is half the squared error, and $(-1/2, -1/2)$ is boosting's
+    loss, $\ell_+ = 2 e^{-v / 2}$. Each is strictly proper, and its probability is the sigmoid. It
+    is convex in the logit where neither $a$ nor $b$ is above 0.
 
     Args:
         logits: Any shape.

@@ -31,9 +31,14 @@ def rejection_surrogate(
     normalize: bool = False,
     where: ArrayLike | None = None,
 ) -> Array:
-    """A multi-class loss with a reject option, `base(u, y) + (1 - c) base(u, K)`.
+    r"""A multi-class loss with a reject option.
 
-    Give the model one output more than there are classes, and read it with
+    $$
+    L(u, y) = \ell(u, y) + (1 - c) \, \ell(u, K)
+    $$
+
+    Here $\ell$ is `base`, $c$ is the cost of abstaining where a mistake costs 1, and output $K$ is
+    the last. Give the model one output more than there are classes, and read it with
     `decisions.augmented_argmax`. Minimising this loss minimises the 0-1-c risk exactly when `base`
     is consistent for ordinary classification.
 
@@ -43,7 +48,7 @@ def rejection_surrogate(
         cost: In [0, 1]. One number, or `[...]` for a cost for each example.
         base: Any `base(logits, labels)` from `[N, K + 1]` and integers `[N]` to `[N]`. Under soft
             labels, one that is not ours or a `functools.partial` of ours runs once for each output.
-        normalize: Divide by `2 - c`, which makes the mean loss the base's risk on the
+        normalize: Divide by $2 - c$, which makes the mean loss the base's risk on the
             self-augmented distribution. Both forms are consistent.
         where: `[...]`, false for examples that get zero value and gradient.
 
@@ -79,7 +84,11 @@ def cost_sensitive(
     margin_loss: MarginLoss = sigmoid_loss,
     where: ArrayLike | None = None,
 ) -> Array:
-    """Cost-sensitive rejection, `c f(u_y) + (1 - c) sum over j != y of f(-u_j)`.
+    r"""Cost-sensitive rejection at the cost $c$, under a margin loss $f$.
+
+    $$
+    L(u, y) = c \, f(u_y) + (1 - c) \sum_{j \ne y} f(-u_j)
+    $$
 
     There is no reject output: read the logits with `decisions.cost_sensitive`. A network needs
     batch normalisation on its outputs to learn with the sigmoid loss; `methods.cs` adds it.
@@ -88,7 +97,7 @@ def cost_sensitive(
         logits: `[..., K]`.
         labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
         cost: In [0, 0.5). One number, or `[...]` for a cost for each example.
-        margin_loss: An elementwise, classification-calibrated f. The default is `sigmoid(-z)`.
+        margin_loss: An elementwise, classification-calibrated f. The default is $\sigma(-z)$.
         where: `[...]`, false for examples that get zero value and gradient.
 
     Returns:
@@ -111,11 +120,15 @@ def cost_sensitive(
 def deep_gamblers(
     logits: ArrayLike, labels: ArrayLike, *, payoff: ArrayLike, where: ArrayLike | None = None
 ) -> Array:
-    """The gambler's loss, `-log(s_y + s_K / payoff)`, where s is the softmax of all K + 1 logits.
+    r"""The gambler's loss. With $s$ the softmax of all K + 1 logits, and $o$ the payoff:
 
-    The model bets on the classes and keeps `s_K` in reserve. With a payoff of at most 2, its argmax
-    is Chow's rule at the cost `(1 - 1 / payoff) / 2`. **With a higher one it is Chow's rule at no
-    cost**: rank the examples by `s_K`, and choose a threshold on held-out data.
+    $$
+    L(u, y) = -\log\Bigl(s_y + \frac{s_K}{o}\Bigr)
+    $$
+
+    The model bets on the classes and keeps $s_K$ in reserve. With a payoff of at most 2, its argmax
+    is Chow's rule at the cost $(1 - 1 / o) / 2$. **With a higher one it is Chow's rule at no
+    cost**: rank the examples by $s_K$, and choose a threshold on held-out data.
 
     Args:
         logits: `[..., K + 1]`. The last is the reject output.

@@ -80,11 +80,19 @@ def tied_surrogate(
     gamma: ArrayLike = 0.7,
     where: ArrayLike | None = None,
 ) -> Array:
-    """`rejection_surrogate` over GCE, at the K + 1 logits `(log p, log(1 - c)) / (1 - gamma)`.
+    r"""`rejection_surrogate` over GCE, with its reject logit tied to the class probabilities.
 
-    p is the softmax of K logits, so there is no reject output: read them with `decisions.chow`. The
-    loss is strictly proper. At gamma 0 it is cross entropy plus a constant, and as gamma nears 1 it
-    cares only about probabilities near the threshold, 1 - c: see `weights.tied_surrogate`.
+    $$
+    \begin{aligned}
+    L(u, y) &= \ell(z, y) + (1 - c) \, \ell(z, K) \\
+    z &= \frac{\bigl(\log p, \, \log(1 - c)\bigr)}{1 - \gamma}
+    \end{aligned}
+    $$
+
+    Here $\ell$ is GCE and $p$ is the softmax of K logits, so there is no reject output: read $p$
+    with `decisions.chow`. The loss is strictly proper. At $\gamma = 0$ it is cross entropy plus a
+    constant, and as $\gamma$ nears 1 it cares only about probabilities near the threshold, $1 - c$:
+    see `weights.tied_surrogate`.
 
     Far from the threshold its gradient is faint. `methods.tied` adds some cross entropy.
 

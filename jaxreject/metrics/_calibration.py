@@ -122,9 +122,18 @@ def calibration_errors(
     ace_over: AceOver = "filled",
     where: ArrayLike | None = None,
 ) -> CalibrationErrors:
-    """ECE, ACE and MCE of binary or multi-label probabilities.
+    r"""ECE, ACE and MCE of binary or multi-label probabilities.
 
-    For K exclusive classes, use `top_label_calibration_errors`.
+    $$
+    \begin{aligned}
+    \text{ECE} &= \sum_m \frac{n_m}{n} \, g_m \\
+    \text{ACE} &= \operatorname{mean}_m g_m \\
+    \text{MCE} &= \max_m g_m
+    \end{aligned}
+    $$
+
+    Bin $m$ holds $n_m$ of the $n$ predictions, and $g_m$ is the distance from their mean to the
+    share of them that are positive. For K exclusive classes, use `top_label_calibration_errors`.
 
     Args:
         probabilities: Any shape, each the probability that its label is positive.

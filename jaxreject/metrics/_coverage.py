@@ -81,11 +81,15 @@ def _area(
 
 
 def aurc(confidence: ArrayLike, errors: ArrayLike, *, where: ArrayLike | None = None) -> float:
-    """The area under the risk-coverage curve. Lower is better.
+    r"""The area under the risk-coverage curve. Lower is better.
 
-    It is the mean over k = 1..n of the error rate among the k most confident examples. Tied
-    examples share their mean error, so the order of the rows does not matter. The arguments are
-    those of `risk_coverage`.
+    $$
+    \text{AURC} = \frac{1}{n} \sum_{k = 1}^n \frac{E_k}{k}
+    $$
+
+    Here $E_k$ is the number of errors among the $k$ most confident of $n$ examples. Tied examples
+    share their mean error, so the order of the rows does not matter. The arguments are those of
+    `risk_coverage`.
 
     Examples:
         >>> round(aurc([0.9, 0.9], [0, 1]), 6)
@@ -99,12 +103,19 @@ def aurc(confidence: ArrayLike, errors: ArrayLike, *, where: ArrayLike | None = 
 
 
 def augrc(confidence: ArrayLike, errors: ArrayLike, *, where: ArrayLike | None = None) -> float:
-    """`aurc` with the errors counted over all n examples, and not over the k answered.
+    r"""`aurc` with the errors counted over all the examples, and not over those answered.
 
-    One confident mistake cannot dominate it (Traub et al., 2024).
+    $$
+    \text{AUGRC} = \frac{1}{n} \sum_{k = 1}^n \frac{E_k}{n}
+    $$
+
+    One confident mistake cannot dominate it.
 
     Examples:
         >>> augrc([0.9, 0.8], [0, 1])
         0.25
+
+    References:
+        Traub et al. (2024).
     """
     return _area(confidence, errors, where, lambda r, n: r / n * (n - (r - 1) / 2) / n)

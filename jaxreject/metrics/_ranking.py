@@ -71,9 +71,15 @@ def average_precision(
     over: Literal["labels", "examples"] = "labels",
     where: ArrayLike | None = None,
 ) -> NDArray[np.float64]:
-    """The mean precision at the positives' ranks, for each label or for each example.
+    r"""The mean precision at the positives' ranks, for each label or for each example.
 
-    Tied scores are one threshold, as in scikit-learn. With no positive the result is NaN.
+    $$
+    \text{AP} = \frac{1}{|P|} \sum_{i \in P}
+        \frac{|\{j \in P : s_j \ge s_i\}|}{|\{j : s_j \ge s_i\}|}
+    $$
+
+    Here $s$ holds the scores and $P$ is the set of positives. Tied scores are one threshold, as in
+    scikit-learn. With no positive the result is NaN.
 
     Args:
         scores: `[examples, labels]`, logits or probabilities. A flat array is one ranking.

@@ -50,7 +50,14 @@ def _costs_paid(
 def zero_one_c(
     decisions: ArrayLike, labels: ArrayLike, *, cost: ArrayLike, where: ArrayLike | None = None
 ) -> float:
-    """The 0-1-c risk: the mean of 0 for a right answer, 1 for a wrong one and `cost` for none.
+    r"""The 0-1-c risk: the mean of what each decision $d_i$ costs.
+
+    $$
+    \frac{1}{n} \sum_i \begin{cases}
+    c_i & \text{if } d_i \text{ rejects} \\
+    [d_i \ne y_i] & \text{otherwise}
+    \end{cases}
+    $$
 
     `cost` is one number, or one for each example. Here and in the other rejection metrics, `where`
     is shaped like the decisions, and false for examples to leave out, whatever they hold.
@@ -102,7 +109,11 @@ def accepted_error(
 def expected_cost(
     actions: ArrayLike, labels: ArrayLike, *, table: ArrayLike, where: ArrayLike | None = None
 ) -> float:
-    """The mean of `table[label, action]`.
+    r"""The mean cost of the actions $a_i$ under a table $C$.
+
+    $$
+    \frac{1}{n} \sum_i C_{y_i a_i}
+    $$
 
     Args:
         actions: Columns of the table. `REJECT` is the last.

@@ -19,12 +19,16 @@ def _mean(values: NDArray[Any], known: NDArray[np.bool_] | None = None) -> float
 def brier_score(
     probabilities: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
 ) -> float:
-    """The mean squared distance from the probabilities to the labels.
+    r"""The mean squared distance from the probabilities to the labels.
+
+    $$
+    \frac{1}{n} \sum_i \lVert p_i - y_i \rVert^2
+    $$
 
     Labels shaped like the probabilities are binary, and all entries are pooled. Labels with one
-    axis fewer are class indices, and the squares are summed over the classes; for two classes they
-    are then halved to match the binary score, as in scikit-learn. `where` is shaped like the
-    labels, and false for those to leave out.
+    axis fewer are class indices, and $y_i$ is their one-hot vector; for two classes the result is
+    then halved to match the binary score, as in scikit-learn. `where` is shaped like the labels,
+    and false for those to leave out.
 
     Examples:
         >>> brier_score([0.5, 1.0], [1, 1])
@@ -41,7 +45,11 @@ def brier_score(
 def log_loss(
     probabilities: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
 ) -> float:
-    """The mean of minus the natural log of the probability given to the truth.
+    r"""The mean of minus the natural log of the probability given to the truth.
+
+    $$
+    -\frac{1}{n} \sum_i \log p_i(y_i)
+    $$
 
     The arguments are read as by `brier_score`. Nothing is clipped: a probability of exactly 0 for
     what happened gives infinity, where scikit-learn gives a number set by the dtype.

@@ -13,11 +13,14 @@ _HALVINGS = 24
 def smooth_ece(
     probabilities: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
 ) -> float:
-    """The smooth ECE of Blasiok and Nakkiran (2024).
+    r"""The smooth ECE, a calibration error with no bins to choose.
 
-    The residuals `label - probability` are smoothed over the probability by a Gaussian kernel that
-    is reflected at 0 and 1, and their absolute value is integrated. The kernel's width is the one
-    that equals the result. Unlike a binned error, it moves little when the probabilities do.
+    $$
+    \int_0^1 \Bigl| \frac{1}{n} \sum_i G_b(t, p_i) \, (y_i - p_i) \Bigr| \, dt
+    $$
+
+    Here $G_b$ is a Gaussian kernel that is reflected at 0 and 1, and its width $b$ is the one that
+    equals the result. Unlike a binned error, it moves little when the probabilities do.
 
     Args:
         probabilities: Any shape, each that its label is positive. For K classes, pass what
@@ -28,6 +31,9 @@ def smooth_ece(
     Examples:
         >>> round(smooth_ece([0.9] * 4, [1, 1, 1, 0]), 4)
         0.15
+
+    References:
+        Błasiok and Nakkiran (2024).
     """
     p, y, known = _inputs.binary(probabilities, labels, where)
     p, y = _inputs.kept(p, known).ravel().astype(np.float64), _inputs.kept(y, known).ravel()

@@ -16,17 +16,28 @@ _SHIFTABLE = _checks.Interval(0, 1, "[)", "At 1, training leaves no trace of the
 def shift_reject_logit(
     logits: ArrayLike, *, trained_cost: ArrayLike, cost: ArrayLike, gamma: ArrayLike = 0.7
 ) -> Array:
-    """The K + 1 logits of a GCE or DEFER model, as if it had been trained at another cost.
+    r"""The K + 1 logits of a GCE or DEFER model, as if it had been trained at another cost.
 
-    This adds `log((1 - cost) / (1 - trained_cost)) / (1 - gamma)` to the reject logit. By Theorem 5
-    of Cao et al. (2022) that is exact at the loss's optimum; on a real network, training again
-    usually does a little better.
+    $$
+    u_K' = u_K + \frac{1}{1 - \gamma} \log \frac{1 - c'}{1 - c}
+    $$
+
+    Here $u_K$ is the reject logit, $c$ the cost of training and $c'$ the new one. The shift is
+    exact at the loss's optimum; on a real network, training again usually does a little better.
 
     Args:
         logits: `[..., K + 1]`.
         trained_cost: The cost of training, in [0, 1).
         cost: The new cost, in [0, 1]: one number, or `[...]`.
         gamma: GCE's power, in [0, 1). It is 0 for DEFER.
+
+    Examples:
+        >>> shifted = shift_reject_logit([1.0, 0.0, 0.9], trained_cost=0.2, cost=0.1)
+        >>> print(f"{shifted[-1]:.3f}")  # now above the best class, so the row is rejected
+        1.293
+
+    References:
+        Cao et al. (2022), Theorem 5.
     """
     u = _checks.class_scores("logits", logits)
     old = _checks.scalar("trained_cost", trained_cost, _SHIFTABLE, u.dtype)

@@ -33,12 +33,18 @@ def fit_risk_rule(
     per_class: PerClass | None = None,
     calibration: Choice = "auto",
 ) -> RiskRule | ClassAnswersRule | ClassMissesRule:
-    """A rule that answers as much as it can while its error rate is certified.
+    r"""A rule that answers as much as it can while its error rate is certified.
 
-    With probability at least `1 - delta` over the draw of these rows, the rule either rejects
-    everything, or its error rate among accepted examples *in the population* is at most
-    `max_risk`. A finite test set exceeds that more often. The rows must be independent draws from
-    the data that the rule will meet, unused in training or in choosing the model.
+    With probability at least $1 - \delta$ over the draw of these rows, the rule either rejects
+    everything, or has
+
+    $$
+    \Pr(\text{wrong} \mid \text{answered}) \le \texttt{max\_risk}.
+    $$
+
+    That is the error rate *in the population*. A finite test set exceeds it more often. The rows
+    must be independent draws from the data that the rule will meet, unused in training or in
+    choosing the model.
 
     Args:
         logits: `[..., K]`, at any scale. For probabilities, pass their logarithm.
@@ -54,6 +60,12 @@ def fit_risk_rule(
     Warns:
         UncertifiedWarning: If the rows do not suffice, so that the rule rejects everything or
             never answers some classes. It says how many rows are needed.
+
+    Examples:
+        >>> logits, labels = [[6.0, 0.0], [0.5, 0.0]] * 200, [0, 0, 0, 1] * 100
+        >>> rule = fit_risk_rule(logits, labels, max_risk=0.05, calibration="none")
+        >>> print(rule(logits[:2]))  # half of the doubtful rows were wrong
+        [ 0 -1]
     """
     check_calibration(calibration)
     scores, classes = checked_rows(logits, labels)

@@ -27,7 +27,11 @@ def _chow(p: Array, cost: Array) -> Array:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class CostRule(CalibratedRule):
-    """Reads K logits by Chow's rule on `softmax(logits / temperature + bias)`.
+    r"""Reads K logits $u$ by Chow's rule, at a temperature $T$ and a bias $b$.
+
+    $$
+    p = \operatorname{softmax}(u / T + b)
+    $$
 
     Attributes:
         cost: That of abstaining. With None, each call must bring its own.

@@ -200,11 +200,15 @@ def checked_answers(
 def fit_deferral_rule(
     logits: ArrayLike, labels: ArrayLike, *, experts: ArrayLike, fee: float = 0.0
 ) -> DeferralRule:
-    """A rule that passes a row to whoever is likeliest to be right, after the fee.
+    r"""A rule that passes a row to whoever is likeliest to be right, after the fee.
 
-    For the model and for each expert, a logistic regression on the model's margin and its predicted
-    class estimates that chance. If deferring by them saves nothing in cross-validation on these
-    rows, the rule never defers.
+    $$
+    \text{defer if } \max_j \rho_j - \text{fee} \ge \rho_{\text{model}}
+    $$
+
+    Each $\rho$ is a chance of being right. For the model and for each expert, a logistic regression
+    on the model's margin and its predicted class estimates it. If deferring by them saves nothing
+    in cross-validation on these rows, the rule never defers.
 
     Args:
         logits: `[..., K]`, on rows that the model was not trained on. For probabilities, pass their

@@ -167,10 +167,14 @@ def fit_miss_rule(
     probability: Link = jax.nn.sigmoid,
     where: ArrayLike | None = None,
 ) -> MissRule:
-    """A multi-label rule that flags as few labels as it can, and misses a bounded share.
+    r"""A multi-label rule that flags as few labels as it can, and misses a bounded share.
 
-    For a new example that has labels, the share of them that are not flagged is at most
-    `max_miss_rate` in expectation, over that example and these rows together.
+    $$
+    \mathbb{E} \, \frac{|Y \setminus F|}{|Y|} \le \texttt{max\_miss\_rate}
+    $$
+
+    Here $Y$ is the set of labels of a new example that has some, and $F$ is the set that is
+    flagged. The expectation is over that example and these rows together.
 
     Args:
         logits: `[..., L]`, on rows that were unused in training or choosing the model.
@@ -186,6 +190,9 @@ def fit_miss_rule(
         >>> rule = fit_miss_rule([[3.0, -1.0, -4.0]] * 20, [[1, 1, 0]] * 20, max_miss_rate=0.1)
         >>> print(rule([-0.5, 2.0, -2.0]))
         [ True  True False]
+
+    References:
+        Angelopoulos et al. (2024).
     """
     rows = checked_labels(logits, labels, where)
     return MissRate(max_miss_rate).fit(*rows, probability=probability).warned()

@@ -65,13 +65,17 @@ def _log_odds(link: Link, logits: Array) -> Array:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class ProbabilityRule(Rule):
-    """Reads multi-label scores as probabilities, `sigmoid(scale * logit(link(v)) + bias)`.
+    r"""Reads multi-label scores $v$ as probabilities, through a link and then a fitted line.
+
+    $$
+    \operatorname{logit} p = a \operatorname{logit}(g(v)) + b
+    $$
 
     Attributes:
-        probability: The loss's own map from a score to a probability, such as
+        probability: $g$, the loss's own map from a score to a probability, such as
             `links.spa_probability`, or a `functools.partial` of it with the loss's keywords.
-        scale: Above 0, so the ranking stays the model's.
-        bias: Added to the log-odds.
+        scale: $a$. It is above 0, so the ranking stays the model's.
+        bias: $b$, which is added to the log-odds.
     """
 
     probability: Link = jax.nn.sigmoid

@@ -231,7 +231,11 @@ def fit_set_rule(
     per_class: bool = False,
     calibration: Choice = "auto",
 ) -> SetRule:
-    """A rule that gives a set of classes, which holds the true one with a chance of `coverage`.
+    r"""A rule that gives a set $S$ of classes, which holds the true one with a chosen chance.
+
+    $$
+    \Pr(y \in S(x)) \ge \texttt{coverage}
+    $$
 
     The chance is over a new row and these rows together, so one fitted rule may fall a little
     short. The rows must be drawn as new ones are, and unused in training or choosing the model.
@@ -251,6 +255,9 @@ def fit_set_rule(
         >>> rule = fit_set_rule([[2.0, 1.0, -3.0]] * 20, [0, 0, 0, 1] * 5, coverage=0.9)
         >>> print(rule([2.0, 1.0, -3.0]), rule([9.0, 0.0, 0.0]))
         [ True  True False] [ True False False]
+
+    References:
+        Sadinle et al. (2019).
     """
     check_calibration(calibration)
     goal = (ClassSets if per_class else Sets)(coverage)

@@ -61,12 +61,16 @@ def _crossing(rising: Callable[[float], float]) -> float:
 
 
 def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> float:
-    """The T that minimises the log loss of `softmax(logits / T)` on held-out rows.
+    r"""The temperature that minimises the log loss on held-out rows.
 
-    It is always finite and positive, and its log loss is never above that of T = 1. If no row is
-    wrong, the loss falls all the way to T = 0, which would claim certainty from a finite sample.
-    Then T is lowered from 1 only until the mean doubt is 1 / (N + 2), Laplace's estimate after N
-    successes.
+    $$
+    T = \arg\min_{t > 0} \, -\sum_i \log \operatorname{softmax}(u_i / t)_{y_i}
+    $$
+
+    It is always finite and positive, and its log loss is never above that of $T = 1$. If no row is
+    wrong, the loss falls all the way to $T = 0$, which would claim certainty from a finite sample.
+    Then $T$ is lowered from 1 only until the mean doubt is $1 / (N + 2)$, Laplace's estimate after
+    $N$ successes.
 
     Args:
         logits: `[..., K]`. `-inf` stands for a probability of 0. A row whose label has it is left
@@ -76,6 +80,9 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> float:
     Examples:
         >>> round(fit_temperature([[2.0, 0.0]] * 4, [0, 0, 0, 1]), 4)  # 2 / log 3
         1.8205
+
+    References:
+        Guo et al. (2017).
     """
     scores, classes = held_out(logits, labels)
     gaps = scores.max(axis=1, keepdims=True) - scores

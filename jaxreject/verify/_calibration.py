@@ -88,10 +88,16 @@ def check_rejection(num_classes: int, cost: float) -> None:
 def calibration_function(
     base: Loss, regrets: ArrayLike, *, num_classes: int, cost: float
 ) -> Floats:
-    """The least excess risk of `losses.rejection_surrogate` at which an example has each regret.
+    r"""The least excess risk of `losses.rejection_surrogate` at which an example has each regret.
 
-    It is positive at every positive regret for a consistent base, and the larger it is, the sooner
-    training gives Chow's rule. `regret_bound` inverts its convex envelope.
+    $$
+    \delta(\varepsilon) = \inf_{p, u} \,
+        \{ \text{excess}(p, u) : \text{regret}(p, u) = \varepsilon \}
+    $$
+
+    Here $p$ is a posterior and $u$ a row of logits. The function is positive at every positive
+    regret for a consistent base, and the larger it is, the sooner training gives Chow's rule.
+    `regret_bound` inverts its convex envelope.
 
     This is a numerical estimate, from above: it searches the posteriors at which the remaining
     classes are as packed or as spread as they can be.

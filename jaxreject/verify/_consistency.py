@@ -188,7 +188,14 @@ def consistency(
     decode: Decode | None = None,
     num_outputs: int | None = None,
 ) -> Consistency:
-    """Whether minimising a loss gives the action of least expected cost.
+    r"""Whether minimising a loss gives the action of least expected cost.
+
+    Let $R_p(u) = \sum_y p_y \, \ell(u, y)$ be the risk of the scores $u$. The loss is consistent
+    if, for every posterior $p$ and every action $a$ that is not the best there,
+
+    $$
+    \inf_{u \text{ gives } a} R_p(u) > \inf_u R_p(u).
+    $$
 
     This searches for a posterior at which scores that give a worse action, if only by a tie, cost
     no extra risk. A pass is numerical evidence, not a proof.

@@ -117,7 +117,7 @@ def settled(
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Properness(_Verdicts):
-    """What `properness` found of a binary loss. Print it for a report; it is true if proper.
+    r"""What `properness` found of a binary loss. Print it for a report; it is true if proper.
 
     Attributes:
         proper: Predicting the true probability minimises the risk, under the given link.
@@ -132,10 +132,10 @@ class Properness(_Verdicts):
         notes: Anything else that bears on the verdicts.
         grid: The probabilities p at which it was judged. Each array below has one entry for each.
         scores: The score that the link reads as p.
-        positive_loss: l+ at that score.
-        negative_loss: l- at that score.
-        positive_side: `-l+'(p) / (1 - p)`.
-        negative_side: `l-'(p) / p`. In a proper loss both sides are the weight function.
+        positive_loss: $\ell_+$ at that score.
+        negative_loss: $\ell_-$ at that score.
+        positive_side: $-\ell_+'(p) / (1 - p)$.
+        negative_side: $\ell_-'(p) / p$. In a proper loss both sides are the weight function.
         best_scores: The score that minimises the risk where p is true. It may be infinite.
     """
 

@@ -32,12 +32,17 @@ def properness(
     num_classes: int | None = None,
     num_outputs: int | None = None,
 ) -> Properness | MulticlassProperness:
-    """Whether minimising a loss gives true probabilities.
+    r"""Whether minimising a loss gives true probabilities.
 
-    A binary loss is proper when `-l+'(p) / (1 - p) = l-'(p) / p >= 0` (Lemma A.1 of Cheng and
-    Vasconcelos, 2024), and strictly so when that weight is positive almost everywhere (Lemma A.2).
-    On K classes, it is proper when `probability` reads the scores that minimise its risk as the
-    true posterior.
+    Let a binary loss charge $\ell_+(p)$ for predicting $p$ on a positive, and $\ell_-(p)$ on a
+    negative. It is proper when
+
+    $$
+    \frac{-\ell_+'(p)}{1 - p} = \frac{\ell_-'(p)}{p} \ge 0,
+    $$
+
+    and strictly so when that weight is positive almost everywhere. On K classes, it is proper when
+    `probability` reads the scores that minimise its risk as the true posterior.
 
     A pass is numerical evidence on the range that the result prints, not a proof. A failure that
     rounding error could explain is "inconclusive", and the result says why.
@@ -59,6 +64,9 @@ def properness(
         at a true probability of 0.08 the best prediction is 0.29
         >>> properness(losses.cross_entropy, num_classes=3).strictly_proper
         True
+
+    References:
+        Cheng and Vasconcelos (2024), Lemmas A.1 and A.2.
     """
     width = num_outputs_of(num_classes, num_outputs)
     if num_classes is None:

@@ -141,16 +141,26 @@ def recover_probability(
 def recover_probability(
     loss: Loss, *, num_classes: int | None = None, num_outputs: int | None = None
 ) -> Callable[[ArrayLike], Array]:
-    """The function that turns the scores of a model trained with `loss` into probabilities.
+    r"""The function that turns the scores of a model trained with `loss` into probabilities.
 
-    By Lemma A.3 of Cheng and Vasconcelos (2024) it is `l-'(v) / (l-'(v) - l+'(v))`. Autodiff in
-    float32 gets that wrong in the tails, so it is tabulated here once, in float64, as a
-    `ProbabilityTable`. That is within 1e-6 on its `probability_range`, which is 1.1e-7 to
-    1 - 1.1e-7 if the loss tells all those apart, and monotone beyond it.
+    For a binary loss that charges a positive $\ell_+(v)$ and a negative $\ell_-(v)$, it is
 
-    On K classes it maps logits `[..., num_outputs]` to the posterior `[..., K]` under which the
-    loss's gradients average to 0, and is as exact as they are. Where no posterior does that, as
-    for one-vs-all sigmoids that do not sum to 1, it takes least squares and cuts them off at 0.
+    $$
+    p = \frac{\ell_-'(v)}{\ell_-'(v) - \ell_+'(v)}.
+    $$
+
+    Autodiff in float32 gets that wrong in the tails, so it is tabulated here once, in float64, as a
+    `ProbabilityTable`. That is within 1e-6 on its `probability_range`, which is 1.1e-7 to 1 -
+    1.1e-7 if the loss tells all those apart, and monotone beyond it.
+
+    On K classes it maps logits `[..., num_outputs]` to the posterior `[..., K]` for which
+
+    $$
+    \sum_y p_y \, \nabla_u \ell(u, y) = 0,
+    $$
+
+    and is as exact as those gradients are. Where no posterior does that, as for one-vs-all sigmoids
+    that do not sum to 1, it takes least squares and cuts them off at 0.
 
     Both work under `jit`, `vmap` and `grad`.
 
@@ -169,6 +179,9 @@ def recover_probability(
         >>> probability = recover_probability(losses.binary_focal)
         >>> print(f"{probability(1.0):.3f}")  # where the sigmoid says 0.731
         0.936
+
+    References:
+        Cheng and Vasconcelos (2024), Lemma A.3.
     """
     width = num_outputs_of(num_classes, num_outputs)
     with np.errstate(all="ignore"):

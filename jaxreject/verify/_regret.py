@@ -116,10 +116,15 @@ def regret_bound(
     decode: Decode | None = None,
     num_outputs: int | None = None,
 ) -> Floats:
-    """The most regret that a model can have at a given excess risk of a consistent loss.
+    r"""The most regret that a model can have at a given excess risk of a consistent loss.
 
-    It inverts the convex envelope of the loss's calibration function, so some distribution comes
-    near it. That function is found by search, so the bound is an estimate, and errs low.
+    $$
+    \text{regret} \le \psi^{-1}(\text{excess})
+    $$
+
+    Here $\psi$ is the convex envelope of the loss's calibration function, so some distribution
+    comes near the bound. That function is found by search, so the bound is an estimate, and errs
+    low.
 
     Args:
         base: Any `base(logits, labels)`, as for `consistency`.

@@ -23,7 +23,11 @@ def _number(name: str, value: float, interval: _checks.Interval) -> Floats:
 
 
 def self_augmented(probabilities: ArrayLike, *, cost: ArrayLike) -> Array:
-    """The posterior of the self-augmented distribution, `(p, 1 - c) / (2 - c)` (Definition 4).
+    r"""The posterior of the self-augmented distribution.
+
+    $$
+    q = \frac{(p, \, 1 - c)}{2 - c}
+    $$
 
     Ordinary classification on it is classification with rejection on the original.
 
@@ -37,6 +41,9 @@ def self_augmented(probabilities: ArrayLike, *, cost: ArrayLike) -> Array:
     Examples:
         >>> print([f"{q:.1f}" for q in self_augmented([0.75, 0.25], cost=0.75)])
         ['0.6', '0.2', '0.2']
+
+    References:
+        Cao et al. (2022), Definition 4.
     """
     p = _checks.class_scores("probabilities", _checks.probabilities(probabilities))
     cost = _checks.in_range("cost", _checks.cost_shape(cost, p.shape[:-1]), _checks.COST, p.dtype)
@@ -47,14 +54,21 @@ def self_augmented(probabilities: ArrayLike, *, cost: ArrayLike) -> Array:
 def gce_regret_bound(
     excess: HostArrayLike, *, num_classes: int, cost: float, gamma: float = 0.7, tight: bool = False
 ) -> Floats:
-    """The most 0-1-c regret that a model can have at a given excess risk of the GCE surrogate.
+    r"""The most 0-1-c regret that a model can have at a given excess risk of the GCE surrogate.
 
-    Below gamma = 1 it is `sqrt((2 - c) C excess)`, with the constant of Appendix E, `C = 2
-    num_classes ** (2 gamma / (1 - gamma) + gamma + gamma**2) / (1 - gamma)`. At gamma = 1 it is
-    `num_classes * excess` (Corollary 2). That C is very loose.
+    $$
+    \text{regret} \le \sqrt{(2 - c) \, C \cdot \text{excess}}
+    $$
 
-    With `tight`, C is `2 ** (1 + gamma) / (1 + gamma)`, which is at most 2 for any number of
-    classes. The theory page has the proof. It holds for `losses.tied_surrogate` too.
+    That is for $\gamma < 1$. At $\gamma = 1$ the bound is $(K + 1) \cdot \text{excess}$. The
+    paper's constant is very loose:
+
+    $$
+    C = \frac{2}{1 - \gamma} \, (K + 1)^{2 \gamma / (1 - \gamma) + \gamma + \gamma^2}.
+    $$
+
+    With `tight`, $C = 2^{1 + \gamma} / (1 + \gamma)$, which is at most 2 for any number of classes.
+    The theory page has the proof. It holds for `losses.tied_surrogate` too.
 
     Args:
         excess: Any shape: the mean of `losses.rejection_surrogate`, less the least possible.
@@ -68,6 +82,9 @@ def gce_regret_bound(
         0.864
         >>> print(f"{gce_regret_bound(1e-4, num_classes=3, cost=0.2, tight=True):.3f}")
         0.019
+
+    References:
+        Cao et al. (2022), Appendix E and, for gamma = 1, Corollary 2.
     """
     _checks.count("num_classes", num_classes, least=2)
     excess = _checked("excess", excess, _checks.NON_NEGATIVE)
@@ -91,10 +108,16 @@ def estimation_bound(
     cost: float,
     delta: float = 0.05,
 ) -> float:
-    """How far the empirical minimiser's surrogate risk can be above the best in its class.
+    r"""How far the empirical minimiser's surrogate risk can be above the best in its class.
 
-    By Theorem 3, with probability 1 - delta, it is at most `(2 - c) (4 sqrt(2) lipschitz
-    sum(rademacher) + loss_bound sqrt(2 log(2 / delta) / num_examples))`.
+    With probability $1 - \delta$ over $n$ training examples, it is at most
+
+    $$
+    (2 - c) \Bigl( 4 \sqrt{2} \, \lambda \sum_k \mathfrak{R}_k
+        + M \sqrt{\frac{2 \log(2 / \delta)}{n}} \Bigr).
+    $$
+
+    Here $\mathfrak{R}$ is `rademacher`, $\lambda$ is `lipschitz` and $M$ is `loss_bound`.
 
     Args:
         rademacher: `[K + 1]`, the Rademacher complexity of each output's class of functions.
@@ -110,6 +133,9 @@ def estimation_bound(
         ... )
         >>> print(f"{bound:.4f}")
         0.0354
+
+    References:
+        Cao et al. (2022), Theorem 3.
     """
     complexities = _checked("rademacher", rademacher, _checks.NON_NEGATIVE)
     outputs = (max(complexities.size, 2),)

@@ -87,10 +87,14 @@ def _weight(z: Floats, log_weights: Floats, slopes: Floats, p: ArrayLike) -> Arr
 
 
 def recover_weight(loss: Loss) -> Callable[[ArrayLike], Array]:
-    """A binary loss's weight function: how much it cares about errors near each probability.
+    r"""A binary loss's weight function: how much it cares about errors near each probability.
 
-    It is the way back from `losses.proper`. The probability is the one that the loss's own link
-    gives, so a loss that is not proper under the sigmoid has a weight too. The result is
+    $$
+    w(p(v)) = \frac{\ell_-'(v) - \ell_+'(v)}{p'(v)}
+    $$
+
+    It is the way back from `losses.proper`. Here $p(v)$ is what `recover_probability` reads from
+    the score $v$, so a loss that is not proper under the sigmoid has a weight too. The result is
     elementwise and works under `jit`, `vmap` and `grad`. It is tabulated from 6e-6 to 1 - 6e-6, or
     as far as the loss's gradient keeps its digits, and goes on from there as a power of the odds.
 
