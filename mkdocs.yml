@@ -37,54 +37,40 @@ plugins:
             separate_signature: true
 nav:
   - Start:
-      - index.md
+      - Overview: index.md
       - install.md
+      - Quickstarts:
+          - quickstart-flax.md
+          - quickstart-loss.md
+          - quickstart-data.md
       - Tutorials: [] # docs/tools/notebooks.py lists the notebooks here.
-  - Losses:
-      - losses.md
+  - Ideas:
       - rejection.md
-      - actions.md
-      - migrating.md
-      - metrics.md
-      - verify.md
-      - theory.md
-  - Training:
-      - training.md
-      - extending.md
-      - multilabel.md
-      - models.md
-      - resume.md
-      - hosts.md
-      - run-folder.md
-  - Data:
-      - data.md
-      - tables.md
-      - images.md
-  - Trained models:
-      - predict.md
-      - calibrate.md
+      - properness.md
       - goals.md
-      - scikit-learn.md
-  - Evidence:
+      - theory.md
+  - How to:
+      - losses.md
+      - own-step.md
+      - verify.md
+      - own-rule.md
+      - actions.md
+      - training.md
+      - calibrate.md
+      - predict.md
+  - Reference:
+      - API:
+          - api/losses.md
+          - api/metrics.md
+          - api/verify.md
+          - api/posthoc.md
+          - api/training.md
+      - data.md
+      - models.md
       - results.md
+      - benchmarks.md
       - papers.md
       - experiments.md
       - vqa.md
-      - benchmarks.md
-  - Reference:
       - development.md
-      - losses: api/losses.md
-      - links: api/links.md
-      - weights: api/weights.md
-      - decisions: api/decisions.md
-      - metrics: api/metrics.md
-      - verify: api/verify.md
-      - posthoc: api/posthoc.md
-      - methods: api/methods.md
-      - models: api/models.md
-      - costs: api/costs.md
-      - data: api/data.md
-      - training: api/training.md
-      - reports: api/reports.md
-      - workflows: api/workflows.md
-      - estimators: api/estimators.md
+      - bibliography.md
