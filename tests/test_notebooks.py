@@ -1,9 +1,10 @@
-"""Where the notebooks' first cell looks. `.ci/full colab_cpu` really installs in each way."""
+"""The notebooks' stored outputs, and where their first cell looks. `.ci/full` really runs them."""
 
 import importlib.metadata
 import json
 import os
 import pathlib
+import re
 import subprocess
 import types
 
@@ -13,9 +14,66 @@ NOTEBOOKS = sorted((pathlib.Path(__file__).parents[1] / "colabs").glob("*.ipynb"
 WHEEL = "jaxreject-0.1.0-py3-none-any.whl"
 
 
+def code_cells(notebook):
+    cells = json.loads(notebook.read_text(encoding="utf-8"))["cells"]
+    return [cell for cell in cells if cell["cell_type"] == "code"]
+
+
 def first_cell(notebook):
-    cells = json.loads(notebook.read_text())["cells"]
-    return next("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    return "".join(code_cells(notebook)[0]["source"])
+
+
+def faults(cells):
+    """What keeps these cells from being the record of one clean run, from top to bottom."""
+    for number, cell in enumerate(cells, start=1):
+        source, outputs = "".join(cell["source"]), cell["outputs"]
+        texts = ["".join(o.get("text") or o.get("data", {}).get("text/plain", "")) for o in outputs]
+        printed = any(output.get("name") == "stdout" for output in outputs)
+        plotted = any("image/png" in output.get("data", {}) for output in outputs)
+        installs = "install" in cell["metadata"].get("tags", ())
+        found = {
+            "was not run in order": cell["execution_count"] != number,
+            "holds an error or a warning": any(
+                output["output_type"] == "error" or output.get("name") == "stderr"
+                for output in outputs
+            ),
+            "lacks its text": "print(" in source and not (printed or installs),
+            "lacks its plot": "plt.subplots(" in source and not plotted,
+            "lacks its alt text": plotted and not cell["metadata"].get("alt"),
+            "shows a path": any(re.search(r"(?<![\w/])/\w+/", text) for text in texts),
+            "has the wrong tag": installs != (number == 1),
+            "shows an installation": installs and outputs,
+        }
+        yield from (f"code cell {number} {fault}" for fault, is_so in found.items() if is_so)
+
+
+@pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_stores_one_clean_run(notebook):
+    mend = f"Run `jupyter execute --inplace colabs/{notebook.name}` where jaxreject is installed."
+    assert list(faults(code_cells(notebook))) == [], mend
+    assert notebook.stat().st_size < 400_000
+
+
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        ({"execution_count": None}, "was not run in order"),
+        ({"execution_count": 9}, "was not run in order"),
+        ({"source": "print(1)"}, "lacks its text"),
+        ({"source": "plt.subplots()"}, "lacks its plot"),
+        ({"outputs": [{"output_type": "error"}]}, "holds an error or a warning"),
+        ({"outputs": [{"output_type": "stream", "name": "stderr"}]}, "holds an error or a warning"),
+        ({"outputs": [{"output_type": "stream", "text": ["in /home/me"]}]}, "shows a path"),
+        (
+            {"outputs": [{"output_type": "display_data", "data": {"image/png": ""}}]},
+            "lacks its alt",
+        ),
+    ],
+)
+def test_a_spoilt_run_is_noticed(change, fault):
+    install, imports, *others = code_cells(NOTEBOOKS[0])
+    (found,) = faults([install, imports | change, *others])
+    assert found.startswith(f"code cell 2 {fault}")
 
 
 @pytest.fixture
