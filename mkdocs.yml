@@ -69,8 +69,6 @@ nav:
       - models.md
       - results.md
       - benchmarks.md
-      - papers.md
       - experiments.md
-      - vqa.md
       - development.md
       - bibliography.md

@@ -26,8 +26,8 @@ def matching(rows: Iterable[Row], **wanted: str) -> list[Row]:
     return [row for row in rows if all(row[name] == value for name, value in wanted.items())]
 
 
-def best_published(cost: str) -> float:
-    rows = matching(published("table_2"), dataset="fashion_mnist", cost=cost)
+def best_published(dataset: str, cost: str) -> float:
+    rows = matching(published("table_2"), dataset=dataset, cost=cost)
     return min(float(row["zero_one_c"]) for row in rows)
 
 

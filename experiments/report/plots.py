@@ -12,7 +12,8 @@ def _fashion_mnist(results: Results) -> Figure:
     figure, (panel,) = new_figure(height=3.2)
     paper = matching(figures.published("table_2"), dataset="fashion_mnist", method="gce")
     costs = distinct(paper, "cost")
-    x, best = list(map(float, costs)), list(map(figures.best_published, costs))
+    x = list(map(float, costs))
+    best = [figures.best_published("fashion_mnist", cost) for cost in costs]
     panel.plot(
         x, [float(row["zero_one_c"]) for row in paper], "s:", color=GREY, label="Cao et al., GCE"
     )

@@ -13,16 +13,16 @@ def _planned(config: str, table: str) -> list[Row]:
 
 
 def _risks(results: Results, config: str, table: str, paper: list[Row]) -> str:
-    """A row for each data set and cost, and a column for each method."""
+    """A row for each data set and cost that has run, and a column for each method."""
     planned, rows = _planned(config, table), matching(results.rows(table), config=config)
     methods, lines = distinct(planned, "method"), []
     for dataset in distinct(planned, "dataset"):
-        for cost in distinct(matching(planned, dataset=dataset), "cost"):
+        for cost in sorted(distinct(matching(rows, dataset=dataset), "cost")):
             at = {"dataset": dataset, "cost": cost}
             risks = {m: by_seed(matching(rows, **at, method=m), "zero_one_c") for m in methods}
             bold, line = figures.best_and_comparable(risks), [dataset, cost]
             for method, values in risks.items():
-                text = summary(values) if matching(planned, **at, method=method) else ""
+                text = summary(values) if values else "-"
                 text = f"**{text}**" if method in bold else text
                 for theirs in matching(paper, **at, method=method):
                     text += f"<br>*{theirs['zero_one_c']} ({theirs['standard_error']})*"
@@ -33,14 +33,14 @@ def _risks(results: Results, config: str, table: str, paper: list[Row]) -> str:
 
 def _best(results: Results) -> str:
     lines, measured = [], matching(results.rows("rejection"), config="best")
-    for cost in distinct(_planned("best", "rejection"), "cost"):
-        rows = matching(measured, cost=cost)
-        risks, paper = by_seed(rows, "zero_one_c"), figures.best_published(cost)
-        gain = f"{1 - figures.mean(risks) / paper:.1%}" if risks else NOT_RUN
+    for dataset, cost in dict.fromkeys((row["dataset"], row["cost"]) for row in measured):
+        rows = matching(measured, dataset=dataset, cost=cost)
+        risks, paper = by_seed(rows, "zero_one_c"), figures.best_published(dataset, cost)
+        gain = f"{1 - figures.mean(risks) / paper:.1%}"
         others = (summary(by_seed(rows, name)) for name in ("rejection_rate", "accepted_error"))
-        lines.append([cost, summary(risks), f"{paper:.2f}", gain, *others])
+        lines.append([dataset, cost, summary(risks), f"{paper:.2f}", gain, *others])
     header = ["cost", "risk", "the paper's best", "lower by", "rejected", "error when answering"]
-    return markdown(header, lines)
+    return markdown(["data", *header], lines)
 
 
 def _spa_setting(options: str) -> str:
@@ -85,23 +85,43 @@ def _table_b1(results: Results) -> str:
 
 
 def _table_b2(results: Results) -> str:
-    measured = matching(results.rows("multilabel"), seed="0")
+    measured = matching(results.rows("multilabel"), config="table_b2")
 
-    def ours(**wanted: str) -> list[str]:
-        rows = matching(measured, **wanted)
+    def ours(**wanted: str) -> str:
         columns = ("map_labels", "map_examples", "ace_link", "mce_link")
-        return [_joined(matching(rows, dataset=name), *columns) for name in ("coco", "bibtex")]
+        return _joined(matching(measured, **wanted), *columns)
 
     lines = [
         [
             _spa_setting(paper["options"]),
             " / ".join(paper[name] for name in ("map_labels", "map_examples", "ace", "mce")),
-            *ours(method="spa", options=paper["options"]),
+            ours(method="spa", options=paper["options"]),
         ]
         for paper in figures.published("table_b2")
     ]
-    lines += [[f"`{loss}`", "", *ours(method=loss, options="")] for loss in figures.LOSSES[:-1]]
-    return markdown(["loss; k-, b-, ζ-", "the paper, COCO", "ours, COCO", "ours, bibtex"], lines)
+    lines += [[f"`{loss}`", "", ours(method=loss, options="")] for loss in figures.LOSSES[:-1]]
+    return markdown(["loss; k-, b-, ζ-", "the paper", "ours"], lines)
+
+
+def _papers(results: Results) -> str:
+    """Each published table of which a cell has run, under its caption."""
+    risk = "of Cao et al. (2022): our 0-1-c risk, and theirs in italics."
+    by_link = "of Cheng and Vasconcelos (2024), through each loss's link"
+    found = {
+        "table_2": (
+            f"Table 2 {risk}",
+            _risks(results, "table_2", "rejection", figures.published("table_2")),
+        ),
+        "table_3": (
+            f"Table 3 {risk}",
+            _risks(results, "table_3", "per_example_cost", figures.published("table_3")),
+        ),
+        "table_b1": (f"Table B.1 {by_link}: accuracy / ACE / MCE.", _table_b1(results)),
+        "table_b2": (f"Table B.2 {by_link}: mAP@y / mAP@x / ACE / MCE.", _table_b2(results)),
+    }
+    files = ("rejection", "per_example_cost", "multilabel")
+    begun = {row["config"] for name in files for row in results.rows(name)}
+    return "\n\n".join(part for name, parts in found.items() if name in begun for part in parts)
 
 
 def _not_run(results: Results) -> str:
@@ -128,10 +148,7 @@ def all_tables(results: Results) -> dict[str, str]:
         "links": tied.links(results),
         "ace": _losses(results, "ace"),
         "mce": _losses(results, "mce"),
-        "table_2": _risks(results, "table_2", "rejection", figures.published("table_2")),
-        "table_3": _risks(results, "table_3", "per_example_cost", figures.published("table_3")),
-        "table_b1": _table_b1(results),
-        "table_b2": _table_b2(results),
+        "papers": _papers(results),
         "trained_models": actions.trained_models(results),
         "learnt_deferral": actions.learnt(results),
         "per_label": actions.per_label(results),

@@ -1,1 +1,1 @@
-"""VQA v2 as multi-label classification of fixed features. See docs/vqa.md."""
+"""VQA v2 as multi-label classification of fixed features. See docs/experiments.md."""
