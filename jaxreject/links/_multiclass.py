@@ -57,7 +57,7 @@ def softmax_focal_probability(logits: ArrayLike, *, gamma: ArrayLike = 2.0) -> A
         ['0.936', '0.064']
 
     References:
-        Charoenphakdee et al. (2021), "On focal loss for class-posterior probability estimation".
+        Charoenphakdee et al. (2021b).
     """
     u = _checks.class_scores("logits", logits)
     gamma = _checks.scalar("gamma", gamma, _checks.NON_NEGATIVE, u.dtype)

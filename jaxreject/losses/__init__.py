@@ -8,6 +8,7 @@ and nothing else does.
 In a multi-class loss, $u$ is a row of logits and $y$ its label. Soft labels $w$ pay
 $\sum_y w_y L(u, y)$. In a binary loss, $v$ is one logit and $\sigma$ the sigmoid. A positive pays
 $\ell_+$, a negative pays $\ell_-$, and a soft label $y$ pays $y \ell_+ + (1 - y) \ell_-$.
+A condition in square brackets, such as $[k = y]$, is 1 where it holds and 0 where it does not.
 """
 
 from jaxreject.losses._actions import action_surrogate

@@ -108,7 +108,7 @@ def cost_sensitive(
         0.875
 
     References:
-        The CS baseline of Cao et al. (2022), after Charoenphakdee et al. (2021). The formula was
+        The CS baseline of Cao et al. (2022), after Charoenphakdee et al. (2021a). The formula was
         not checked against the latter; a test shows that its minimiser is Chow's rule.
     """
     x = _inputs.multiclass(logits, labels, where)
