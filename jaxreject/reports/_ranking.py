@@ -72,7 +72,7 @@ class Ranking(NamedTuple):
             return cell + space if position < self.names else space + cell
 
         table = ("  ".join(padded(*pair) for pair in enumerate(line)).rstrip() for line in lines)
-        remarks = (self.caption.replace("is in bold", "has a star"), *self.notes)
+        remarks = (self.caption, *self.notes)
         wrapped = (textwrap.fill(_one_line(r), _WIDTH, break_on_hyphens=False) for r in remarks)
         return "\n\n".join(["\n".join(table), *wrapped])
 
@@ -80,8 +80,7 @@ class Ranking(NamedTuple):
         header, *rows = self._cells(_markdown, "**%s**")
         rule = [":--"] * self.names + ["--:"] * (len(header) - self.names)
         table = "\n".join(f"| {' | '.join(line)} |" for line in (header, rule, *rows))
-        notes = (f"Note on {note}" for note in self.notes)
-        return "\n\n".join([table, *map(_markdown, (self.caption, *notes))])
+        return "\n\n".join([table, *map(_markdown, (self.caption, *self.notes))])
 
     def latex(self) -> str:
         header, *rows = (" & ".join(line) + r" \\" for line in self._cells(_latex, r"\textbf{%s}"))

@@ -5,13 +5,13 @@ import inspect
 import itertools
 import pathlib
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from flax import linen, nnx
 
 from jaxreject import _checks, models, runs, training
-from jaxreject._errors import InputError
+from jaxreject._errors import InputError, Interrupted
 from jaxreject._storage import Path
 from jaxreject._tasks import Outputs
 from jaxreject.data import Dataset, Source, describe, load, split
@@ -129,17 +129,13 @@ class _Bench:
             "validation_risk": risks[best],
             "chosen": chosen.choice,
             "seconds": round(sum(run["training_seconds"] for run in each), 1),
-            "run": cell.folder(chosen).as_posix(),
+            "run": cell.folder(chosen).as_posix() if self.how.report else None,
         }
         rows = [
             {"method": cell.label, "cost": cost, "seed": cell.seed, **figures[cost], **facts}
             for cost in cell.costs
         ]
         return rows, [f"{cell.title(chosen)}: {w}" for w in metrics.get(trainer.WARNINGS, ())]
-
-
-def _by_seed(cells: Sequence[Cell]) -> Iterator[list[Cell]]:
-    return (list(group) for _, group in itertools.groupby(cells, lambda cell: cell.seed))
 
 
 def _ignore(_: Any) -> None:
@@ -203,8 +199,13 @@ def compare(
     how = trainer.Reporting(checkpoint_every, on_message, on_progress, report=path is not None)
     with tempfile.TemporaryDirectory() as scratch:
         bench = _Bench(source, model, path or pathlib.Path(scratch), how)
-        for of_one_seed in _by_seed(cells):
-            bench.train(of_one_seed)
+        try:
+            for _, of_one_seed in itertools.groupby(cells, lambda cell: cell.seed):
+                bench.train(list(of_one_seed))
+        except Interrupted:
+            if path is None:  # Its message would promise that this can be resumed.
+                raise KeyboardInterrupt from None
+            raise
         results = [bench.results(cell) for cell in cells]
     rows = [row for found, _ in results for row in found]
     notes = tuple(note for _, found in results for note in found)

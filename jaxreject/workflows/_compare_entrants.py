@@ -11,6 +11,7 @@ from jaxreject.workflows._config import TrainConfig
 
 Spec = str | methods.Method | Callable[..., methods.Method]
 
+_SWITCHES = {"true": "1", "false": "0"}
 _HOW_TO_MAKE = (
     "Give a function that makes a method, such as `lambda cost: methods.rejection(my_loss, "
     "cost=cost)`, or for several labels `methods.multilabel(my_loss)`."
@@ -22,7 +23,9 @@ def name_and_options(text: str) -> tuple[str, dict[str, float]]:
     name, *assignments = (part.strip() for part in text.split(","))
     try:
         pairs = (assignment.split("=") for assignment in assignments)
-        return name, {key.strip(): float(value) for key, value in pairs}
+        return name, {
+            key.strip(): float(_SWITCHES.get(value.lower(), value)) for key, value in pairs
+        }
     except ValueError:
         raise InputError(
             f"Cannot read the method {text!r}. A comma comes before each of its options, as in "

@@ -10,6 +10,8 @@ import statistics
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxreject import _checks, _tasks, data, methods, posthoc, training
 from jaxreject._errors import InputError, suggestion
 from jaxreject.workflows import _defaults
@@ -39,7 +41,7 @@ _CHOOSABLE = (
     "average_weights",
     "normalize_outputs",
 )
-_LONGEST_NAME = 120
+_LONGEST_NAME, _PROBED_ROWS = 120, 256
 
 
 class Candidate(NamedTuple):
@@ -50,6 +52,9 @@ class Candidate(NamedTuple):
     own_method: methods.Method | None
     framing: Framing
     at_cost: Callable[[float | None], "Candidate"]
+
+    def method(self) -> methods.Method:
+        return self.own_method or self.framing.method.build(self.framing.task, self.framing.goal)
 
 
 class Cell(NamedTuple):
@@ -145,22 +150,39 @@ class _Field(NamedTuple):
         text = " ".join(f"{name}={value}" for name, value in choice.items())
         return Candidate(text, config, own, framing, lambda at: self.candidate(entrant, at, choice))
 
-    def serves_any_cost(self, entrant: Entrant, cost: float, choice: Mapping[str, Any]) -> bool:
-        """Whether its loss is the same at another cost, and its rule can be moved there."""
-
-        def made(cost: float) -> methods.Method:
-            _, _, own, framing, _ = self.candidate(entrant, cost, choice)
-            return own or framing.method.build(framing.task, framing.goal)
-
-        here = made(cost)
-        if not (posthoc.as_rule(here.rule).takes_row_costs or self.source.train.multilabel):
+    def serves_any_cost(self, candidate: Candidate, costs: Sequence[float | None]) -> bool:
+        """Whether at each cost its loss is the same, and its rule, once moved, decides the same."""
+        task, train, own_cost = candidate.framing.task, self.source.train, candidate.config.cost
+        here, rng = candidate.method(), np.random.default_rng(0)
+        if not (posthoc.as_rule(here.rule).takes_row_costs or train.multilabel):
             return False
+        sample = train.take(np.sort(rng.permutation(len(train))[:_PROBED_ROWS]))
+        logits = rng.normal(0, 2, (len(sample), here.num_outputs(train.num_classes)))
+        if not train.multilabel:  # A rule that is fitted on noise abstains at every cost.
+            logits[np.arange(len(sample)), sample.labels] += 4
+        probed, loss = (
+            _tasks.Outputs(logits.astype(np.float32), sample),
+            training.loss_probe(here, train),
+        )
+
+        def serves(cost: float | None) -> bool:
+            there = candidate.at_cost(cost).method()
+            if (
+                there.reject_outputs != here.reject_outputs
+                or training.loss_probe(there, train) != loss
+            ):
+                return False
+            if candidate.own_method is None:
+                return True
+            ours, theirs = (posthoc.as_rule(task.fitted_rule(m, probed)) for m in (here, there))
+            wanted = task.final_rule(theirs, posthoc.Cost(cost), None).rule(probed.logits)
+            return np.array_equal(ours(probed.logits, cost=cost), wanted)
+
+        others = [cost for cost in costs if cost != own_cost] or [(own_cost or 0.5) / 2]
         try:
-            there = made(cost / 2 or 0.25)
-        except (LookupError, ValueError):  # It exists only for the costs that were asked for.
+            return all(map(serves, others))
+        except (LookupError, ValueError):  # It is not made for that cost, or refuses to move.
             return False
-        probes = {training.loss_probe(method, self.source.train) for method in (here, there)}
-        return len(probes) == 1
 
 
 def _check_choosable(candidate: Candidate) -> None:
@@ -183,7 +205,7 @@ def _cells_of(
             _check_choosable(candidate)
     if costs[0] is None:
         yield Cell(entrant.label, (None,), True, by_cost[None])
-    elif all(field.serves_any_cost(entrant, middle, choice) for choice in each):
+    elif all(field.serves_any_cost(candidate, costs) for candidate in by_cost[middle]):
         yield Cell(entrant.label, tuple(costs), True, by_cost[middle])
     else:
         yield from (Cell(entrant.label, (cost,), False, by_cost[cost]) for cost in costs)

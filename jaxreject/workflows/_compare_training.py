@@ -10,7 +10,10 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from jaxreject import _storage, data, runs, training
+import jax
+from flax import nnx
+
+from jaxreject import _storage, data, models, runs, training
 from jaxreject.workflows import _finish, _loops
 from jaxreject.workflows._compare_plan import naming
 from jaxreject.workflows._optimizer import build_optimizer
@@ -22,7 +25,7 @@ WARNINGS = "warnings"  # In a run's metrics, so that they outlast the call that 
 _STACKS = ".stacks"
 # Under `vmap` each member computes the losses of all, so a stack's work grows with its square.
 _MOST_TRIALS = 8
-_MOST_FEATURES = 1000
+_MOST_FEATURES, _MOST_PARAMETERS = 1000, 1_000_000
 _TRIAL = re.compile(r"trial (\d+)( \(cost [^)]*\))?")
 
 
@@ -35,7 +38,7 @@ class Order(NamedTuple):
 
 
 class Reporting(NamedTuple):
-    """The keywords of `train`, and whether each run gets its report."""
+    """The keywords of `train`, and whether the runs are kept, and so get their reports."""
 
     checkpoint_every: float
     on_message: Callable[[str], None]
@@ -56,10 +59,14 @@ def _shared(job: Job) -> tuple[Any, ...]:
 
 
 def gains_from_a_stack(job: Job) -> bool:
-    """A stack compiles once for all. That pays where steps are short beside compiling."""
+    """A stack compiles once, and shortens a small dense model's steps. Convolutions it slows."""
     inputs = job.splits.train.inputs
-    is_small = math.prod(inputs.shape[1:]) <= _MOST_FEATURES and len(inputs.shape) == 2
-    return is_small and not isinstance(inputs, data.Stream)
+    if isinstance(inputs, data.Stream) or math.prod(inputs.shape[1:]) > _MOST_FEATURES:
+        return False
+    if job.own_network is None:
+        return not models.BACKBONES[str(job.plan.network.model)].needs_images
+    params = jax.tree.leaves(nnx.state(job.own_network, nnx.Param))
+    return all(p.ndim <= 2 for p in params) and sum(p.size for p in params) <= _MOST_PARAMETERS
 
 
 def join(stacks: list[list[Order]], order: Order) -> None:
@@ -151,8 +158,18 @@ def _train_stack(orders: Sequence[Order], out: pathlib.Path, how: Reporting) -> 
     stack = _stack(jobs, training.on_leader(checkpoints.newest))
     if stack.step:
         how.on_message(f"resumed from step {stack.step}")
-    with _passing_on(titles) as warned:
-        training.run_with_checkpoints(stack, checkpoints, how.on_progress)
+
+    def clear() -> None:
+        _storage.remove(out / _STACKS / key)
+        with contextlib.suppress(OSError):
+            (out / _STACKS).rmdir()
+
+    try:
+        with _passing_on(titles) as warned:
+            training.run_with_checkpoints(stack, checkpoints, how.on_progress)
+    except FloatingPointError:
+        training.on_leader(clear)
+        raise
     seconds, understood = stack.seconds / len(jobs), str(data.describe(jobs[0].source))
     held_out, tested = stack.all_held_out(), stack.all_kept_outputs(jobs[0].splits.test)
 
@@ -172,9 +189,7 @@ def _train_stack(orders: Sequence[Order], out: pathlib.Path, how: Reporting) -> 
                 seconds=seconds,
                 report=how.report,
             )
-        _storage.remove(out / _STACKS / key)
-        with contextlib.suppress(OSError):
-            (out / _STACKS).rmdir()
+        clear()
 
     training.on_leader(write)
     for order, messages in zip(orders, warned, strict=True):

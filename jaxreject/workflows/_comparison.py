@@ -3,11 +3,14 @@
 import dataclasses
 import pathlib
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxreject import _tasks, posthoc
 from jaxreject._errors import InputError
 from jaxreject.workflows._compare_statistics import SIGNIFICANCE, BySeed, difference, estimate
+
+if TYPE_CHECKING:
+    from jaxreject import reports
 
 Row = dict[str, Any]
 
@@ -101,7 +104,7 @@ class Comparison:
 
     Attributes:
         rows: One for each `method`, `cost` and `seed`: its test figures, its `validation_risk`,
-            what was `chosen`, the `seconds` of training, and its `run`, a folder below `path`.
+            what was `chosen`, the `seconds` of training, and its `run`, the folder below `path`.
         summary: One for each method and cost: each figure's mean, and its standard error under the
             name with `_se`. For the table's first figure it has the `difference` from the first
             method, that difference's `p_value`, and the `p_value_against_best`.
@@ -116,51 +119,52 @@ class Comparison:
     _columns: list[_Column]
     _setting: str
 
-    def _table(self) -> Any:
-        from jaxreject import reports
-
-        (first, *others), lines = self._columns, self.summary
-        baseline, seeds = lines[0]["method"], lines[0]["seeds"]
-        is_contest = any(line["method"] != baseline for line in lines)
-        # Enough to show the least figure of the ranking to two digits, as of rare labels.
-        least = min(filter(None, (line[first.key] for line in lines)), default=1) * first.scale
-        digits = 2 + (least < 1) + (least < 0.01)
-
-        columns = {
-            "method": [line["method"] for line in lines],
-            first.title: [first.cell(x, first.key, digits) for x in lines],
-        }
-        if lines[0]["cost"] is not None:
-            columns = {"cost": [f"{line['cost']:g}" for line in lines], **columns}
-        names = len(columns) - 1
-        caption = f"Test figures {self._setting}".strip()
-        caption += (
+    def _caption(self, mark: str) -> str:
+        baseline, seeds = self.summary[0]["method"], self.summary[0]["seeds"]
+        caption = f"Test figures {self._setting}".strip() + (
             f": means over {seeds} seeds, with standard errors in brackets."
             if seeds > 1
-            else " of one seed, which gives no standard error and no test."
+            else ": one seed, which gives no standard error and no test."
         )
-        if is_contest:
+        if self._has_rivals:
+            caption += f" Differences are in {_TITLES[self._columns[0].key]}, from {baseline}."
+        if self._has_rivals and seeds > 1:
+            caption += (
+                f" Each p is from a two-sided t-test, paired by seed. The best {mark}, with those "
+                "that such a test cannot tell from it at 5%."
+            )
+        return caption
+
+    @property
+    def _has_rivals(self) -> bool:
+        return len({line["method"] for line in self.summary}) > 1
+
+    def _table(self, mark: str = "is in bold") -> "reports.Ranking":
+        from jaxreject import reports  # Matplotlib is slow to import, and `predict` draws nothing.
+
+        (first, *others), lines = self._columns, self.summary
+        # More digits for small figures, such as those of rare labels.
+        least = min(filter(None, (line[first.key] for line in lines)), default=1) * first.scale
+        digits, marked = 2 + (least < 1) + (least < 0.01), []
+        columns = {} if lines[0]["cost"] is None else {"cost": [f"{x['cost']:g}" for x in lines]}
+        columns["method"] = [line["method"] for line in lines]
+        names = len(columns)
+        columns[first.title] = [first.cell(line, first.key, digits) for line in lines]
+        if self._has_rivals:
             columns["difference"] = [
-                "" if x["method"] == baseline else first.cell(x, "difference", digits, "+")
+                ""
+                if x["method"] == lines[0]["method"]
+                else first.cell(x, "difference", digits, "+")
                 for x in lines
             ]
-            caption += f" Differences are in {_TITLES[first.key]}, from {baseline}."
-        marked = []
-        if is_contest and seeds > 1:
+        if self._has_rivals and lines[0]["seeds"] > 1:
             columns["p"] = [_p_text(line["p_value"]) for line in lines]
-            marked = [
-                index
-                for index, line in enumerate(lines)
-                if (line["p_value_against_best"] or 0) >= SIGNIFICANCE
-            ]
-            caption += (
-                " Each p is from a two-sided t-test, paired by seed. The best is in bold, with "
-                "those that such a test cannot tell from it at 5%."
-            )
+            against_best = (line["p_value_against_best"] or 0 for line in lines)
+            marked = [index for index, p in enumerate(against_best) if p >= SIGNIFICANCE]
         for other in others:
             columns[other.title] = [other.cell(line, other.key) for line in lines]
         rows = [list(row) for row in zip(*columns.values(), strict=True)]
-        return reports.Ranking(caption, list(columns), rows, names, marked, self.notes)
+        return reports.Ranking(self._caption(mark), list(columns), rows, names, marked, self.notes)
 
     @property
     def frame(self) -> Any:
@@ -198,7 +202,7 @@ class Comparison:
         return reports.comparison(costs, levels, gaps, title=first.title, scale=first.scale)
 
     def __repr__(self) -> str:
-        return self._table().text()
+        return self._table("has a star").text()
 
     def _repr_markdown_(self) -> str:
         return self.markdown
