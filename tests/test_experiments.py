@@ -1,6 +1,7 @@
 """The runner and its report. `.ci/run` also runs every config in tiny mode."""
 
 import collections
+import dataclasses
 import signal
 
 import numpy as np
@@ -48,6 +49,7 @@ def run(tmp_path, monkeypatch):
     return invoke
 
 
+@pytest.mark.extended
 def test_a_cut_cell_resumes_and_a_finished_one_is_skipped(run, tmp_path, monkeypatch):
     def steps(loop):
         starts.append(loop.step)
@@ -71,6 +73,19 @@ def test_a_cut_cell_resumes_and_a_finished_one_is_skipped(run, tmp_path, monkeyp
         cost = float(row["cost"])
         risk = metrics.zero_one_c(trained.predict(test, cost=cost), test.labels, cost=cost)
         assert float(row["zero_one_c"]) == pytest.approx(risk, 1e-5)
+
+
+@pytest.mark.extended
+def test_one_model_of_ce_is_read_at_each_pair_of_costs(run, tmp_path):
+    pairs = CONFIG.replace("[0.1, 0.25]", "[[0.1, 0.1], [0.3, 0.3]]")
+    (tmp_path / "mine.toml").write_text(pairs)
+    run("--method ce --seed 0")
+    cheap, dear = Results(tmp_path).rows("per_example_cost")
+    assert float(cheap["rejection_rate"]) > float(dear["rejection_rate"])
+    for row, cost in ((cheap, 0.1), (dear, 0.3)):
+        rejected, error = float(row["rejection_rate"]), float(row["accepted_error"])
+        risk = cost * rejected + (1 - rejected) * error
+        assert float(row["zero_one_c"]) == pytest.approx(risk, 1e-4)
 
 
 def test_shards_share_out_every_cell_once(run):
@@ -97,7 +112,10 @@ def test_the_configs_are_valid_and_cover_the_published_tables():
     assert len({cell.name for cell in every}) == len(every)
     for cell in every:
         if cell.seed == 0:
-            assert measure.configs(cell, Location("anywhere"))
+            shared = measure.config(cell, Location("anywhere"))
+            method, options = workflows.name_and_options(cell.spec)
+            for choice in grid.combinations(cell.choose):
+                dataclasses.replace(shared, method=method, method_options=options, **choice)
     for table in ("table_2", "table_3"):
         keys = [key for cell in cells[table] for key in cell.keys]
         trials = collections.Counter((k["dataset"], k["method"], k["cost"]) for k in keys)

@@ -57,11 +57,25 @@ class Cell:
         return [shared | variant | {"seed": str(self.seed)} for variant in variants]
 
     @property
+    def spec(self) -> str:
+        """Its method, as `workflows.compare` reads one."""
+        return ",".join([self.method, *keywords_text(self.options).split()])
+
+    @property
+    def label(self) -> str:
+        """Its method, with the costs that its training depends on."""
+        costs = [] if self.method == "ce" else [f"cost={cost_text(c)}" for c in self.costs]
+        return ",".join([self.spec, *costs]).replace("/", "+")
+
+    @property
+    def group(self) -> str:
+        """The folder of its comparison."""
+        return f"{self.dataset}/{self.recipe}/{self.table}"
+
+    @property
     def name(self) -> str:
         """Also its run folder."""
-        costs = [] if self.method == "ce" else [f"cost={cost_text(c)}" for c in self.costs]
-        words = [self.method, *keywords_text(self.options).split(), *costs, f"seed={self.seed}"]
-        return f"{self.dataset}/{self.recipe}/{self.table}/{','.join(words).replace('/', '+')}"
+        return f"{self.group}/{self.label},seed={self.seed}"
 
 
 def cost_text(cost: Cost) -> str:

@@ -1,123 +1,111 @@
-"""From a cell to its rows. All training is `workflows.train`, so a cut cell resumes."""
+"""From a cell to its rows: a call of `workflows.compare`, in the results files' columns."""
 
 import dataclasses
 import pathlib
-import statistics
 import tempfile
-from typing import Any
 
 import numpy as np
 from flax import nnx
 
 from experiments.runner import costs
-from experiments.runner.grid import Cell, combinations, keywords_text
+from experiments.runner.grid import Cell
 from experiments.runner.networks import NETWORKS
 from experiments.runner.results import Row
 from experiments.runner.sources import Location
-from jaxreject import data, metrics, workflows
+from jaxreject import data, posthoc, workflows
 
+_REJECTION = ("zero_one_c", "rejection_rate", "accepted_error", "error_never_abstaining")
 _READINGS = {"sigmoid": "sigmoid", "link": "link", "held_out_fit": "fit"}
 
 
-def configs(cell: Cell, location: Location) -> dict[str, workflows.TrainConfig]:
-    """The cell's training runs, by the settings that tell them apart."""
-    keywords = {**location._asdict(), **cell.train, "method": cell.method, "seed": cell.seed}
-    options = dict(cell.options)
-    if cell.table == "rejection":
-        keywords["cost"] = statistics.median_low(cell.costs)  # For ce it only picks the epoch.
-    elif cell.table == "per_example_cost" and cell.method != "ce":
-        options["normalize"] = True
-    return {
-        keywords_text(choice): workflows.TrainConfig(**keywords, **choice, method_options=options)
-        for choice in combinations(cell.choose)
-    }
+def config(cell: Cell, location: Location) -> workflows.TrainConfig:
+    return workflows.TrainConfig(**(location._asdict() | {**cell.train}))
 
 
-def _validation_risk(run: workflows.Run) -> float | None:
-    return run.metrics["history"][run.metrics["kept_epoch"] - 1]["validation_risk"]
-
-
-def _train(cell: Cell, location: Location, folder: pathlib.Path) -> tuple[workflows.Run, Row]:
-    """The run that is best on validation data, and the columns that describe it."""
-    runs = {}
-    for choice, config in configs(cell, location).items():
-        model = None
-        if cell.network is not None:
-            examples = location.load().train
-            outputs = config.build_method().num_outputs(examples.num_classes)
-            network = NETWORKS[cell.network]
-            model = network(examples.inputs.shape[1:], outputs, rngs=nnx.Rngs(cell.seed))
-        runs[choice] = workflows.train(config, folder / choice, model=model)
-    chosen = min(runs, key=lambda choice: _validation_risk(runs[choice]) or 0)
-    seconds = sum(run.metrics["training_seconds"] for run in runs.values())
-    return runs[chosen], {"chosen": chosen, "seconds": round(seconds)}
-
-
-def _test_split(run: workflows.Run, location: Location) -> data.Dataset:
-    share, seed = run.config.test_share, run.config.seed
-    return data.split(location.load(), validation_share=0, test_share=share, seed=seed).test
-
-
-def _rejection_figures(
-    run: workflows.Run, test: data.Dataset, tested_costs: list[Any]
+def _compared(
+    cell: Cell, location: Location, runs: pathlib.Path, label: str | None = None
 ) -> list[Row]:
-    logits, rows = run.logits(test), []
-    for cost in tested_costs:
-        moved = {"cost": cost} if run.config.method == "ce" else {}
-        decisions = np.asarray(run.rule(logits, **moved))
-        rows.append(
-            {
-                "zero_one_c": metrics.zero_one_c(decisions, test.labels, cost=cost),
-                "rejection_rate": metrics.rejection_rate(decisions),
-                "accepted_error": metrics.accepted_error(decisions, test.labels),
-                "error_never_abstaining": np.mean(run.rule.best_class(logits) != test.labels),
-            }
-        )
-    return rows
+    """Trains in the folder `cell.name`, with any `label` in place of the method and its costs."""
+    method, at = cell.spec, [cost for cost in cell.costs if not isinstance(cost, tuple)]
+    if cell.table == "per_example_cost" and cell.method != "ce":
+        method += ",normalize=true"
+    comparison = workflows.compare(
+        config(cell, location),
+        {label or cell.spec: method},
+        costs=at or None,
+        seeds=[cell.seed],
+        out=runs,
+        model=None if cell.network is None else NETWORKS[cell.network],
+        choose=cell.choose,
+    )
+    by_cost = {row["cost"]: row for row in comparison.rows}
+    return [by_cost[cost] for cost in at] or comparison.rows
 
 
-def _multilabel_figures(run: workflows.Run, test: data.Dataset) -> Row:
+def _opened(cell: Cell, row: Row, runs: pathlib.Path, examples: data.Dataset) -> workflows.Run:
+    """The run of a method with no reject output."""
+    model, shape = None, examples.inputs.shape[1:]
+    if cell.network is not None:
+        model = NETWORKS[cell.network](shape, examples.num_classes, rngs=nnx.Rngs(0))
+    return workflows.load(runs / row["run"], model=model)
+
+
+def _multilabel(cell: Cell, location: Location, runs: pathlib.Path) -> list[Row]:
+    (row,), source = _compared(cell, location, runs), location.load()
+    run = _opened(cell, row, runs, source.train)
+    test = data.split(
+        source, validation_share=0, test_share=run.config.test_share, seed=cell.seed
+    ).test
     top = run.logits(test).argmax(axis=1)
-    row = {name: run.metrics["test"][name] for name in ("map_labels", "map_examples")}
-    row["accuracy"] = test.labels[np.arange(len(test)), top].mean()  # VQA's, on its soft labels.
-    row["validation_map"] = 1 - (_validation_risk(run) or np.nan)
+    figures = {name: row[name] for name in ("map_labels", "map_examples")}
+    figures["accuracy"] = test.labels[np.arange(len(test)), top].mean()  # VQA's, on soft labels.
+    figures["validation_map"] = 1 - (row["validation_risk"] or np.nan)
     for reading, column in _READINGS.items():
         errors = run.metrics["calibration"].get(reading, run.metrics["calibration"]["link"])
         for name in ("ace", "mce"):
-            row[f"{name}_{column}"] = errors[name]
-            row[f"{name}_{column}_floor"] = errors["floor"][name]
-    return row
+            figures[f"{name}_{column}"] = errors[name]
+            figures[f"{name}_{column}_floor"] = errors["floor"][name]
+    return [figures | _training(row)]
+
+
+def _training(row: Row) -> Row:
+    return {"chosen": row["chosen"], "seconds": round(row["seconds"])}
+
+
+def _rejection(rows: list[Row]) -> list[Row]:
+    return [{name: row[name] for name in _REJECTION} | _training(row) for row in rows]
 
 
 def _with_own_costs(cell: Cell, location: Location, runs: pathlib.Path) -> list[Row]:
-    epochs = min(costs.AUXILIARY_EPOCHS, cell.train["epochs"])
-    helper = dataclasses.replace(
-        cell, method="ce", costs=(0.5,), train={**cell.train, "epochs": epochs}
-    )
-    helper_folder = (runs / cell.name).with_name(f"auxiliary,seed={cell.seed}")
+    train = {**cell.train, "epochs": min(costs.AUXILIARY_EPOCHS, cell.train["epochs"])}
+    helper = dataclasses.replace(cell, method="ce", options={}, costs=(0.5,), train=train)
+
+    def auxiliary(groups: Location) -> workflows.Run:
+        (row,) = _compared(helper, groups, runs, "auxiliary")
+        return _opened(helper, row, runs, groups.load().train)
+
     with tempfile.TemporaryDirectory() as name:
         scratch = pathlib.Path(name)
-        grouped = costs.group(
-            location.load(), cell.seed, scratch, lambda at: _train(helper, at, helper_folder)[0]
-        )
-        run, notes = _train(
-            cell, grouped.save(scratch / "costs.npz", cell.costs[0]), runs / cell.name
-        )
-    tested = [grouped.costs("test", pair) for pair in cell.costs]
-    return [row | notes for row in _rejection_figures(run, grouped.parts["test"], tested)]
+        grouped = costs.group(location.load(), cell.seed, scratch, auxiliary)
+        priced = grouped.save(scratch / "costs.npz", cell.costs[0])
+        rows = _compared(cell, priced, runs, cell.label)
+    if len(cell.costs) > 1:  # Cross entropy's one model is read at the other pairs too.
+        run, test = _opened(cell, rows[0], runs, grouped.parts["train"]), grouped.parts["test"]
+        logits = run.logits(test)
+        for pair in cell.costs[1:]:
+            test = dataclasses.replace(test, costs=grouped.costs("test", pair))
+            decisions = np.asarray(run.rule(logits, cost=test.costs))
+            rows.append(rows[0] | posthoc.Cost(None).figures(decisions, test))
+    return _rejection(rows)
 
 
 def measure(cell: Cell, location: Location, runs: pathlib.Path) -> list[Row]:
     """Trains the cell below `runs`, and gives a row for each of its keys."""
-    if cell.table == "per_example_cost":
-        rows = _with_own_costs(cell, location, runs)
+    folder = runs / cell.group
+    if cell.table == "rejection":
+        rows = _rejection(_compared(cell, location, folder))
     else:
-        run, notes = _train(cell, location, runs / cell.name)
-        test = _test_split(run, location)
-        if cell.costs:
-            rows = [row | notes for row in _rejection_figures(run, test, list(cell.costs))]
-        else:
-            rows = [_multilabel_figures(run, test) | notes]
+        rows = (_with_own_costs if cell.costs else _multilabel)(cell, location, folder)
     return [key | _as_text(row) for key, row in zip(cell.keys, rows, strict=True)]
 
 
