@@ -58,6 +58,7 @@ nav:
       - training.md
       - calibrate.md
       - predict.md
+      - compare.md
   - Reference:
       - API:
           - api/losses.md

@@ -143,6 +143,7 @@ def test_a_member_that_diverges_is_named_and_the_one_before_it_is_kept(tmp_path)
 @pytest.mark.extended
 def test_several_labels_at_several_costs(tmp_path):
     tagged = data.Dataset(POINTS.inputs, POINTS.inputs + gaussians(400, 1)[0].inputs > 0)
+    assert "mAP@y (%)" in compare(["spa"], tagged, out=tmp_path).markdown  # It serves costs too.
     comparison = compare(["bce", "spa"], tagged, costs=[0.1, 0.3], out=tmp_path)
     assert {row["run"] for row in comparison.rows} == {"bce,seed=0", "spa,seed=0"}
     run = workflows.load(tmp_path / "spa,seed=0", model=linear((2,), 2, rngs=nnx.Rngs(0)))
@@ -150,7 +151,6 @@ def test_several_labels_at_several_costs(tmp_path):
     p = np.asarray(run.rule.probabilities(run.logits(test)))
     paid = np.where(np.minimum(p, 1 - p) < 0.3, (p > 0.5) != test.labels, 0.3)
     assert comparison.rows[-1]["zero_one_c"] == pytest.approx(paid.mean())
-    assert "mAP@y (%)" in compare(["bce"], tagged).markdown
 
 
 @pytest.mark.extended

@@ -26,7 +26,7 @@ _TITLES = {
     "map_examples": "mAP@x",
     "ece": "ECE",
 }
-# The first that is defined ranks the methods, and the rest of its line stands beside it.
+# The first that the goal has ranks the methods, and the rest of its line stands beside it.
 _SHOWN = (
     ("mean_cost", "rejection_rate", "accepted_error"),
     ("zero_one_c", "rejection_rate", "accepted_error"),
@@ -60,7 +60,8 @@ def _columns(row: Row, task: _tasks.Task, goal: posthoc.Goal) -> list[_Column]:
     # Under an error budget the error is fixed, and at a coverage the share that is rejected.
     budget = ("rejection_rate", "accepted_error")
     otherwise = budget[::-1] if goal.name == "coverage" else budget
-    keys = next((keys for keys in _SHOWN if row.get(keys[0]) is not None), otherwise)
+    present = row.keys() - ({"zero_one_c"} if row.get("zero_one_c") is None else set())
+    keys = next((keys for keys in _SHOWN if keys[0] in present), otherwise)
     amounts = {"mean_size"} | (set() if task.risk_is_a_share else {"mean_cost"})
     return [_Column(key, key not in amounts) for key in keys if key in row]
 
@@ -70,7 +71,7 @@ def _by_seed(rows: Sequence[Row], cost: float | None, key: str) -> dict[str, ByS
     found: dict[str, dict[int, float | None]] = {}
     for row in rows:
         if row["cost"] == cost:
-            found.setdefault(row["method"], {})[row["seed"]] = row[key]
+            found.setdefault(row["method"], {})[row["seed"]] = row.get(key)
     return {**found}
 
 
