@@ -49,7 +49,7 @@ def faults(cells):
 
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_stores_one_clean_run(notebook):
-    mend = f"Run `jupyter execute --inplace colabs/{notebook.name}` where jaxreject is installed."
+    mend = f"Run `jupyter nbconvert --execute --inplace --coalesce-streams colabs/{notebook.name}`."
     assert list(faults(code_cells(notebook))) == [], mend
     assert notebook.stat().st_size < 400_000
 
