@@ -9,7 +9,7 @@ extra:
   polyfills: [assets/iframe-worker.js]
 extra_css: [assets/site.css]
 exclude_docs: tools/
-hooks: [docs/tools/mathematics.py, docs/tools/notebooks.py]
+hooks: [docs/tools/long_names.py, docs/tools/mathematics.py, docs/tools/notebooks.py]
 watch: [colabs, jaxreject]
 validation:
   omitted_files: warn
@@ -35,6 +35,8 @@ plugins:
             merge_init_into_class: true
             docstring_section_style: list
             separate_signature: true
+            line_length: 90
+            extensions: [docs/tools/defaults.py]
 nav:
   - Start:
       - Overview: index.md
