@@ -86,7 +86,7 @@ class Ranking(NamedTuple):
         header, *rows = (" & ".join(line) + r" \\" for line in self._cells(_latex, r"\textbf{%s}"))
         lines = [
             r"\begin{table}",
-            r"\centering\small",
+            r"\centering\small\setlength{\tabcolsep}{3pt}",
             rf"\caption{{{_latex(self.caption)}}}",
             rf"\begin{{tabular}}{{{'l' * self.names:r<{len(self.header)}}}}",
             r"\toprule",

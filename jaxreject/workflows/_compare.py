@@ -10,7 +10,7 @@ from typing import Any
 
 from flax import linen, nnx
 
-from jaxreject import _checks, models, runs, training
+from jaxreject import _checks, models, posthoc, runs, training
 from jaxreject._errors import InputError, Interrupted
 from jaxreject._storage import Path
 from jaxreject._tasks import Outputs
@@ -122,7 +122,7 @@ class _Bench:
             run, test = self._tested(cell, chosen)
             for cost in moved:
                 figures[cost] = metrics["test"] | chosen.framing.task.figures_at(
-                    cost, run.rule, test
+                    cost, posthoc.as_rule(run.rule), test
                 )
         forced = metrics.get("baselines", {}).get("never_abstain")
         facts = ({"error_never_abstaining": forced["accepted_error"]} if forced else {}) | {

@@ -16,14 +16,14 @@ _ROUNDING = 1e-12  # Figures are counts over the test rows, so equal ones differ
 class Estimate(NamedTuple):
     mean: float | None
     error: float | None
-    count: int
+    seeds: int
 
     @property
     def reach(self) -> float | None:
         """Half of the 95% interval."""
         if self.error is None:
             return None
-        return self.error * float(stats.t.isf(SIGNIFICANCE / 2, self.count - 1))
+        return self.error * float(stats.t.isf(SIGNIFICANCE / 2, self.seeds - 1))
 
     @property
     def p_value(self) -> float | None:
@@ -32,7 +32,7 @@ class Estimate(NamedTuple):
             return None
         if self.error < _ROUNDING:
             return float(abs(self.mean) < _ROUNDING)
-        return float(2 * stats.t.sf(abs(self.mean) / self.error, self.count - 1))
+        return float(2 * stats.t.sf(abs(self.mean) / self.error, self.seeds - 1))
 
 
 def estimate(values: Sequence[float | None]) -> Estimate:
