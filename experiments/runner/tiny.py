@@ -32,7 +32,8 @@ def sample(cells: list[Cell]) -> list[Cell]:
 
 def made_up_data(cell: Cell, folder: pathlib.Path) -> Location:
     rng = np.random.default_rng(0)
-    images = rng.integers(256, size=(200, 8, 8, 3), dtype=np.uint8)
+    side = 8 if cell.network is None else 16  # Unpadded convolutions would leave nothing of 8.
+    images = rng.integers(256, size=(200, side, side, 3), dtype=np.uint8)
     labels = np.arange(200) % 10 if cell.costs else images[:, 0, :5, 0] > 180
     folder.mkdir(parents=True, exist_ok=True)
     np.savez(folder / f"{cell.table}.npz", inputs=images, labels=labels)
