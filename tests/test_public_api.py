@@ -34,6 +34,8 @@ def members(cls):
     ours = [base for base in cls.__mro__ if base.__module__.startswith("jaxreject")]
     fields = getattr(cls, "_fields", getattr(cls, "__dataclass_fields__", ()))
     names = {*fields, *(name for base in ours for name in vars(base))}
+    # scikit-learn adds these to an estimator, and which ones depends on its version.
+    names = {name for name in names if not re.fullmatch(r"set_\w+_request", name)}
     for name in sorted(name for name in names if name == "__call__" or name[0] != "_"):
         member = None if name in fields else getattr(cls, name)
         yield name + (signature(member) if inspect.isroutine(member) else "")
