@@ -9,7 +9,7 @@ extra:
   polyfills: [assets/iframe-worker.js]
 extra_css: [assets/site.css]
 exclude_docs: tools/
-hooks: [docs/tools/long_names.py, docs/tools/mathematics.py, docs/tools/notebooks.py]
+hooks: [docs/tools/line_breaks.py, docs/tools/mathematics.py, docs/tools/notebooks.py]
 watch: [colabs, jaxreject]
 validation:
   omitted_files: warn

@@ -13,6 +13,7 @@ from mkdocs.structure.pages import Page
 
 # As Arithmatex marks a formula: \(inline\) in a span, and \[displayed\] in a div.
 _FORMULA = re.compile(r'<(span|div) class="arithmatex">\s*\\([(\[])(.*?)\\[)\]]\s*</\1>', re.DOTALL)
+_PRIME = re.compile(r"<mo(?=[^>]*>[\u2032\u2033]</mo>)")
 _FONT = "STIXTwoMath-Regular.ttf"
 
 _converter = math_core.LatexToMathML(fancy_error=False)
@@ -33,6 +34,7 @@ def on_page_content(content: str, page: Page, **_: Any) -> str:
         except math_core.LatexError as error:
             _log.warning("%s: cannot typeset %s: %s", page.file.src_uri, latex, error)
             return formula[0]
+        mathml = _PRIME.sub('<mo class="prime"', mathml)
         return f'<{tag} class="formula">{mathml}</{tag}>'
 
     return _FORMULA.sub(typeset, content)

@@ -1,0 +1,27 @@
+"""A MkDocs hook that says where lines may break, so that tables can be read at any width."""
+
+import re
+from typing import Any
+
+_CELL = re.compile(r"<td>(.*?)</td>", re.DOTALL)
+_TAG_OR_LONG_NAME = re.compile(r"<[^>]*>|([\w.(=]{24,})")
+_INLINE_CODE = re.compile(r"<code>[^<]*</code>")
+_SENTENCE_LENGTH = 80
+
+
+def _breakable(found: re.Match[str]) -> str:
+    return re.sub(r"(?<=[_.(=])(?=[a-z])", "<wbr>", found[1]) if found[1] else found[0]
+
+
+def _cell(found: re.Match[str]) -> str:
+    is_prose = len(re.sub(r"<[^>]*>", "", found[1])) > _SENTENCE_LENGTH
+    opening = '<td class="prose">' if is_prose else "<td>"
+    return f"{opening}{_TAG_OR_LONG_NAME.sub(_breakable, found[1])}</td>"
+
+
+def _with_whole_flags(code: re.Match[str]) -> str:
+    return re.sub(r"--\w[\w-]*", r'<span class="flag">\g<0></span>', code[0])
+
+
+def on_page_content(content: str, **_: Any) -> str:
+    return _CELL.sub(_cell, _INLINE_CODE.sub(_with_whole_flags, content))
