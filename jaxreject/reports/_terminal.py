@@ -1,6 +1,7 @@
 """A report's headline, on the terminal."""
 
 from collections.abc import Iterable
+from typing import Literal
 
 import rich.box
 import rich.console
@@ -12,10 +13,15 @@ from jaxreject._tasks import Part, Table
 
 def _as_rich(table: Table) -> rich.table.Table:
     shown = rich.table.Table(
-        title=rich.text.Text(table.caption), title_justify="left", box=rich.box.SIMPLE_HEAD
+        title=rich.text.Text(table.caption),
+        title_justify="left",
+        box=rich.box.SIMPLE_HEAD,
+        collapse_padding=True,
+        pad_edge=False,
     )
     for position, name in enumerate(table.header):
-        shown.add_column(rich.text.Text(name), justify="right" if position else "left")
+        justify: Literal["left", "right"] = "right" if position else "left"
+        shown.add_column(rich.text.Text(name), justify=justify, overflow="fold")
     for row in table.rows:
         shown.add_row(*map(rich.text.Text, row))
     return shown
