@@ -23,6 +23,7 @@ from scipy import special
 from experiments.benchmarks import _timing
 from experiments.goals.calibration import MODELS, Given, real_outputs, splits
 from jaxreject import posthoc
+from jaxreject.cli import keep_freed_memory
 
 RISK, DELTA, COVERAGE = 0.05, 0.05, 0.9
 ROWS, CLASSES = 50_000, 1000
@@ -158,7 +159,7 @@ def print_speed() -> None:
             side: lambda fit=fit, u=u: np.asarray(fit(u, labels)(u))
             for side, (fit, u) in runs.items()
         }
-        *times, theirs = _timing.median_seconds(jobs, rounds=1).values()
+        *times, theirs = _timing.median_seconds(jobs, rounds=3).values()
         rows.append([name, *(f"{t:.2f} ({theirs / t:.1f}x)" for t in times), f"{theirs:.2f}"])
     header = [f"{ROWS:,} x {CLASSES:,}, in s", "from NumPy", "from a JAX array", "MAPIE"]
     _timing.print_table(header, rows)
@@ -169,6 +170,7 @@ def main() -> None:
     parser.add_argument("--only", choices=["use", "speed"])
     parser.add_argument("--splits", type=int, default=10)
     options = parser.parse_args()
+    keep_freed_memory()
     print(_timing.describe_machine(["jax", "mapie"]))
     warnings.simplefilter("ignore")  # Both warn where they can certify nothing.
     if options.only != "speed" and "JAXREJECT_TEST_DATA" in os.environ:

@@ -184,6 +184,13 @@ def test_many_logits_in_blocks_give_what_few_do(fit):
     assert kept.sum() == np.ceil(0.8 * 4102)
 
 
+def test_a_ranked_rule_guesses_the_first_of_equal_logits_and_rejects_nan():
+    logits = np.random.default_rng(0).choice([-np.inf, -1.0, 0.0, 2.0, np.inf], (300, 4))
+    rule = posthoc.RiskRule(-1e30, 0.1, 0.1, temperature=0.7)
+    np.testing.assert_array_equal(jax.jit(rule.best_class)(logits), logits.argmax(axis=1))
+    assert (rule(np.where(np.eye(4), np.nan, 1.0)) == -1).all()
+
+
 def case(name, world):
     marks = pytest.mark.extended if world in ("ties", "few rows") else pytest.mark.slow
     return pytest.param(name, world, marks=marks)
