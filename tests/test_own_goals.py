@@ -62,7 +62,8 @@ def test_multilabel_probabilities_are_close_to_the_true_ones(tagged, method, tmp
             assert np.isnan(workflows.predict(run, far, tmp_path / "p.csv")["a"]).tolist() == [0, 1]
     test = data.split(data.load(table, options=run.config.read)).test
     ace = metrics.calibration_errors(run.predict(test), test.labels, where=test.known).ace
-    assert ace == json.loads((tmp_path / "metrics.json").read_text())["test"]["ace"]
+    stored = json.loads((tmp_path / "metrics.json").read_text())["test"]["ace"]
+    assert ace == pytest.approx(stored, abs=1e-6)  # Batches of another shape round otherwise.
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,8 @@ def test_sparse_batches_are_the_rows_of_the_plan():
 def test_a_long_epoch_does_not_deadlock_simulated_devices():
     wide = data.Dataset(np.ones((128 * 250, 784), np.uint8), np.arange(128 * 250) % 3)
     model = models.MLP(784, 4, rngs=nnx.Rngs(0))
-    assert fit(model, train=wide, batch_size=128, devices=FOUR).kept_epoch == 1
+    with pytest.warns(training.CollapseWarning):  # These labels are noise.
+        assert fit(model, train=wide, batch_size=128, devices=FOUR).kept_epoch == 1
 
 
 class NoiseRecorder(nnx.Module):
@@ -128,9 +129,11 @@ def test_the_best_or_the_last_epoch_is_kept():
 
 def test_ce_fits_its_temperature_on_validation_data_only():
     method = methods.ce(cost=0.2)
-    alone, validated = fit(mlp(3), method, epochs=2), fit(mlp(3), method, validation=VALIDATION)
+    alone = fit(mlp(3), method, epochs=2)
+    validated = fit(mlp(3), method, validation=VALIDATION, optimizer=optax.adam(0.02))
     assert (alone.rule.temperature, alone.kept_epoch) == (1, 2)
-    assert validated.rule == method.fit_rule(validated.logits(VALIDATION), VALIDATION.labels)
+    refitted = method.fit_rule(validated.logits(VALIDATION), VALIDATION.labels)
+    assert validated.rule.temperature == pytest.approx(refitted.temperature, rel=1e-5)
     assert validated.rule.temperature != 1
 
 

@@ -51,7 +51,9 @@ def test_the_folder_holds_the_resolved_config_and_a_self_contained_report(quick_
     record = json.loads((quick_run.path / "config.json").read_text())
     unset = {name for name, value in record["config"].items() if value is None}
     goals = {"max_risk", "coverage", "per_class", "sets", "class_sets", "max_miss_rate"}
-    assert unset == {"test", "recipe", "pretrained", "cost_table", "fee", *goals}
+    others = {"test", "recipe", "pretrained", "cost_table", "fee", "normalize_outputs"}
+    assert unset == others | goals
+    assert record["problem"]["normalize_outputs"] is False
     assert {"python", "jaxreject", "jax", "flax", "optax"} <= record["versions"].keys()
     assert quick_run.metrics["test"].keys() == {"zero_one_c", "rejection_rate", "accepted_error"}
     assert len(quick_run.metrics["history"]) == 2

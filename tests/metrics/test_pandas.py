@@ -66,8 +66,7 @@ def test_losses(case):
     keywords = {"where": KNOWN[:, 0] if case.where_shape == (4, 2) else KNOWN}
     if "cost" in case.keywords:
         keywords["cost"] = P[:, 0] / 2
-    payoff = {"payoff": 2.0} if "payoff" in case.keywords else {}
-    function = functools.partial(case.function, **payoff)
+    function = functools.partial(case.function, **case.keywords)
     assert_as_for_arrays(function, P, labels, **keywords)
 
 
