@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 BySeed = Mapping[int, float | None]
 
@@ -23,7 +23,7 @@ class Estimate(NamedTuple):
         """Half of the 95% interval."""
         if self.error is None:
             return None
-        return self.error * float(stats.t.isf(SIGNIFICANCE / 2, self.seeds - 1))
+        return self.error * float(special.stdtrit(self.seeds - 1, 1 - SIGNIFICANCE / 2))
 
     @property
     def p_value(self) -> float | None:
@@ -32,7 +32,7 @@ class Estimate(NamedTuple):
             return None
         if self.error < _ROUNDING:
             return float(abs(self.mean) < _ROUNDING)
-        return float(2 * stats.t.sf(abs(self.mean) / self.error, self.seeds - 1))
+        return float(2 * special.stdtr(self.seeds - 1, -abs(self.mean) / self.error))
 
 
 def estimate(values: Sequence[float | None]) -> Estimate:
