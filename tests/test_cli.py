@@ -51,7 +51,7 @@ def test_predicting_imports_nothing_that_only_fits_or_draws(tmp_path):
     ]
     imported = python("-X", "importtime", "-m", "jaxreject", *arguments).stderr
     assert "flax" in imported
-    assert not re.findall(r"matplotlib|sklearn|scipy\.stats|scipy\.optimize", imported)
+    assert not re.findall(r" (matplotlib|sklearn|scipy\.stats|scipy\.optimize)", imported)
 
 
 def test_the_main_job_with_defaults(tmp_path, monkeypatch):
