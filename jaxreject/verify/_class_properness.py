@@ -90,10 +90,12 @@ class _Trial:
         wrong = best.own & ~(np.abs(self.predictions - p) <= allowed).all(axis=1)
         doubtful = np.zeros_like(wrong)
         if best.unread.any() and not wrong.any():  # One of several best scores may give it.
-            costs = self._cost_of_the_truth(np.flatnonzero(best.unread))
-            wrong[best.unread] = costs > 1e-4
-            doubtful[best.unread] = costs > 1e-7 + 100 * self._loss.eps
-        return wrong, doubtful
+            # Where a loss reads nothing back, which gradients saturate varies by processor.
+            by_value = best.unread | (not best.own.any())
+            costs = self._cost_of_the_truth(np.flatnonzero(by_value))
+            wrong[by_value] = costs > 1e-4
+            doubtful[by_value] = costs > 1e-7 + 100 * self._loss.eps
+        return wrong, doubtful & best.unread
 
     def witness(self, wrong: Flags) -> MispredictedPosterior:
         misses = np.nan_to_num(np.abs(self.predictions - self.posteriors)).max(axis=1)
