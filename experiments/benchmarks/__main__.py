@@ -76,7 +76,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"Of: {', '.join(known)}.")
     parser.add_argument("--out", type=pathlib.Path, default="benchmarks.md")
-    parser.add_argument("--minutes", type=float, default=10, help="The limit for all parts.")
+    parser.add_argument("--minutes", type=float, default=30, help="The limit for all parts.")
     options = parser.parse_args()
     if unknown := set(options.names) - set(known):
         parser.error(f"There is no part {min(unknown)!r}. Choose from {', '.join(known)}.")
