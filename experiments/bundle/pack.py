@@ -20,7 +20,7 @@ from jaxreject import InputError, _storage
 NAME, MAX_BYTES = "jaxreject-bundle", 60_000_000
 _CODE = ("jaxreject", "experiments", "tests", "pyproject.toml", "LICENSE", "docs/install.md")
 _IN_THE_IMAGE = {"chex", "click", "flax", "jax", "matplotlib", "numpy", "optax", "orbax-checkpoint"}
-_IN_THE_IMAGE |= {"pillow", "pyarrow", "rich", "scikit-learn", "scipy"}
+_IN_THE_IMAGE |= {"ml-dtypes", "pillow", "pyarrow", "rich", "scikit-learn", "scipy"}
 # No stage streams its data or reads it through TFDS.
 _UNUSED = {"grain", "importlib-resources", "tensorflow-datasets", "tensorflow-metadata"}
 _FOR_THE_TESTS = ["execnet", "mpmath", "pytest-xdist"]

@@ -100,6 +100,8 @@ def test_the_noise_floor_is_the_mean_error_of_true_probabilities(options):
 @pytest.mark.parametrize("classes", [2, 5])
 def test_proper_scores_are_scikit_learns(classes):
     p, labels = RNG.dirichlet([1] * classes, 100), RNG.integers(classes, size=100)
+    if classes > 2:
+        pytest.importorskip("sklearn", minversion="1.7")  # Its first multi-class Brier score.
     for ours, theirs in [
         (metrics.brier_score, sklearn.metrics.brier_score_loss),
         (metrics.log_loss, sklearn.metrics.log_loss),

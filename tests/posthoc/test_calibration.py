@@ -132,6 +132,7 @@ def test_thirty_rows_leave_no_model_clearly_worse(name):
 @pytest.mark.extended
 @pytest.mark.parametrize("model", ["class-weighted", "zero-shot"])
 def test_the_risk_is_within_a_tenth_of_scikit_learns_best(model, request):
+    pytest.importorskip("sklearn", minversion="1.8")  # Its first temperature scaling.
     if model == "zero-shot":
         request.getfixturevalue("public_data")
     rows = (
