@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -11,7 +12,7 @@ import pytest
 from experiments.bundle import pack
 from experiments.bundle.__main__ import COME_AGAIN
 from experiments.report import tables
-from experiments.runner.results import Results
+from experiments.runner.results import RESULTS, Results
 from jaxreject import data
 from tests.helpers import FASHION_MNIST, write_idx_pair
 from tests.test_kills import wait_for
@@ -88,7 +89,7 @@ def test_a_full_cell_goes_on_where_the_limit_stopped_it(bundle):
     assert Results(bundle / "results").rows("rejection") == Results().rows("rejection")
 
 
-def test_a_finished_cell_reaches_the_tables(bundle):
+def test_a_finished_cell_reaches_the_tables(bundle, tmp_path):
     """One cell, shrunk in this throwaway copy alone. Its figures mean nothing."""
     for stem, part in zip(("train", "t10k"), data.load(FASHION_MNIST), strict=True):
         images, labels = part.inputs[:512, ..., 0], part.labels[:512]
@@ -101,6 +102,8 @@ def test_a_finished_cell_reaches_the_tables(bundle):
 
     assert call(bundle, "table_2") == 0
     assert json.loads(result(bundle, "stages.json"))["table_2"] == "done"
-    before, after = Results(), Results(bundle / "results")
+    at_home = shutil.copytree(RESULTS, tmp_path / "at_home")
+    shutil.copy(bundle / "results/rejection.csv", at_home)
+    before, after = Results(), Results(at_home)
     assert all(row in after.rows("rejection") for row in before.rows("rejection"))
-    assert tables.all_tables(after)["table_2"] != tables.all_tables(before)["table_2"]
+    assert tables.all_tables(after)["papers"] != tables.all_tables(before)["papers"]
