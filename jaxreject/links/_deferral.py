@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _checks, _numerics
+from jaxreject import _checks, _numerics, _softmax
 
 
 def _classes_and_experts(logits: ArrayLike, num_experts: int) -> tuple[Array, Array]:
@@ -32,7 +32,7 @@ def softmax_deferral_estimates(logits: ArrayLike, *, num_experts: int = 1) -> tu
         Verma et al. (2023).
     """
     classes, experts = _classes_and_experts(logits, num_experts)
-    return _numerics.softmax(classes), jnp.exp(_numerics.log_odds_against(experts, classes))
+    return _softmax.softmax(classes), jnp.exp(_softmax.log_odds_against(experts, classes))
 
 
 def one_vs_all_deferral_estimates(
@@ -75,5 +75,5 @@ def asymmetric_softmax_deferral_estimates(logits: ArrayLike) -> tuple[Array, Arr
         Cao et al. (2023).
     """
     classes, expert = _classes_and_experts(logits, 1)
-    log_odds = _numerics.log_odds_against(expert, _numerics.leader_and_rest(classes)[1])
-    return _numerics.softmax(classes), _numerics.sigmoid(log_odds)
+    log_odds = _softmax.log_odds_against(expert, _softmax.leader_and_rest(classes)[1])
+    return _softmax.softmax(classes), _numerics.sigmoid(log_odds)

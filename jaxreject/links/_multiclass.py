@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _checks, _numerics
+from jaxreject import _checks, _numerics, _softmax
 
 
 def gce_probability(logits: ArrayLike, *, gamma: ArrayLike = 0.7) -> Array:
@@ -35,7 +35,7 @@ def gce_probability(logits: ArrayLike, *, gamma: ArrayLike = 0.7) -> Array:
     """
     u = _checks.class_scores("logits", logits)
     gamma = _checks.scalar("gamma", gamma, _checks.GAMMA_UNDER_ONE, u.dtype)
-    log_s = -_numerics.surprises(u)
+    log_s = -_softmax.surprises(u)
     return _checks.spoiled_by(_normalized(log_s, -gamma * _finite(log_s)), gamma)
 
 
@@ -61,11 +61,11 @@ def softmax_focal_probability(logits: ArrayLike, *, gamma: ArrayLike = 2.0) -> A
     """
     u = _checks.class_scores("logits", logits)
     gamma = _checks.scalar("gamma", gamma, _checks.NON_NEGATIVE, u.dtype)
-    log_s = -_numerics.surprises(u)
-    leader, others = _numerics.leader_and_rest(u)
+    log_s = -_softmax.surprises(u)
+    leader, others = _softmax.leader_and_rest(u)
     # Only the leader's 1 - s can round to 0, so that one comes from its log-odds.
-    lead = _numerics.log_odds_against(_numerics.pick(u, leader)[..., None], others)
-    is_leader = _numerics.one_hot(leader, u)
+    lead = _softmax.log_odds_against(_softmax.pick(u, leader)[..., None], others)
+    is_leader = _softmax.one_hot(leader, u)
     behind = jnp.where(is_leader | jnp.isinf(log_s), -1, log_s)
     log_odds = jnp.where(is_leader, _finite(lead), behind - jnp.log1p(-jnp.exp(behind)))
     # `ratio` is -log(s) / (1 - s).
@@ -82,4 +82,4 @@ def _finite(x: Array) -> Array:
 
 def _normalized(log_s: Array, log_factor: Array) -> Array:
     # Through `surprises`, the slope of a probability near 1 keeps its digits.
-    return jnp.exp(-_numerics.surprises(log_s + log_factor))
+    return jnp.exp(-_softmax.surprises(log_s + log_factor))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _numerics
+from jaxreject import _numerics, _softmax
 from jaxreject._errors import InputError
 from jaxreject.losses import _inputs
 from jaxreject.losses._hedged import hedged_surprise
@@ -81,7 +81,7 @@ def softmax_deferral(
     # Measured from the best expert's, those that matter stay small and keep their digits.
     origin = jax.lax.stop_gradient(jnp.max(asks, axis=-1, keepdims=True))
     origin = jnp.where(jnp.isinf(origin), 0, origin)
-    pooled = jnp.concatenate([-_numerics.log_odds_against(origin, classes), asks - origin], -1)
+    pooled = jnp.concatenate([-_softmax.log_odds_against(origin, classes), asks - origin], -1)
     weights = jnp.concatenate([(right + wrong)[..., :1], right], axis=-1)
     own = softmax_loss(x._replace(logits=classes))
     return x.finish(own + weighted_softmax_loss(pooled, weights, None))
@@ -121,7 +121,7 @@ def one_vs_all_deferral(
     if x.is_soft:
         own = _logistic(classes, x.labels, _numerics.sum_of_others(x.labels))
     else:
-        against = jnp.where(_numerics.one_hot(x.labels, classes), -classes, classes)
+        against = jnp.where(_softmax.one_hot(x.labels, classes), -classes, classes)
         own = jnp.sum(_numerics.softplus(against), axis=-1)
     return x.finish(own + _logistic(asks, *_right_and_wrong(x, answers)))
 
@@ -162,14 +162,14 @@ def asymmetric_softmax_deferral(
     x, answers = _inputs.deferral(logits, labels, experts, where)
     _only_one("asymmetric_softmax_deferral", answers)
     classes, ask = x.logits[..., :-1], x.logits[..., -1:]
-    leader, rest = _numerics.leader_and_rest(classes)
+    leader, rest = _softmax.leader_and_rest(classes)
     if x.is_soft:
         own = softmax_loss(x._replace(logits=classes))
     else:  # The sum over the rest gives -log p_y too, which saves a third of the time.
-        top = _numerics.pick_densely(classes, leader)
-        behind = jnp.where(x.labels == leader, 0, top - _numerics.pick_densely(classes, x.labels))
-        own = behind + _numerics.softplus(-_numerics.log_odds_against(top[..., None], rest)[..., 0])
-    log_odds = _numerics.log_odds_against(ask, rest)
+        top = _softmax.pick_densely(classes, leader)
+        behind = jnp.where(x.labels == leader, 0, top - _softmax.pick_densely(classes, x.labels))
+        own = behind + _numerics.softplus(-_softmax.log_odds_against(top[..., None], rest)[..., 0])
+    log_odds = _softmax.log_odds_against(ask, rest)
     return x.finish(own + _logistic(log_odds, *_right_and_wrong(x, answers)))
 
 
@@ -207,7 +207,7 @@ def realizable_deferral(
     x, answers = _inputs.deferral(logits, labels, experts, where)
     _only_one("realizable_deferral", answers)
     if x.is_soft:
-        right = _numerics.one_hot(answers[..., 0], x.labels)
+        right = _softmax.one_hot(answers[..., 0], x.labels)
     else:
         right = answers == x.labels[..., None]
     return x.finish(hedged_surprise(x, jnp.where(right, 0, -jnp.inf)))

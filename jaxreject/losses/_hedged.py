@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreject import _numerics
+from jaxreject import _numerics, _softmax
 from jaxreject.losses import _inputs
 
 
@@ -14,11 +14,11 @@ def hedged_surprise(x: _inputs.Inputs, log_share: Array) -> Array:
     """
     classes, last = x.logits[..., :-1], x.logits[..., -1:]
     if x.is_soft:
-        own, surprise = classes, _numerics.surprises(classes)
+        own, surprise = classes, _softmax.surprises(classes)
     else:
-        own = _numerics.pick_densely(classes, x.labels)[..., None]
-        surprise = _numerics.negative_log_softmax(classes, x.labels)[..., None]
-    log_odds = _numerics.log_odds_against(last, classes)
+        own = _softmax.pick_densely(classes, x.labels)[..., None]
+        surprise = _softmax.negative_log_softmax(classes, x.labels)[..., None]
+    log_odds = _softmax.log_odds_against(last, classes)
     # Near 1 the probability keeps its digits only as what it lacks, and near 0 only as a log.
     lost = -_numerics.expm1(-surprise) * _numerics.sigmoid(-log_odds)
     lost -= _numerics.expm1(log_share) * _numerics.sigmoid(log_odds)

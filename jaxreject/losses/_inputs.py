@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
-from jaxreject import _checks, _numerics
+from jaxreject import _checks, _numerics, _softmax
 from jaxreject._errors import InputError
 
 
@@ -143,7 +143,7 @@ def actions(logits: ArrayLike, costs: ArrayLike, where: ArrayLike | None) -> Inp
     if not _checks.is_traced(paid):
         _checks.FINITE_COST.check_cells("costs", paid)
     paid = jnp.asarray(paid, logits.dtype)
-    savings = _numerics.row_max(paid) - paid
+    savings = _softmax.row_max(paid) - paid
     # Costs that XLA computes twice may pass their own maximum by rounding.
     savings = jnp.where((savings < 0) & jnp.isfinite(paid), 0, savings)
     return Inputs(logits, savings, jnp.asarray(True), mask).faults_in_weights()

@@ -8,16 +8,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _checks, _numerics
+from jaxreject import _checks, _numerics, _softmax
 from jaxreject.losses import _inputs
 from jaxreject.losses._fast_gradient import with_fast_gradient
 
 
 def _pairs_of(i: Array, z: Array, positive: Array, negative: Array) -> _numerics.Pair:
     """For each row's label i and every j: the pair's weight, and z_j - z_i."""
-    weights = jnp.where(_numerics.one_hot(i, z), 0, negative)
-    weights *= _numerics.pick(positive, i)[..., None]
-    gaps = z - _numerics.pick(z, i)[..., None]
+    weights = jnp.where(_softmax.one_hot(i, z), 0, negative)
+    weights *= _softmax.pick(positive, i)[..., None]
+    gaps = z - _softmax.pick(z, i)[..., None]
     return weights, jnp.where((weights == 0) & ~jnp.isfinite(gaps), 0, gaps)
 
 
@@ -32,7 +32,7 @@ def _sum_over_pairs(z: Array, positive: Array, negative: Array, *, hard: bool) -
     @jax.checkpoint  # Or the gradient would keep all L x L gaps.
     def add(total: Array, i: Array) -> tuple[Array, None]:
         # A soft label of 0 is not skipped, as the sum has a derivative with respect to it.
-        needed = _numerics.pick(positive, i).any() if hard else True
+        needed = _softmax.pick(positive, i).any() if hard else True
         return total + jax.lax.cond(needed, sum_at, lambda _: jnp.zeros_like(total), i), None
 
     # With each row's positives first, sparse labels leave nothing to do after a few steps.
@@ -53,7 +53,7 @@ def _value_and_slopes(z: Array, positive: Array, negative: Array) -> _numerics.P
         weights, gaps = _pairs_of(i, z, jnp.where(i[..., None] < size, positive, 0), negative)
         total += jnp.sum(weights * _numerics.softplus(gaps), axis=-1)
         pulls = weights * _numerics.sigmoid(gaps)
-        slopes += jnp.where(_numerics.one_hot(i, z), -pulls.sum(axis=-1, keepdims=True), pulls)
+        slopes += jnp.where(_softmax.one_hot(i, z), -pulls.sum(axis=-1, keepdims=True), pulls)
         return jnp.where(places > i[..., None], places, size).min(axis=-1), total, slopes
 
     start = places.min(axis=-1), jnp.zeros_like(z[..., 0]), jnp.zeros_like(z)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreject import _numerics
+from jaxreject import _numerics, _softmax
 
 
 def _furthest(logits: Array) -> float:
@@ -40,7 +40,7 @@ class Field(NamedTuple):
         """Every class's gap or, given integer labels, theirs as `[..., 1]`."""
         if labels is None or labels.ndim == self.logits.ndim:
             return jnp.where(self.is_leader, 0, self.behind)
-        gaps = _gaps(_numerics.pick(self.logits, labels)[..., None], self.top)
+        gaps = _gaps(_softmax.pick(self.logits, labels)[..., None], self.top)
         return jnp.where(labels[..., None] == self.leader, 0, gaps)
 
     def is_removed(self, gaps: Array) -> Array:
@@ -60,7 +60,7 @@ class Field(NamedTuple):
         """Either kind of labels, as a weight for each class."""
         if labels.ndim == self.logits.ndim:
             return labels
-        return _numerics.one_hot(labels, self.logits).astype(self.logits.dtype)
+        return _softmax.one_hot(labels, self.logits).astype(self.logits.dtype)
 
     def weigh(self, labels: Array, power: Array | float) -> tuple[Array, Array, Array]:
         """The leader's weight, that of the others, and their sum of `w exp(power gap)`."""
@@ -74,7 +74,7 @@ class Field(NamedTuple):
 
 
 def field(logits: Array) -> Field:
-    leader = _numerics.leader_and_rest(logits)[0]
-    top, is_leader = _numerics.pick(logits, leader)[..., None], _numerics.one_hot(leader, logits)
+    leader = _softmax.leader_and_rest(logits)[0]
+    top, is_leader = _softmax.pick(logits, leader)[..., None], _softmax.one_hot(leader, logits)
     behind = jnp.where(is_leader, _furthest(top), _gaps(logits, top))
     return Field(logits, leader[..., None], top, is_leader, behind)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _checks, _numerics
+from jaxreject import _checks, _numerics, _softmax
 from jaxreject.losses import _inputs
 from jaxreject.losses._soft_labels import takes_weights, under_weights, where_weighted
 from jaxreject.losses._softmax_focal import focal_at, weighted_focal
@@ -35,7 +35,7 @@ def softmax_loss(x: _inputs.Inputs, gamma: Array | None = None) -> Array:
     """`(1 - p_y ** gamma) / gamma`, or with no gamma `-log p_y`."""
     if x.is_soft:
         return weighted_softmax_loss(x.logits, x.labels, gamma)
-    surprise = _numerics.negative_log_softmax(x.logits, x.labels)
+    surprise = _softmax.negative_log_softmax(x.logits, x.labels)
     return surprise if gamma is None else _numerics.saturate(surprise, gamma)
 
 
@@ -192,8 +192,8 @@ def pairwise(
     x = _inputs.multiclass(logits, labels, where)
 
     def at(u: Array, y: Array) -> Array:
-        is_label = _numerics.one_hot(y, u)
-        margins = jnp.where(is_label, 1, _numerics.pick(u, y)[..., None] - u)
+        is_label = _softmax.one_hot(y, u)
+        margins = jnp.where(is_label, 1, _softmax.pick(u, y)[..., None] - u)
         return jnp.sum(jnp.where(is_label, 0, _elementwise(margin_loss, margins)), axis=-1)
 
     return x.finish(under_weights(at, x.logits, x.labels) if x.is_soft else at(x.logits, x.labels))
@@ -238,9 +238,9 @@ def own_and_others(
         )
         others = where_weighted(f, -x.logits, _numerics.sum_of_others(x.labels))
         return _numerics.weighted_sum(x.labels, own), _numerics.sum_over_pairs(x.labels, others)
-    is_label = _numerics.one_hot(x.labels, x.logits)
+    is_label = _softmax.one_hot(x.labels, x.logits)
     terms = _elementwise(margin_loss, jnp.where(is_label, x.logits, -x.logits))
-    return _numerics.pick(terms, x.labels), jnp.sum(jnp.where(is_label, 0, terms), axis=-1)
+    return _softmax.pick(terms, x.labels), jnp.sum(jnp.where(is_label, 0, terms), axis=-1)
 
 
 @takes_weights

@@ -7,12 +7,12 @@ as the logits. `_slopes` stores one, and leaves all higher derivatives to `_plai
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreject import _numerics
+from jaxreject import _numerics, _softmax
 from jaxreject.losses._fast_gradient import with_fast_gradient
 
 
 def _plain(logits: Array, weights: Array, gamma: Array | None) -> Array:
-    surprises = _numerics.surprises(logits)
+    surprises = _softmax.surprises(logits)
     terms = surprises if gamma is None else _numerics.saturate(surprises, gamma)
     return _numerics.weighted_sum(weights, terms)
 
@@ -33,9 +33,9 @@ def slopes_of_pulls(surprises: Array, least: Array, pulls: Array) -> Array:
 
 
 def _slopes(logits: Array, weights: Array, gamma: Array | None) -> Array:
-    surprises = _numerics.surprises(logits)
+    surprises = _softmax.surprises(logits)
     pulls = weights if gamma is None else weights * jnp.exp(-_numerics.weighted(gamma, surprises))
-    return slopes_of_pulls(surprises, _numerics.top_and_excess(logits)[1][..., None], pulls)
+    return slopes_of_pulls(surprises, _softmax.top_and_excess(logits)[1][..., None], pulls)
 
 
 # The sum over k of `weights[k] (1 - p_k ** gamma) / gamma`, or with None of `-log p_k`.

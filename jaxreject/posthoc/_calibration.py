@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
-from jaxreject import _checks, _numerics
+from jaxreject import _checks, _softmax
 from jaxreject._errors import check_choice
 from jaxreject.posthoc._class_bias import fit_class_bias
 from jaxreject.posthoc._monotone import fit_knots
@@ -67,12 +67,12 @@ class Calibration(NamedTuple):
         if not self.reorders:
             return {"softmax": jnp.max(plain, axis=-1), "temperature": jnp.max(own, axis=-1)}
         best = self.best_class(logits)
-        return {"softmax": _numerics.pick(plain, best), "calibrated": jnp.max(own, axis=-1)}
+        return {"softmax": _softmax.pick(plain, best), "calibrated": jnp.max(own, axis=-1)}
 
 
 @jax.jit
 def _probabilities(calibration: Calibration, u: Array) -> Array:
-    p = _numerics.softmax(calibration.logits(u))
+    p = _softmax.softmax(calibration.logits(u))
     share = _checks.scalar("zero_share", calibration.zero_share, _checks.UNIT, u.dtype)
     zeros = jnp.sum(zero := jnp.isneginf(u), axis=-1, keepdims=True, dtype=u.dtype)
     return p * (1 - share * (zeros > 0)) + zero * share / jnp.maximum(zeros, 1)

@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 from numpy.typing import NDArray
 from scipy import special
 
-from jaxreject import _checks, _numerics
+from jaxreject import _checks, _softmax
 from jaxreject.decisions import REJECT
 from jaxreject.posthoc._blocks import in_pieces
 from jaxreject.posthoc._calibration import Choice, for_each_class
@@ -68,7 +68,7 @@ class ClassMissesRule(ScaledRule):
         return jnp.where(answers, self.best_class(logits), REJECT).astype(jnp.int32)
 
     def readings(self, logits: ArrayLike) -> dict[str, Array]:
-        return {"softmax": _numerics.pick(self.probabilities(logits), self.best_class(logits))}
+        return {"softmax": _softmax.pick(self.probabilities(logits), self.best_class(logits))}
 
     def _own_goal(self) -> Goal:
         return MissesBudget(float(self.max_risk), float(self.delta))
@@ -80,7 +80,7 @@ def _scores(logits: Array, labels: Array) -> tuple[Array, Array, Array]:
     every = surprises(logits)
     runner_up = -jax.lax.top_k(-every, 2)[0][:, 1]
     is_wrong = jnp.argmin(every, axis=-1) != labels
-    return every, _numerics.pick(every, labels), jnp.where(is_wrong, runner_up, 0)
+    return every, _softmax.pick(every, labels), jnp.where(is_wrong, runner_up, 0)
 
 
 @dataclasses.dataclass(frozen=True)

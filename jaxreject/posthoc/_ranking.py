@@ -12,7 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
-from jaxreject import _checks, _numerics, decisions
+from jaxreject import _checks, _softmax, decisions
 from jaxreject.posthoc._blocks import first_largest, in_blocks, in_pieces
 from jaxreject.posthoc._calibration import CalibratedRule, Choice, can_fit_bias, fit_calibration
 from jaxreject.posthoc._rule import OPTIONAL
@@ -81,7 +81,7 @@ class RankedRule(ScaledRule):
         u = self._calibration.logits(logits)
         if self.p_norm is not None:
             return decisions.p_norm_confidence(u, p=self.p_norm)
-        others = jnp.where(_numerics.one_hot(first_largest(u), u), -jnp.inf, u)
+        others = jnp.where(_softmax.one_hot(first_largest(u), u), -jnp.inf, u)
         return jnp.minimum(jnp.max(u, axis=-1) - jax.nn.logsumexp(others, axis=-1), FAR)
 
     def best_class(self, logits: ArrayLike) -> Array:

@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
-from jaxreject import _checks, _numerics
+from jaxreject import _checks, _softmax
 from jaxreject.posthoc._blocks import in_blocks, in_pieces
 from jaxreject.posthoc._calibration import Choice, check_calibration, for_each_class
 from jaxreject.posthoc._conformal import rank_for, rows_needed
@@ -39,7 +39,7 @@ _PILOT_CELLS = 100_000
 
 def surprises(logits: Array) -> Array:
     """Minus each log-probability, at most `FAR`."""
-    return jnp.minimum(_numerics.surprises(logits), FAR)
+    return jnp.minimum(_softmax.surprises(logits), FAR)
 
 
 def threshold_above(values: NDArray[Any], rank: int) -> float:
@@ -92,7 +92,7 @@ class SetRule(ScaledRule):
 
 @jax.jit
 def _of_true_class(rule: SetRule, logits: Array, labels: Array) -> Array:
-    return _numerics.pick(surprises(rule._calibration.logits(logits)), labels)
+    return _softmax.pick(surprises(rule._calibration.logits(logits)), labels)
 
 
 def _covered(sets: NDArray[Any], rows: Rows) -> NDArray[Any]:

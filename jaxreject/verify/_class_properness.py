@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxreject import _numerics
+from jaxreject import _softmax
 from jaxreject._errors import InputError
 from jaxreject.verify import _calling, _posteriors, _search
 from jaxreject.verify._best_scores import BestScores, ClassLoss, best_scores
@@ -34,7 +34,7 @@ def class_softmax(num_classes: int, width: int) -> Probability:
             f"A softmax of {width} outputs cannot give the probabilities of {num_classes} classes. "
             "Give `probability`, the map by which this loss's scores are read."
         )
-    return lambda logits: _numerics.softmax(logits[..., :num_classes])
+    return lambda logits: _softmax.softmax(logits[..., :num_classes])
 
 
 def _with_miss(probability: Probability, scores: Array, truths: Array) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxreject import _numerics, decisions, links, losses
+from jaxreject import _softmax, decisions, links, losses
 
 pytestmark = pytest.mark.slow
 
@@ -68,7 +68,7 @@ def test_costs():
 @pytest.mark.parametrize(
     "function",
     [
-        _numerics.softmax,
+        _softmax.softmax,
         decisions.p_norm_confidence,
         links.gce_probability,
         links.softmax_focal_probability,
