@@ -21,10 +21,11 @@ def with_kernel(layer):
     return lambda x, kernel: nnx.merge(graph, jax.tree.map(lambda _: kernel, state))(x)
 
 
-def both_layers(inputs, outputs, dtype=None):
-    ours = Conv3x3(inputs, outputs, rngs=nnx.Rngs(0))
+def both_layers(inputs, outputs, dtype=None, padding="SAME"):
+    ours = Conv3x3(inputs, outputs, padding=padding, rngs=nnx.Rngs(0))
     ours.set_attributes(dtype=dtype)
-    flax = nnx.Conv(inputs, outputs, (3, 3), use_bias=False, dtype=dtype, rngs=nnx.Rngs(0))
+    options = {"padding": padding, "use_bias": False, "dtype": dtype}
+    flax = nnx.Conv(inputs, outputs, (3, 3), **options, rngs=nnx.Rngs(0))
     return with_kernel(ours), with_kernel(flax)
 
 
@@ -64,6 +65,25 @@ def test_values_and_derivatives_match_the_native_convolution(shape, dtype, toler
     x, kernel = normal(*shape), normal(3, 3, shape[-1], 12, seed=1)
     results = jax.jit(lambda *a: [derivatives(f, *a) for f in both_layers(shape[-1], 12, dtype)])
     assert_close(*results(x, kernel), tolerance)
+
+
+@pytest.mark.parametrize(
+    "shape", [(8, 5, 4, 3), (9, 6, 7, 8), slow((8, 3, 3, 8)), slow((16, 26, 26, 32))]
+)
+def test_without_padding_it_matches_the_native_convolution_too(shape):
+    x, kernel = normal(*shape), normal(3, 3, shape[-1], 12, seed=1)
+    layers = both_layers(shape[-1], 12, padding="VALID")
+    assert_close(*jax.jit(lambda *a: [derivatives(f, *a) for f in layers])(x, kernel), 1e-5)
+
+
+def test_without_padding_a_map_smaller_than_the_kernel_is_empty():
+    layer, _ = both_layers(8, 4, padding="VALID")
+    assert jax.eval_shape(layer, normal(8, 2, 5, 8), normal(3, 3, 8, 4)).shape == (8, 0, 3, 4)
+
+
+def test_another_padding_is_refused():
+    with pytest.raises(InputError, match=r"padding.*SAME.*VALID"):
+        both_layers(8, 4, padding="CIRCULAR")
 
 
 @pytest.mark.slow

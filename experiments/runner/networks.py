@@ -20,7 +20,7 @@ class PaperCNN(nnx.Module):
         *sides, colours = image_shape
         height, width = (((side - 4) // 2 - 4) // 2 for side in sides)
         sizes = ((colours, 32), (32, 32), (32, 64), (64, 64))
-        self.convolutions = nnx.data([Conv3x3(*pair, rngs=rngs) for pair in sizes])
+        self.convolutions = nnx.data([Conv3x3(*s, padding="VALID", rngs=rngs) for s in sizes])
         self.biases = nnx.data([nnx.Param(jnp.zeros((1, 1, out, 1))) for _, out in sizes])
         self.dense = nnx.Linear(height * width * 64, 128, rngs=rngs)
         self.dropout = nnx.Dropout(0.5, rngs=rngs)
@@ -30,7 +30,7 @@ class PaperCNN(nnx.Module):
     def __call__(self, images: Array) -> Array:
         x = images
         for layer, (convolve, bias) in enumerate(zip(self.convolutions, self.biases, strict=True)):
-            maps = batch_last(convolve(x))[1:-1, 1:-1]  # Without the border that padding made.
+            maps = batch_last(convolve(x))
             x = batch_first(nnx.relu((max_pool(maps) if layer % 2 else maps) + bias[...]))
         x = self.dropout(nnx.relu(self.dense(x.reshape(len(x), -1))))
         return self.norm(self.head(x))

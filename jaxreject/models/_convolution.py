@@ -5,11 +5,16 @@ operand has to be transposed. The CPU path therefore keeps the batch last: (heig
 channels, batch). Where a caller holds its maps in that order too, the transposes cancel.
 """
 
+import functools
+from typing import Literal
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array, lax
+
+from jaxreject._errors import check_choice
 
 # Gauss's product of complex numbers takes three real products: of the real parts, the imaginary
 # parts, and their sums. `_SPLIT` makes those factors, and `_JOIN`, transposed, gives the result.
@@ -18,6 +23,8 @@ _JOIN = np.array([[1, -1], [-1, -1], [0, 1]])
 
 # Beyond these measured bounds the transforms cost more than they save.
 _FEWEST_CHANNELS, _FEWEST_EXAMPLES, _LONGEST_SIDE = 8, 8, 40
+
+_MARGINS = {"SAME": 1, "VALID": 0}  # The pixels of zeros on each side.
 
 
 def batch_last(x: Array) -> Array:
@@ -51,15 +58,15 @@ def _waves(frequencies: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return np.exp(-2j * np.pi * np.outer(frequencies, positions))
 
 
-def _by_spectra(x: Array, kernel: Array) -> Array:
+def _by_spectra(x: Array, kernel: Array, margin: int) -> Array:
     """A product at each frequency, which takes under a quarter of the multiplications.
 
-    The maps are small, so the Fourier transforms are matrix products too. Their period exceeds
-    the side, so all that wraps around is padding. The horizontal frequencies lie half a step off
-    zero: each then has a conjugate, which real inputs do not need.
+    The maps are small, so the Fourier transforms are matrix products too. Their period holds
+    the side and one margin, so what wraps around is padding or is left out. The horizontal
+    frequencies lie half a step off zero: each then has a conjugate, which real inputs do not need.
     """
     height, width, inputs, batch = x.shape
-    outputs, rows, columns = kernel.shape[-1], height + 1, width // 2 + 1
+    outputs, rows, columns = kernel.shape[-1], height + margin, (width + margin + 1) // 2
     vertical, horizontal = np.arange(rows) / rows, (np.arange(columns) + 0.5) / (2 * columns)
 
     waves = _waves(horizontal, np.arange(width))
@@ -77,46 +84,63 @@ def _by_spectra(x: Array, kernel: Array) -> Array:
     x = _transform(across, x.reshape(height, width, -1))
     x = _transform(down.reshape(3 * rows, -1), x.reshape(2 * height, -1))
     x = _product(spectrum(kernel.mT), spectrum(kernel), x.reshape(-1, inputs, batch))
+    kept = slice(None) if margin else slice(1, -1)
+    up, back = up[:, :, kept], across.T[kept]
     x = _transform(up.reshape(3 * rows, -1).T, x.reshape(3 * rows, -1))
-    x = _transform(across.T, x.reshape(height, 2 * columns, -1))
-    return x.reshape(height, width, outputs, batch)
+    x = _transform(back, x.reshape(up.shape[2], 2 * columns, -1))
+    return x.reshape(*x.shape[:2], outputs, batch)
 
 
-def _by_patches(x: Array, kernel: Array) -> Array:
+def _by_patches(x: Array, kernel: Array, margin: int) -> Array:
     """A product at each pixel: the cheapest way for the few channels of an image."""
-    height, width = x.shape[:2]
-    x = jnp.pad(x, ((1, 1), (1, 1), (0, 0), (0, 0)))
+    x = jnp.pad(x, ((margin, margin), (margin, margin), (0, 0), (0, 0)))
+    height, width = x.shape[0] - 2, x.shape[1] - 2
     patches = jnp.concatenate([x[i : i + height, j : j + width] for i, j in np.ndindex(3, 3)], 2)
     matrix = kernel.reshape(-1, kernel.shape[-1]).T
     return jnp.broadcast_to(matrix, (height, width, *matrix.shape)) @ patches
 
 
-def _native(images: Array, kernel: Array) -> Array:
+def _native(images: Array, kernel: Array, padding: str) -> Array:
     layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(images, kernel, (1, 1), "SAME", dimension_numbers=layout)
+    return lax.conv_general_dilated(images, kernel, (1, 1), padding, dimension_numbers=layout)
 
 
-def _on_cpu(images: Array, kernel: Array) -> Array:
+def _on_cpu(images: Array, kernel: Array, padding: str) -> Array:
     batch, height, width, inputs = images.shape
     convolve = _by_patches if inputs < _FEWEST_CHANNELS else _by_spectra
-    if batch < _FEWEST_EXAMPLES or (convolve is _by_spectra and max(height, width) > _LONGEST_SIDE):
-        return _native(images, kernel)
+    is_too_large = convolve is _by_spectra and max(height, width) > _LONGEST_SIDE
+    is_empty = min(height, width) + 2 * _MARGINS[padding] < len(kernel)
+    if batch < _FEWEST_EXAMPLES or is_too_large or is_empty:
+        return _native(images, kernel, padding)
     # The native convolution also sums in float32 at least, and rounds once.
     wide = jnp.promote_types(images.dtype, jnp.float32)
-    maps = convolve(batch_last(images).astype(wide), kernel.astype(wide))
+    maps = convolve(batch_last(images).astype(wide), kernel.astype(wide), _MARGINS[padding])
     return batch_first(maps.astype(images.dtype))
 
 
-@jax.jit
-def _convolve(images: Array, kernel: Array) -> Array:
-    return lax.platform_dependent(images, kernel, cpu=_on_cpu, default=_native)
+@functools.partial(jax.jit, static_argnames="padding")
+def _convolve(images: Array, kernel: Array, padding: str) -> Array:
+    on_cpu, native = (functools.partial(way, padding=padding) for way in (_on_cpu, _native))
+    return lax.platform_dependent(images, kernel, cpu=on_cpu, default=native)
 
 
 class Conv3x3(nnx.Conv):
-    """`nnx.Conv(inputs, outputs, (3, 3), use_bias=False)`, with the same weights and results."""
+    """`nnx.Conv(inputs, outputs, (3, 3), use_bias=False)`, with the same weights and results.
 
-    def __init__(self, inputs: int, outputs: int, *, rngs: nnx.Rngs) -> None:
-        super().__init__(inputs, outputs, (3, 3), use_bias=False, rngs=rngs)
+    With `padding="VALID"` nothing is padded, and each side loses two pixels.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        *,
+        padding: Literal["SAME", "VALID"] = "SAME",
+        rngs: nnx.Rngs,
+    ) -> None:
+        check_choice("padding", padding, _MARGINS)
+        super().__init__(inputs, outputs, (3, 3), padding=padding, use_bias=False, rngs=rngs)
 
     def __call__(self, images: Array) -> Array:  # type: ignore[override]
-        return _convolve(*self.promote_dtype((images, self.kernel[...]), dtype=self.dtype))
+        images, kernel = self.promote_dtype((images, self.kernel[...]), dtype=self.dtype)
+        return _convolve(images, kernel, self.padding)
