@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from jaxreject import data, workflows
+from jaxreject.workflows._prepare import Own, prepare
 
 pytestmark = pytest.mark.usefixtures("light_runs")
 
@@ -50,3 +51,10 @@ def test_a_finished_run_keeps_its_figures_and_can_print_them(run):
     stored, loaded = json.loads((run / "metrics.json").read_text()), workflows.load(run).metrics
     assert stored.items() <= loaded.items()
     assert f"{stored['examples']['test']} test examples" in workflows.summary(loaded)[0].caption
+
+
+def test_a_colour_run_of_version_1_keeps_the_recipe_that_it_began_with(tmp_path):
+    np.savez(tmp_path / "colour.npz", x=np.zeros((40, 8, 8, 3), np.uint8), y=np.arange(40) % 2)
+    config = workflows.TrainConfig(tmp_path / "colour.npz", recipe="best")
+    plan = prepare(config, Own(), {"request": None, "config": {"batch_size": 128}}).plan
+    assert (plan.network.augment, plan.settings.epochs) == (("averaged_flip",), 8)

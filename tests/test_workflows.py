@@ -156,3 +156,12 @@ def test_a_recipe_fills_in_only_what_is_left_out():
     assert given == ("gce", (), 0, {"depth": 2, "hidden": 8})
     with pytest.raises(InputError, match="trains the CNN"):
         resolved(model="mlp")
+
+
+@pytest.mark.parametrize(("channels", "is_shifted"), [(1, False), (3, True), (4, True)])
+def test_the_best_recipe_shifts_colour_images_and_trains_longer(channels, is_shifted):
+    train = dataclasses.replace(DIGITS.train, inputs=DIGITS.train.inputs.repeat(channels, -1))
+    plan = plan_for(TrainConfig("digits", recipe="best"), train)
+    assert ("crop" in plan.network.augment, plan.settings.epochs > 8) == (is_shifted, is_shifted)
+    given = plan_for(TrainConfig("digits", recipe="best", epochs=2, augment=()), train)
+    assert (given.network.augment, given.settings.epochs) == ((), 2)

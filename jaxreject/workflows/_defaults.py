@@ -21,14 +21,15 @@ from jaxreject.workflows._plan import (
 )
 from jaxreject.workflows._recipes import RECIPES
 
-_LARGE_EXAMPLE = 64 * 64 * 3
+_COLOURS = 3
+_LARGE_EXAMPLE = 64 * 64 * _COLOURS
 _FEWEST_EPOCHS = 7
 _TABULAR, _FOLDS = "tabular", 5
 # Past these, a tenth of the rows is enough to choose by, and five first layers are too large.
 _MOST_ROWS, _MOST_FEATURES = 50_000, 100_000
 
 
-def with_recipe(request: TrainConfig, train: Dataset) -> TrainConfig:
+def with_recipe(request: TrainConfig, train: Dataset, *, by_colour: bool = True) -> TrainConfig:
     """`request` with what its recipe, if it names one, says of the settings that it left open."""
     if request.recipe is None:
         return request
@@ -41,6 +42,8 @@ def with_recipe(request: TrainConfig, train: Dataset) -> TrainConfig:
         or request.model not in (None, settings["model"])
     ):
         raise InputError(f"--recipe {request.recipe} {recipe.purpose}. Leave it out.")
+    if by_colour and train.inputs.shape[-1] >= _COLOURS:
+        settings = settings | recipe.in_colour
     filled = {name: value for name, value in settings.items() if getattr(request, name) is None}
     filled["model_options"] = {**settings["model_options"], **request.model_options}
     return dataclasses.replace(request, **filled)

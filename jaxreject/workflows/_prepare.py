@@ -109,7 +109,8 @@ def prepare(
     if source is None or is_format_1:
         source = data.load(request.data, test=request.test, options=read)
     if stored is None:
-        request = _defaults.with_recipe(request, source.train)
+        # Format 1 had one recipe for all images.
+        request = _defaults.with_recipe(request, source.train, by_colour=not is_format_1)
     own_model = own.model is not None
     framing = stored or _defaults.frame(request, source, own.method, own_model=own_model)
     raw = data.split(source, **vars(framing.split))

@@ -6,11 +6,15 @@ from jaxreject import models
 
 
 class Recipe(NamedTuple):
-    """`settings` are keywords of `TrainConfig`, for data of `tasks` that suits their model."""
+    """`settings` are keywords of `TrainConfig`, for data of `tasks` that suits their model.
+
+    Those `in_colour` replace them for images of three channels or more.
+    """
 
     tasks: tuple[str, ...]
     purpose: str
     settings: dict[str, Any]
+    in_colour: dict[str, Any]
 
 
 RECIPES = {
@@ -28,5 +32,6 @@ RECIPES = {
             "batch_size": 128,
             "learning_rate": 0.01,
         },
+        {"augment": ("crop", "averaged_flip"), "epochs": 28},
     ),
 }
