@@ -183,6 +183,16 @@ def thresholded(rule):
 
 
 @pytest.mark.extended
+def test_with_an_expert_who_is_always_right_each_method_pays_about_the_fee():
+    rng = np.random.default_rng(0)
+    labels = rng.choice(list("abc"), 400)
+    table = {"noise": rng.normal(size=400), "label": labels, "person": labels}
+    settings = {"read": data.ReadOptions(label="label", expert="person"), "fee": 0.1, "epochs": 8}
+    rows = compare(["ce", "one_vs_all_deferral"], table, settings).rows
+    assert [row["mean_cost"] for row in rows] == pytest.approx([0.1, 0.1], abs=0.03)
+
+
+@pytest.mark.extended
 def test_one_model_serves_every_cost_only_where_loss_and_rule_allow():
     shared = {"ce": "ce", "made": methods.ce, "a/b": thresholded(posthoc.CostRule)}
     others = {"tied": "tied", "cs": methods.cs, "deaf": thresholded(DeafToTheCost)}

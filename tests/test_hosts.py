@@ -15,7 +15,7 @@ import pytest
 
 from jaxreject import runs
 from tests import on_every_host
-from tests.helpers import assert_same_run, command, saved_steps, write_points
+from tests.helpers import assert_same_run, command, read_csv, saved_steps, write_points
 
 
 @contextlib.contextmanager
@@ -40,10 +40,10 @@ def outputs(hosts, status=0):
     return printed
 
 
-def train_command(*arguments):
+def train_command(*arguments, name="train"):
     """`{}` in an argument stands for the host's number."""
     return lambda coordinator, host: [
-        *("jaxreject", "train", *(str(argument).format(host) for argument in arguments)),
+        *("jaxreject", name, *(str(argument).format(host) for argument in arguments)),
         *("--coordinator", coordinator, "--num-hosts", 2, "--host-id", host),
     ]
 
@@ -136,3 +136,22 @@ def test_distributed_start_up_happens_only_when_asked(
     options = ("--seed", -1, "--out", tmp_path, *arguments.split())
     assert message in command("train", "digits", *options, status=1)
     assert made == calls
+
+
+@pytest.mark.slow
+def test_two_hosts_make_the_comparison_that_one_does(tmp_path):
+    # Dropout would draw other masks on other devices.
+    (tmp_path / "mine.py").write_text(
+        "from flax import nnx\n"
+        "def linear(shape, outputs, *, rngs): return nnx.Linear(shape[0], outputs, rngs=rngs)"
+    )
+    common = (write_points(tmp_path), "--model", f"{tmp_path}/mine.py:linear", "--epochs", 2)
+    common += ("--method", "ce", "gce", "--cost", 0.1, 0.3, "--seeds", 1, "--out")
+    with two_hosts(train_command(*common, tmp_path / "{}", name="compare")) as hosts:
+        leader, follower = outputs(hosts)
+    assert "as one stack" in leader
+    assert "0-1-c risk" not in follower
+    assert not (tmp_path / "1").exists()
+    command("compare", *common, tmp_path / "alone")
+    both, alone = (read_csv(tmp_path / name / "rows.csv") for name in ("0", "alone"))
+    assert (len(both["run"]), both["zero_one_c"]) == (4, alone["zero_one_c"])
