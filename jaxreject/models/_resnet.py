@@ -188,6 +188,7 @@ class ResNet(nnx.Module):
         self.stages = nnx.data(stages)
         self.norm = nnx.BatchNorm(channels, momentum=0.9, rngs=rngs) if feature_norm else None
         self.head = nnx.Linear(channels, num_outputs, kernel_init=nnx.initializers.zeros, rngs=rngs)
+        self.deterministic = False  # Flax's `eval` and `train` set it.
 
     def _first_half(self, x: Array) -> Array:
         for layer in self.stem:
@@ -206,7 +207,9 @@ class ResNet(nnx.Module):
 
     def features(self, images: Array) -> Array:
         """What the head reads: the last stage's channels, averaged over the image."""
-        if jax.default_backend() != "cpu" or not self.stem[0].norm.use_running_average:
+        # Frozen statistics do not suffice: the gradient through pieces is many times slower.
+        predicts = self.deterministic and self.stem[0].norm.use_running_average
+        if jax.default_backend() != "cpu" or not predicts:
             return self._second_half(self._first_half(images))
         # With no batch statistics, a CPU can take a few images at a time and stay in its cache.
         # The second half has small maps and large kernels, so it takes more of them.

@@ -13,6 +13,7 @@ from jaxreject import models
 from jaxreject._errors import InputError
 from jaxreject.models import _resnet
 from jaxreject.models._pretrained import Weights
+from jaxreject.training._mode import TrainingMode
 from tests.models import weights
 
 
@@ -40,6 +41,17 @@ def test_predicting_in_pieces_changes_nothing(narrow, tmp_path, monkeypatch):
     monkeypatch.setattr(_resnet, "_POSITIONS_AT_ONCE", 1)
     np.testing.assert_allclose(jax.jit(lambda x: narrow.features(x))(images), whole, atol=1e-5)
     assert whole.std(0).max() > 0.01
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_only_a_prediction_goes_in_pieces_though_statistics_are_frozen(narrow, monkeypatch, trains):
+    monkeypatch.setattr(_resnet, "_POSITIONS_AT_ONCE", 1)
+    model = nnx.clone(narrow)
+    model.eval()
+    if trains:
+        model = TrainingMode(freeze_statistics=True).applied_to(model)
+    has_loop = "scan" in str(jax.make_jaxpr(lambda x: model(x))(jnp.ones((12, 8, 8, 3))))
+    assert has_loop == (not trains and jax.default_backend() == "cpu")
 
 
 @pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (1, 2)])
