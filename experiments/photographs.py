@@ -53,7 +53,7 @@ def _heads(train: data.Dataset, validation: data.Dataset) -> list[training.FitRe
     )
 
 
-def _figures(readings: NDArray[Any], images: data.Dataset) -> Row:
+def figures_of(readings: NDArray[Any], images: data.Dataset) -> Row:
     """`readings` are the sigmoid's, the link's and the held-out fit's."""
     labels, known = images.positives(), images.known
     found = {"map_labels": metrics.mean_average_precision(readings[1], labels, where=known)}
@@ -87,7 +87,7 @@ def rows(features: data.Dataset) -> Iterator[Row]:
     for (loss, method), (place, rate) in itertools.product(
         enumerate(LOSSES), enumerate([*RATES, "chosen"])
     ):
-        validation, test = (_figures(each[loss, place], features) for each in held_out.values())
+        validation, test = (figures_of(each[loss, place], features) for each in held_out.values())
         key = {"method": method, "options": f"learning_rate={rate}"}
         yield key | {"validation_map": validation["map_labels"]} | test
 

@@ -9,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 from scipy import stats
 
+from experiments import fine_tuning
 from experiments.report import __main__ as report
 from experiments.report import figures, tables
 from experiments.runner import __main__ as runner
@@ -141,6 +142,21 @@ def test_costs_follow_the_auxiliary_classifier_which_sees_other_rows(tmp_path):
     np.testing.assert_array_equal(seen[0].labels, np.isin(seen[0].inputs[:, 0] % 10, (1, 4, 7)))
     assert (len(seen[0]), len(np.union1d(seen[0].inputs, train.inputs))) == (20, 200)
     np.testing.assert_array_equal(train.costs == 0.25, np.isin(train.labels, (1, 4, 7)))
+
+
+def test_fine_tuning_chooses_on_validation_images_and_trains_nothing_twice(tmp_path, monkeypatch):
+    trained, (best, flattered) = [], fine_tuning.SEARCH[1:3]
+
+    def scores(folder, method, setting, seed):
+        trained.append((folder.name, method, setting, seed))
+        return {"validation_map": int(setting == best), "map_labels": int(setting == flattered)}
+
+    monkeypatch.setattr(fine_tuning, "measure", scores)
+    monkeypatch.setattr(fine_tuning, "keep_freed_memory", lambda: None)
+    for stage in ("search", "losses", "losses"):
+        assert not CliRunner().invoke(fine_tuning.main, [stage, f"--results={tmp_path}"]).exit_code
+    assert all(trained.count(run) == 1 for run in trained)
+    assert [run[2] for run in trained if run[:2] == ("tiny_coco", "bce")] == [best, best]
 
 
 def test_bold_is_the_paired_t_test():

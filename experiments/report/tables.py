@@ -2,7 +2,7 @@
 
 import itertools
 
-from experiments.report import actions, figures, tabular, tied
+from experiments.report import actions, figures, photographs, tabular, tied
 from experiments.report.figures import NOT_RUN, by_seed, distinct, markdown, matching, summary
 from experiments.runner import estimate, grid
 from experiments.runner.results import Results, Row
@@ -124,18 +124,6 @@ def _papers(results: Results) -> str:
     return "\n\n".join(part for name, parts in found.items() if name in begun for part in parts)
 
 
-def _photographs(results: Results) -> str:
-    lines = []
-    for row in matching(results.rows("photographs"), options="learning_rate=chosen"):
-        groups = (
-            ["map_labels"],
-            *([f"{name}_{reading}" for reading in figures.READINGS] for name in ("ece", "brier")),
-        )
-        cells = (" / ".join(f"{100 * float(row[name]):.1f}" for name in g) for g in groups)
-        lines.append([row["dataset"], f"`{row['method']}`", *cells])
-    return markdown(["data", "loss", "mAP@y", "ECE", "Brier score"], lines)
-
-
 def _not_run(results: Results) -> str:
     lines = []
     for config in grid.config_names():
@@ -161,7 +149,9 @@ def all_tables(results: Results) -> dict[str, str]:
         "ace": _losses(results, "ace"),
         "mce": _losses(results, "mce"),
         "papers": _papers(results),
-        "photographs": _photographs(results),
+        "photographs": photographs.heads(results),
+        "fine_tuning_search": photographs.search(results),
+        "fine_tuned": photographs.fine_tuned(results),
         "trained_models": actions.trained_models(results),
         "learnt_deferral": actions.learnt(results),
         "per_label": actions.per_label(results),
