@@ -15,13 +15,19 @@ from numpy.typing import NDArray
 _BLOCK_CELLS, _PIECE_CELLS = 200_000, 1_000_000
 
 
+@jax.jit
 def first_largest(logits: Array) -> Array:
-    """`argmax` over the last axis, by two plain reductions: on a CPU, a fifth of its time."""
-    # The barrier makes both passes read the same rounding of the logits.
-    logits = jax.lax.optimization_barrier(logits)
+    """`argmax` over the last axis, by two plain reductions: on a CPU, faster for many classes."""
     columns = jax.lax.broadcasted_iota(jnp.float32, logits.shape, logits.ndim - 1)
     is_lower = logits < jnp.max(logits, axis=-1, keepdims=True)
-    return (-jnp.max(jnp.where(is_lower, -jnp.inf, -columns), axis=-1)).astype(jnp.int32)
+    first = -jnp.max(jnp.where(is_lower, -jnp.inf, -columns), axis=-1)
+    # XLA may compute the logits anew for each pass, even behind a barrier, and round them
+    # differently. A row's largest can then seem lower than itself, and none is found.
+    return jax.lax.cond(
+        jnp.all(first < jnp.inf),
+        lambda: first.astype(jnp.int32),
+        lambda: jnp.argmax(logits, axis=-1).astype(jnp.int32),
+    )
 
 
 def in_blocks(decide: Callable[[Array], Array], logits: Array) -> Array:

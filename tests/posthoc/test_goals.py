@@ -49,6 +49,13 @@ def test_a_rule_and_its_goal_survive_json_and_jit(goal, tmp_path):
         rule(LOGITS, cost=0.1)
 
 
+def test_the_best_class_is_found_however_each_compiled_pass_rounds():
+    bias = np.float32([0.8, 0.1, -0.9])
+    rule = posthoc.CoverageRule(0.0, 0.8, 1000, temperature=0.988, bias=bias)
+    found = jax.jit(lambda rule, logits: rule.best_class(logits))(rule, LOGITS)
+    np.testing.assert_array_equal(found, np.argmax(LOGITS / 0.988 + bias[None], axis=1))
+
+
 @pytest.mark.parametrize("goal", GOALS, ids=lambda goal: goal.name)
 def test_a_shift_is_called_broken_and_the_same_data_is_not(goal):
     rule, rng = fitted(goal), np.random.default_rng(1)
