@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from typing import Any
 
 import click
-import numpy as np
 
-from experiments.photographs import LOSSES, SETS, figures_of
+from experiments.photographs import LOSSES, SETS, figures_of, three_readings
+from experiments.report.figures import matching
 from experiments.runner.grid import keywords_text
 from experiments.runner.results import RESULTS, Results, Row
 from jaxreject import data, workflows
@@ -61,15 +61,13 @@ def measure(folder: pathlib.Path, method: str, setting: Setting, seed: int) -> R
     test = data.split(data.load(folder, options=read), **_SHARES, seed=seed).test
     with tempfile.TemporaryDirectory() as scratch:
         run = workflows.train(config, pathlib.Path(scratch) / "run")
-    found = list(run.rule.readings(run.logits(test)).values())
-    readings = np.array([*found, found[-1]][:3])  # A fit that gains nothing is left out.
+    readings = three_readings(run.rule, run.logits(test))
     least_risk = min(epoch["validation_risk"] for epoch in run.metrics["history"])
     return {"validation_map": f"{1 - least_risk:.6g}"} | figures_of(readings, test)
 
 
 def rows_of(results: Results, setting: Setting, **wanted: str) -> list[Row]:
-    wanted |= {"options": keywords_text(setting)}
-    return [row for row in results.rows(TABLE) if wanted.items() <= row.items()]
+    return matching(results.rows(TABLE), options=keywords_text(setting), **wanted)
 
 
 def chosen(results: Results) -> Setting:

@@ -16,7 +16,7 @@ from flax import nnx
 from numpy.typing import NDArray
 
 from experiments.runner.results import RESULTS, Results, Row
-from jaxreject import data, methods, metrics, models, training
+from jaxreject import data, methods, metrics, models, posthoc, training
 from jaxreject.cli import explaining_failures, keep_freed_memory
 
 SETS, WEIGHTS = ("voc100", "tiny_coco"), "timm/resnet50.a1_in1k"
@@ -53,6 +53,11 @@ def _heads(train: data.Dataset, validation: data.Dataset) -> list[training.FitRe
     )
 
 
+def three_readings(rule: posthoc.Rule, logits: NDArray[Any]) -> NDArray[Any]:
+    found = list(rule.readings(logits).values())
+    return np.array([*found, found[-1]][:3])  # A fit that gains nothing is left out.
+
+
 def figures_of(readings: NDArray[Any], images: data.Dataset) -> Row:
     """`readings` are the sigmoid's, the link's and the held-out fit's."""
     labels, known = images.positives(), images.known
@@ -79,8 +84,7 @@ def rows(features: data.Dataset) -> Iterator[Row]:
         for index, head in enumerate(heads):
             loss, rate = divmod(index, len(RATES))
             is_chosen = rate == np.argmin(np.reshape(risks, (len(LOSSES), -1))[loss])
-            found = list(head.rule.readings(head.logits(features)).values())
-            readings = np.array([*found, found[-1]][:3])  # A fit that gains nothing is left out.
+            readings = three_readings(head.rule, head.logits(features))
             for name, own in parts.items():
                 for place in (rate, -1)[: 1 + is_chosen]:
                     held_out[name][loss, place][:, own] = readings[:, own]
