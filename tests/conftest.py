@@ -25,6 +25,22 @@ os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILATION))
 gc.set_threshold(50_000)  # Tracing makes many objects, and JAX's caches keep them.
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--accelerator-forms",
+        action="store_true",
+        help="run on the CPU what the library computes on a GPU or TPU",
+    )
+
+
+def pytest_sessionstart(session):
+    """Before anything is traced, since traces are cached."""
+    if session.config.getoption("accelerator_forms"):
+        from jaxreject import _backend
+
+        _backend.platform_dependent = lambda *operands, cpu, default: default(*operands)
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config):
     """Most of the time goes to compiling, so workers, subprocesses and later runs share what is

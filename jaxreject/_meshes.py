@@ -1,0 +1,32 @@
+"""Steps that an explicit mesh refuses: gathers, scatters and products over a sharded axis."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.sharding import NamedSharding, PartitionSpec, auto_axes
+
+
+def auto_sharded(function: Callable[..., Array], x: Array, *others: Array, keep: int) -> Array:
+    """`function(x, *others)`, with the compiler left to shard its steps.
+
+    The result's first `keep` axes are sharded as those of `x` are, and the others are whole.
+    """
+    shardings = [jax.typeof(array).sharding for array in (x, *others)]
+    # Where no mesh is set, only the arrays that were placed on one know of it.
+    mesh = next((s.mesh for s in shardings if s.mesh.explicit_axes), None)
+    if mesh is None:
+        return function(x, *others)
+    result = NamedSharding(mesh, PartitionSpec(*tuple(shardings[0].spec)[:keep]))
+    return auto_axes(function, axes=mesh.explicit_axes, out_sharding=result)(x, *others)
+
+
+def look_up(table: Array, indices: Array) -> Array:
+    """`table[indices]`."""
+    return auto_sharded(lambda at, rows: rows[at], indices, table, keep=indices.ndim)
+
+
+def interp(x: Array, knots: Array, values: Array) -> Array:
+    """`jnp.interp`."""
+    return auto_sharded(jnp.interp, x, knots, values, keep=x.ndim)
