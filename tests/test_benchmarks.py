@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from experiments.benchmarks import __main__ as runner
-from experiments.benchmarks import training
+from experiments.benchmarks import _h100, training
 
 
 def test_the_floor_counts_each_product_of_a_step(tmp_path):
@@ -39,6 +39,13 @@ def test_the_report_tells_what_ran_and_a_failure_fails_the_command(tmp_path, mon
     report = (tmp_path / "figures.md").read_text()
     for text in ("on an abacus", "| 3 ms |", "peer: not run: needs torch", "ZeroDivisionError"):
         assert text in report
+
+
+@pytest.mark.parametrize("hidden", ["jax_plugins", _h100.PLUGIN])
+def test_compiling_for_an_h100_is_left_out_where_the_plugin_is_missing(hidden):
+    program = f"raise ModuleNotFoundError('No module named %r' % {hidden!r})"
+    outcome = runner.run(["-c", program], seconds=60)
+    assert (outcome.status, outcome.is_failure) == ("not run: needs jax[cuda13]", False)
 
 
 def test_a_part_is_stopped_at_the_time_limit():

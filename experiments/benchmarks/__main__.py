@@ -26,6 +26,7 @@ NUMERICAL_TESTS = (
 )
 _DESCRIBE = f"from {__package__} import _timing; print(_timing.describe_machine(['jax']))"
 _MISSING_PEER = re.compile(r"ModuleNotFoundError: .*\b(torch|timm|mapie)\b")
+_MISSING_PLUGIN = re.compile(r"ModuleNotFoundError: No module named 'jax_plugins\b")
 
 
 class Outcome(NamedTuple):
@@ -67,6 +68,8 @@ def run(arguments: list[str], seconds: float) -> Outcome:
         return Outcome(f"done in {time.monotonic() - started:.0f} s", done.stdout.strip())
     if missing := _MISSING_PEER.search(done.stderr):
         return Outcome(f"not run: needs {missing[1]}")
+    if _MISSING_PLUGIN.search(done.stderr):
+        return Outcome("not run: needs jax[cuda13]")
     last_lines = (done.stdout + done.stderr).strip().splitlines()[-40:]
     return Outcome("failed", "\n".join(["```", *last_lines, "```"]), is_failure=True)
 
