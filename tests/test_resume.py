@@ -94,6 +94,15 @@ def test_any_damage_to_any_file_is_noticed(tmp_path):
     np.testing.assert_equal(runs.read_arrays(tmp_path / "saved"), {"noise": noise})
 
 
+def test_orbax_records_no_deprecated_call(tmp_path, monkeypatch):
+    events = []
+    monkeypatch.setattr(jax.monitoring, "record_event", lambda name, **_: events.append(name))
+    runs.write_arrays(tmp_path / "saved", {"a": np.arange(3)})
+    assert runs.read_arrays(tmp_path / "saved")["a"].tolist() == [0, 1, 2]
+    assert any("orbax" in name for name in events)
+    assert [name for name in events if "deprecat" in name] == []
+
+
 def test_a_run_resumes_on_other_devices(config, unfinished, monkeypatch):
     three = jax.devices()[:3]
     monkeypatch.setattr(jax, "devices", lambda: three)

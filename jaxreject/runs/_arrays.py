@@ -80,7 +80,7 @@ def write_arrays(path: pathlib.Path, arrays: Arrays) -> None:
     """Makes `path` a folder with these arrays, none of them empty, or raises `OSError`."""
     with _storage.writing_folder(path) as staged, _checkpointer() as checkpointer:
         try:
-            checkpointer.save(staged.resolve(), arrays)
+            checkpointer.save(staged.resolve(), args=orbax.args.PyTreeSave(arrays))
             _seal(staged)
         except Exception as error:
             raise _as_os_error(path, error) from error
@@ -93,7 +93,7 @@ def read_arrays(path: pathlib.Path) -> Arrays:
             raise FileNotFoundError("the folder is missing")
         _check_seal(path)
         with _checkpointer() as checkpointer:
-            stored = checkpointer.restore(path.resolve())
+            stored = checkpointer.restore(path.resolve(), args=orbax.args.PyTreeRestore())
     except Exception as error:  # Orbax and TensorStore raise many types for a damaged file.
         reason = " ".join(str(error).split())
         raise InputError(f"Cannot read the checkpoint {path} ({reason:.100}).") from error
