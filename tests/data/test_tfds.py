@@ -1,5 +1,6 @@
 """Real TFDS, on small builders that need neither TensorFlow nor a network."""
 
+import contextlib
 import importlib.util
 import os
 import subprocess
@@ -9,6 +10,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import tensorflow_datasets as tfds
+from etils.epath import gpath
 
 from jaxreject import InputError, data
 from jaxreject.data import _stream
@@ -103,6 +105,28 @@ def test_what_cannot_be_read_is_explained(name, message):
 def test_a_catalogue_set_names_the_extra_before_any_download(name):
     with pytest.raises(InputError, match=r"needs TensorFlow.*\[tensorflow\]"):
         data.load(name)
+
+
+@pytest.mark.parametrize("name", ["greys", "greys:1.0.0", "greys_remote", "fashion_mnsit"])
+def test_no_bucket_and_no_community_index_is_asked(name, monkeypatch):
+    """A new builder looks itself up in Google's bucket, whatever `try_download_gcs` says.
+
+    Only a private switch of TFDS prevents that, so this tells if a release turns it.
+    """
+    remote, backend = [], gpath._GPath._backend.fget
+
+    def only_local(path):
+        if "://" in str(path):
+            remote.append(str(path))
+            raise ConnectionError(path)
+        return backend(path)
+
+    monkeypatch.setattr(gpath._GPath, "_backend", property(only_local))
+    visibility = tfds.core.visibility
+    with visibility.set_availables_tmp(visibility.DatasetType), contextlib.suppress(InputError):
+        data.load(name)
+        data.load(name)  # Now it is prepared.
+    assert remote == []
 
 
 def test_a_large_set_is_streamed_and_only_one_input_is_decoded(monkeypatch):
