@@ -1,6 +1,7 @@
 """Runs on images: pretrained weights, a head alone, and augmentation."""
 
 import dataclasses
+import json
 import signal
 
 import jax
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from jaxreject import data, models, workflows
+from jaxreject import data, models, runs, workflows
 from jaxreject._errors import InputError
 from jaxreject.models._pretrained import Weights
 from jaxreject.workflows import _head_only, _networks
@@ -62,6 +63,21 @@ def test_a_head_only_run_resumes_on_its_features_and_stands_alone(config, tmp_pa
     loss = run.config.build_method().loss(run.logits(held), held.labels).mean()
     kept = run.metrics["history"][run.metrics["kept_epoch"] - 1]
     np.testing.assert_allclose(loss, kept["validation_loss"], 1e-4)
+
+
+def record_of(job):
+    return json.loads(json.dumps(job.identity | {"request": job.request}))
+
+
+def test_a_run_goes_on_with_the_commit_that_it_began_with(config, tmp_path, monkeypatch):
+    config = dataclasses.replace(config, pretrained="someone/weights")
+    hub = weights.Hub(tmp_path / "snapshots", monkeypatch)
+    hub.publish("first")
+    earlier = record_of(prepare(config, Own(), None))
+    assert earlier["config"]["pretrained"] == "someone/weights@first"
+    hub.publish("second", seed=1)
+    assert not runs.differences(earlier, prepare(config, Own(), earlier).identity)
+    assert "pretrained_weights" in runs.differences(earlier, prepare(config, Own(), None).identity)
 
 
 @pytest.mark.parametrize(("written", "first_computed"), [(0, 0), (3, 0), (7, 4), (8, 4), (9, 8)])

@@ -1,5 +1,6 @@
 """ResNets with the weights of timm's safetensors files."""
 
+import difflib
 import hashlib
 import importlib
 import json
@@ -21,8 +22,13 @@ from jaxreject.models._resnet import ARCHITECTURES, Block, ConvNorm, ResNet
 from jaxreject.models._wrappers import InputStatistic
 
 _MEAN, _DEVIATION = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-_FILE = "model.safetensors"
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_FILE, _CONFIG = "model.safetensors", "config.json"
+_HUB_NAME = re.compile(r"(?P<owner>\w[\w.-]*)/\w[\w.-]*(@(?P<revision>[\w./-]+))?")
+# The commits that the manual's figures were measured with.
+_REVISIONS = {
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+}
 _FILE_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth")
 # From Flax's order of axes to PyTorch's, by their number.
 _TORCH_AXES = {1: (0,), 2: (1, 0), 3: (2, 1, 0), 4: (3, 2, 0, 1)}
@@ -37,42 +43,65 @@ def _extra(module: str) -> Any:
         ) from error
 
 
-def _download(name: str) -> pathlib.Path:
+def _is_hub_name(source: str | os.PathLike[str]) -> bool:
+    """`weights/resnet` may be a name or a mistyped path. Only a name is sent to the Hub."""
+    name = _HUB_NAME.fullmatch(source) if isinstance(source, str) else None
+    if name is None or name[0].endswith(_FILE_SUFFIXES) or pathlib.Path(source).exists():
+        return False
+    if name["revision"] or name["owner"] == "timm":
+        return True
+    folders = [path.name for path in pathlib.Path().iterdir() if path.is_dir()]
+    return not difflib.get_close_matches(name["owner"], folders, cutoff=0.8)
+
+
+def _download(name: str, revision: str | None, file: str) -> pathlib.Path:
     hub = _extra("huggingface_hub")
-
-    def fetch(file: str) -> pathlib.Path:
-        try:
-            return pathlib.Path(hub.hf_hub_download(name, file))
-        except Exception as error:  # Its transport's errors share no base class with its own.
-            raise InputError(
-                f"{name} is not a local path, and Hugging Face did not give its {file} "
-                f"({type(error).__name__}). Check the name and the connection, or give a "
-                ".safetensors file."
-            ) from error
-
-    # Some other networks have tensors of the very same names and shapes.
-    config = json.loads(fetch("config.json").read_text("utf-8"))
-    if config.get("architecture") not in ARCHITECTURES:
+    try:
+        return pathlib.Path(hub.hf_hub_download(name, file, revision=revision))
+    except Exception as error:  # Its transport's errors share no base class with its own.
         raise InputError(
-            f"{name} is not timm's {', '.join(ARCHITECTURES)}. Try timm/resnet18.a1_in1k."
-        )
-    scaling = config.get("pretrained_cfg", {})
-    if (scaling.get("mean", _MEAN), scaling.get("std", _DEVIATION)) != (_MEAN, _DEVIATION):
-        raise InputError(f"{name} does not scale its inputs as ImageNet's do. Use other weights.")
-    return fetch(_FILE)
+            f"{name} is not a local path, and Hugging Face did not give its {file} "
+            f"({type(error).__name__}). Check the name and the connection, or give a "
+            ".safetensors file."
+        ) from error
 
 
-def _locate(weights: str) -> pathlib.Path:
-    path = pathlib.Path(weights).expanduser()
-    if not path.exists() and _HUB_NAME.fullmatch(weights) and path.suffix not in _FILE_SUFFIXES:
-        return _download(weights)
+def _read_config(path: pathlib.Path, source: str) -> dict[str, Any]:
+    """timm's `pretrained_cfg`. Some other networks have tensors of the very same shapes."""
+    try:
+        config = json.loads(path.read_bytes())
+        inputs = dict(config.get("pretrained_cfg", config))  # Older files have only one level.
+    except (AttributeError, OSError, TypeError, ValueError) as error:
+        raise InputError(f"{path} cannot be read ({error}). Restore it.") from None
+    changes = [key for key in config.get("model_args") or () if not re.match("drop|num_cl", key)]
+    if config.get("architecture") not in ARCHITECTURES:
+        fault = f"is not timm's {', '.join(ARCHITECTURES)}"
+    elif changes:
+        fault = f"has a changed `{changes[0]}`"
+    elif (inputs.get("mean", _MEAN), inputs.get("std", _DEVIATION)) != (_MEAN, _DEVIATION):
+        fault = "does not scale its inputs as ImageNet's do"
+    else:
+        return inputs
+    raise InputError(f"By its {_CONFIG}, {source} {fault}. Try timm/resnet18.a1_in1k.")
+
+
+def _locate(source: str | os.PathLike[str]) -> tuple[str, pathlib.Path, dict[str, Any]]:
+    """The source, with its commit if it is on the Hub; its tensors' file; its `pretrained_cfg`."""
+    text = os.fspath(source)
+    if _is_hub_name(source):
+        name, _, revision = text.partition("@")
+        config = _download(name, revision or _REVISIONS.get(name), _CONFIG)
+        inputs, commit = _read_config(config, name), config.parent.name
+        return f"{name}@{commit}", _download(name, commit, _FILE), inputs
+    path = pathlib.Path(source).expanduser()
     path = path / _FILE if path.is_dir() else path
     if not path.is_file():
         raise InputError(
             f"There is no file {path}. Give a .safetensors file, or a Hugging Face name such as "
-            "timm/resnet18.a1_in1k."
+            "timm/resnet18.a1_in1k. A name that looks like a path here needs @main after it."
         )
-    return path
+    config = path.with_name(_CONFIG)
+    return text, path, _read_config(config, text) if path.name == _FILE and config.exists() else {}
 
 
 def _named_layers(model: ResNet) -> Iterator[tuple[str, str, ConvNorm]]:
@@ -110,11 +139,15 @@ def _named_variables(model: ResNet) -> dict[str, Any]:
 
 
 class Weights:
-    """The tensors of a file, of a folder's `model.safetensors`, or of a Hugging Face name."""
+    """The tensors of a file, of a folder's `model.safetensors`, or of a Hugging Face name.
+
+    Attributes:
+        source: The path, or the name as `owner/model@commit`.
+    """
 
     def __init__(self, source: str | os.PathLike[str]) -> None:
-        self.source = os.fspath(source)
-        safetensors, path = _extra("safetensors"), _locate(self.source)
+        safetensors = _extra("safetensors")
+        self.source, path, self._inputs = _locate(source)
         try:
             tensors = _extra("safetensors.numpy").load_file(path)
         except (safetensors.SafetensorError, OSError) as error:
@@ -174,7 +207,8 @@ def pretrained_resnet(weights: str | os.PathLike[str], num_outputs: int | None =
 
     Args:
         weights: A Hugging Face name such as `timm/resnet18.a1_in1k`, a safetensors file with
-            timm's names, or a folder with `model.safetensors`.
+            timm's names, or a folder with `model.safetensors`. A name may end in `@revision`.
+            A `pathlib.Path` is never a name.
         num_outputs: The size of a new head, all zero, on batch-normalised features. By default
             the weights' own head is kept.
     """

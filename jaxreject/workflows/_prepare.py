@@ -80,6 +80,15 @@ def _stored_plan(earlier: runs.Record | None, request: runs.Record) -> Plan | No
     return None if runs.differences(earlier, {"request": request}) else Plan.from_json(earlier)
 
 
+def _weights(request: TrainConfig, earlier: runs.Record | None) -> models.Weights | None:
+    """A name on the Hub means the commit that the run began with."""
+    if request.pretrained is None:
+        return None
+    first = str(earlier and earlier["config"]["pretrained"])
+    is_same_name = first.startswith(f"{request.pretrained}@")
+    return models.Weights(first if is_same_name else request.pretrained)
+
+
 def prepare(
     request: TrainConfig, own: Own, earlier: runs.Record | None, source: data.Source | None = None
 ) -> Job:
@@ -97,9 +106,10 @@ def prepare(
     if earlier is not None and request.batch_size is None:
         # The default is rounded to the number of devices, which may have changed since.
         request = dataclasses.replace(request, batch_size=earlier["config"]["batch_size"])
-    weights = None if request.pretrained is None else models.Weights(request.pretrained)
-    if weights is not None and request.model is None:
-        request = dataclasses.replace(request, model=models.backbone_of(weights))
+    weights = _weights(request, earlier)
+    if weights is not None:
+        model = request.model or models.backbone_of(weights)
+        request = dataclasses.replace(request, model=model, pretrained=weights.source)
 
     # Format 1 read dates as categories and kept every feature, and its checkpoints depend on both.
     is_format_1 = earlier is not None and earlier["request"] is None

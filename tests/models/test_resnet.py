@@ -1,6 +1,7 @@
 """Agreement with timm itself is in tests/slow/test_timm_parity.py."""
 
-import json
+import pathlib
+import shutil
 import sys
 
 import jax
@@ -15,6 +16,14 @@ from jaxreject.models import _resnet
 from jaxreject.models._pretrained import Weights
 from jaxreject.training._mode import TrainingMode
 from tests.models import weights
+
+PINNED = "491b427b45c94c7fb0e78b5474cc919aff584bbf"
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return weights.Hub(tmp_path / "snapshots", monkeypatch)
 
 
 @pytest.fixture(scope="module")
@@ -103,21 +112,52 @@ def test_unusable_files_are_refused(tmp_path, monkeypatch):
         models.pretrained_resnet(tmp_path)
 
 
+@pytest.mark.parametrize("source", ["someone/weights", "folder", "folder/model.safetensors"])
 @pytest.mark.parametrize(
     ("config", "message"),
     [
         ({"architecture": "resnetblur18"}, "is not timm's resnet18"),
         ({"architecture": "resnet18", "pretrained_cfg": {"mean": [0.5] * 3}}, "does not scale"),
-        ({"architecture": "resnet18"}, "did not give its model.safetensors"),
+        ({"architecture": "resnet18", "std": [0.5] * 3}, "does not scale"),
+        ({"architecture": "resnet18", "model_args": {"act_layer": "silu"}}, "act_layer"),
+        (["resnet18"], "config.json cannot be read"),
     ],
 )
-def test_unusable_hub_models_are_refused(config, message, tmp_path, monkeypatch):
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    monkeypatch.setattr(
-        "huggingface_hub.hf_hub_download", lambda _, file: (tmp_path / file).resolve(strict=True)
-    )
+def test_a_config_of_another_network_is_refused(config, message, source, hub, tmp_path):
+    shutil.copytree(hub.publish("first", config), tmp_path / "folder")
     with pytest.raises(InputError, match=message):
-        models.pretrained_resnet("someone/weights")
+        Weights(source)
+    assert ("model.safetensors", "first") not in hub.asked
+
+
+def test_a_config_speaks_only_of_the_model_file_beside_it(hub):
+    folder = hub.publish("first", {"architecture": "resnetblur18"})
+    assert Weights((folder / "model.safetensors").rename(folder / "mine.safetensors")).tensors
+
+
+@pytest.mark.parametrize(
+    ("name", "revision"),
+    [("timm/resnet18.a1_in1k", PINNED), ("someone/weights", None), ("weights/r18@main", "main")],
+)
+def test_both_files_come_from_one_commit(name, revision, hub):
+    pathlib.Path("timm").mkdir(), pathlib.Path("weights").mkdir()
+    hub.publish(PINNED)
+    assert Weights(name).source == f"{name.removesuffix('@main')}@{PINNED}"
+    assert hub.asked == [("config.json", revision), ("model.safetensors", PINNED)]
+
+
+def test_a_failed_download_is_explained(hub):
+    (hub.publish("first") / "model.safetensors").unlink()
+    with pytest.raises(InputError, match=r"did not give its model\.safetensors"):
+        Weights("someone/weights")
+
+
+@pytest.mark.parametrize("path", ["weights/r81", "wieghts/r18", pathlib.Path("other/r18")])
+def test_a_mistyped_path_is_not_sent_to_the_hub(path, hub):
+    shutil.copytree(hub.publish("first"), "weights/r18")
+    with pytest.raises(InputError, match="There is no file"):
+        Weights(path)
+    assert hub.asked == []
 
 
 def test_grey_images_are_scaled_as_colour_ones_and_enlarged():

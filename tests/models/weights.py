@@ -1,5 +1,7 @@
 """A narrow ResNet-18 in timm's names and layout."""
 
+import json
+
 import numpy as np
 from safetensors.numpy import save_file
 
@@ -32,3 +34,23 @@ def tensors(seed=0):
 def save(path, found):
     save_file(found, path)
     return path
+
+
+class Hub:
+    """Stands in for Hugging Face. `main` is the commit that was published last."""
+
+    def __init__(self, folder, monkeypatch):
+        self.folder, self.asked = folder, []
+        monkeypatch.setattr("huggingface_hub.hf_hub_download", self.download)
+
+    def publish(self, commit, config=None, seed=0):
+        self.main = self.folder / commit
+        self.main.mkdir(parents=True)
+        (self.main / "config.json").write_text(json.dumps(config or {"architecture": "resnet18"}))
+        save(self.main / "model.safetensors", tensors(seed))
+        return self.main
+
+    def download(self, name, file, *, revision):
+        self.asked.append((file, revision))
+        commit = self.main if revision in (None, "main") else self.folder / revision
+        return str((commit / file).resolve(strict=True))
