@@ -11,6 +11,7 @@ import PIL.Image
 import pytest
 import tensorflow_datasets as tfds
 from etils.epath import gpath
+from tensorflow_datasets.core.utils import gcs_utils
 
 from jaxreject import InputError, data
 from jaxreject.data import _stream
@@ -109,10 +110,7 @@ def test_a_catalogue_set_names_the_extra_before_any_download(name):
 
 @pytest.mark.parametrize("name", ["greys", "greys:1.0.0", "greys_remote", "fashion_mnsit"])
 def test_no_bucket_and_no_community_index_is_asked(name, monkeypatch):
-    """A new builder looks itself up in Google's bucket, whatever `try_download_gcs` says.
-
-    Only a private switch of TFDS prevents that, so this tells if a release turns it.
-    """
+    monkeypatch.setattr(gcs_utils, "_is_gcs_disabled", False)
     remote, backend = [], gpath._GPath._backend.fget
 
     def only_local(path):
@@ -127,6 +125,7 @@ def test_no_bucket_and_no_community_index_is_asked(name, monkeypatch):
         data.load(name)
         data.load(name)  # Now it is prepared.
     assert remote == []
+    assert not gcs_utils._is_gcs_disabled
 
 
 def test_a_large_set_is_streamed_and_only_one_input_is_decoded(monkeypatch):

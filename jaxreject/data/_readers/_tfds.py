@@ -12,6 +12,7 @@ from typing import Any
 
 import requests
 import tensorflow_datasets as tfds
+from tensorflow_datasets.core.utils import gcs_utils
 
 from jaxreject._errors import InputError, suggestion
 from jaxreject.data import _images
@@ -46,6 +47,20 @@ def _explaining_failures(name: str) -> Iterator[None]:
     except (AssertionError, OSError, RuntimeError, TypeError, ValueError) as error:
         # TFDS has no error type of its own for a wrong config, version or manual download.
         raise InputError(f"TFDS cannot load {name!r}: {error!s:.600}") from error
+
+
+@contextlib.contextmanager
+def _without_bucket() -> Iterator[None]:
+    """A new builder looks itself up in Google's bucket, whatever `try_download_gcs` says.
+
+    Only this private switch prevents that, and its default differs between releases.
+    """
+    before = getattr(gcs_utils, "_is_gcs_disabled", True)
+    gcs_utils._is_gcs_disabled = True
+    try:
+        yield
+    finally:
+        gcs_utils._is_gcs_disabled = before
 
 
 def _keep_tensorflow_off_gpus() -> None:
@@ -102,7 +117,7 @@ def _labelled_splits(name: str, builder: Any) -> list[_tfds_splits.Split]:
 
 def read(place: Place, options: ReadOptions) -> Source:
     name = str(place)
-    with _explaining_failures(name):
+    with _explaining_failures(name), _without_bucket():
         _keep_tensorflow_off_gpus()
         builder = _builder(name)
         _keep_tensorflow_off_gpus()  # Some builders import it.
