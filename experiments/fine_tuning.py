@@ -26,6 +26,7 @@ _SIDE, _EPOCHS = 128, 20  # At 224 pixels each run takes three times as long.
 # A quarter each to test and to validate, and whole batches to train on.
 _SHARES = {"test_share": 0.26, "validation_share": 0.35}
 _MODEL_OPTIONS = ("backbone_rate", "feature_norm")
+_RESIZING = {"interpolation": "bilinear"}  # New rows must compare with those in the table.
 _FOLDER = click.Path(file_okay=False, path_type=pathlib.Path)
 
 VARIED = ("learning_rate", "backbone_rate", "batch_size", "feature_norm")
@@ -52,7 +53,7 @@ def measure(folder: pathlib.Path, method: str, setting: Setting, seed: int) -> R
         read=read,
         method=method,
         pretrained=WEIGHTS,
-        model_options={name: setting[name] for name in _MODEL_OPTIONS if name in setting},
+        model_options=_RESIZING | {k: setting[k] for k in _MODEL_OPTIONS if k in setting},
         epochs=None if setting == HEAD_ONLY else _EPOCHS,
         seed=seed,
         **_SHARES,

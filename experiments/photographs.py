@@ -106,7 +106,8 @@ def main(data_dir: pathlib.Path, results: pathlib.Path) -> None:
         compute = training.predictor(_Features(), training.Devices(), 10)
         for name in SETS:
             images = data.load(data_dir / name).train
-            features = dataclasses.replace(images, inputs=compute(images.inputs))
+            encoder = data.Encoder(images.inputs.shape[1:], interpolation="bicubic")
+            features = dataclasses.replace(images, inputs=compute(encoder.encode(images.inputs)))
             Results(results).record("photographs", [{"dataset": name} | r for r in rows(features)])
             click.echo(name)
 

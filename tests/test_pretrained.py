@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 from flax import nnx
+from PIL import Image
 
 from jaxreject import data, models, runs, workflows
 from jaxreject._errors import InputError
@@ -15,7 +16,7 @@ from jaxreject.models._pretrained import Weights
 from jaxreject.workflows import _head_only, _networks
 from jaxreject.workflows._optimizer import build_optimizer
 from jaxreject.workflows._prepare import Own, prepare
-from tests.helpers import plan_for
+from tests.helpers import plan_for, write_csv
 from tests.models import weights
 
 pytestmark = pytest.mark.usefixtures("light_runs")
@@ -80,6 +81,86 @@ def test_a_run_goes_on_with_the_commit_that_it_began_with(config, tmp_path, monk
     assert "pretrained_weights" in runs.differences(earlier, prepare(config, Own(), None).identity)
 
 
+@pytest.fixture
+def photos(config, tmp_path):
+    """Wide pictures in a folder for each class, and tables of them with one label and several."""
+    paths = [tmp_path / f"photos/{row % 2}/{row}.png" for row in range(20)]
+    for path, noise in zip(paths, np.random.default_rng(0).random((20, 12, 30, 3)), strict=True):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray((255 * noise).astype(np.uint8)).save(path)
+    write_csv(tmp_path / "one.csv", {"path": paths, "label": [0, 1] * 10})
+    write_csv(tmp_path / "several.csv", {"path": paths, "tags": ["a;b", "b;c", "a", "c"] * 5})
+    read = data.ReadOptions(image_size=16)
+    return dataclasses.replace(config, data=tmp_path / "photos", read=read, head_only=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "stated", "expected"),
+    [
+        ("photos", {}, ("bicubic", 0.95)),
+        ("photos", {"interpolation": None, "crop_pct": None}, ("bicubic", 0.95)),
+        ("photos", {"crop_mode": "squash"}, ("bicubic", None)),
+        ("one.csv", {"interpolation": "bilinear", "crop_pct": 0.875}, ("bilinear", 0.875)),
+        ("several.csv", {"crop_pct": 0.875}, ("bicubic", None)),
+        ("shades.npz", {}, ("bicubic", None)),
+    ],
+)
+def test_only_picture_files_of_one_class_are_cropped(name, stated, expected, photos, tmp_path):
+    folder = photos.pretrained.rename(tmp_path / "model.safetensors").parent
+    described = {"architecture": "resnet18", "pretrained_cfg": stated}
+    (folder / "config.json").write_text(json.dumps(described))
+    read = data.ReadOptions() if name == "shades.npz" else photos.read
+    config = dataclasses.replace(photos, data=tmp_path / name, pretrained=folder, read=read)
+    job = prepare(config, Own(), None)
+    assert (job.encoder.interpolation, job.encoder.crop_pct) == expected
+    options = job.plan.network.model_options
+    assert (options["interpolation"], options["crop_pct"]) == expected
+
+
+def test_a_run_sees_later_pictures_as_it_saw_its_own(photos, tmp_path):
+    job = prepare(photos, Own(), None)
+    encoder = data.Encoder.from_json(json.loads(json.dumps(job.encoder.to_json())))
+    with Image.open(tmp_path / "photos/0/0.png") as first:
+        expected = np.array(first.resize((40, 16), Image.Resampling.BICUBIC), int)[:, 12:28]
+    wanted = data.Wanted(encoder, photos.read, (), False)
+    every = np.concatenate([part.inputs.read() for part in job.splits])
+    assert np.abs(every - expected).max((1, 2, 3)).min() <= 1
+    for source in (photos.data, tmp_path / "one.csv", job.source.train):
+        _, labelled = data.load_labelled(source, wanted, "01", multilabel=False)
+        for inputs in (data.load_inputs(source, encoder).inputs, labelled.inputs):
+            np.testing.assert_allclose(inputs.read([0])[0], expected, atol=1)
+
+
+def test_a_run_from_before_the_crop_resumes_and_predicts_on_stretched_pictures(photos, tmp_path):
+    def forget(path, *keys):
+        part = record = json.loads(path.read_text())
+        for key in keys:
+            part = part[key]
+        del part["interpolation"]
+        part.pop("crop_pct", None)
+        path.write_text(json.dumps(record))
+
+    def stop(_):
+        raise KeyboardInterrupt
+
+    photos = dataclasses.replace(photos, epochs=2, model_options={"width": 4, "enlarge_to": 20})
+    options = photos.model_options | {"interpolation": "bilinear", "crop_pct": None}
+    stretched, out = dataclasses.replace(photos, model_options=options), tmp_path / "run"
+    with pytest.raises(KeyboardInterrupt):
+        workflows.train(stretched, out, on_progress=stop)
+    for part in ("config", "request"):
+        forget(out / "config.json", part, "model_options")
+    workflows.train(photos, out)
+    forget(out / "encoder.json")
+    run = workflows.load(out)
+    assert run.model.interpolation == "bilinear"
+    pixels = data.load(photos.data, options=photos.read).train.inputs.read()
+    np.testing.assert_array_equal(data.load_inputs(photos.data, run.encoder).inputs.read(), pixels)
+    # Format 1 stored no request, so its plan is made anew.
+    earlier = runs.RunFolder(out).read_config() | {"request": None}
+    assert prepare(photos, Own(), earlier).plan.network.model_options.items() >= options.items()
+
+
 @pytest.mark.parametrize(("written", "first_computed"), [(0, 0), (3, 0), (7, 4), (8, 4), (9, 8)])
 def test_features_go_on_from_the_last_whole_piece(written, first_computed, tmp_path, monkeypatch):
     monkeypatch.setattr(_head_only, "_ROWS_AT_ONCE", 4)
@@ -133,6 +214,8 @@ def test_the_size_of_the_images_chooses_the_model_and_its_stem(side, given, mode
     [
         ({"pretrained": None, "head_only": True}, IMAGES, "Add --pretrained"),
         ({"head_only": True, "augment": ["flip"]}, IMAGES, "cannot --augment"),
+        ({"model_options": {"crop_pct": 95}}, IMAGES, "`crop_pct` must be in"),
+        ({"model_options": {"interpolation": "cubic"}}, IMAGES, "Did you mean 'bicubic'"),
         ({"model": "cnn"}, IMAGES, "Leave out --model cnn"),
         ({"model": "resnet34"}, IMAGES, "has no tensor layer1.2.conv1.weight"),
         ({}, IMAGES.reshape(80, -1), "--pretrained needs images"),

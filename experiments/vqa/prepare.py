@@ -19,7 +19,7 @@ from jaxreject import InputError, data, models
 Features = Callable[[NDArray[Any]], Any]
 
 _SPLITS = {"train": "train2014", "test": "val2014"}
-_PICTURES = data.Encoder((224, 224, 3), pixels=True)
+_PICTURES = data.Encoder((224, 224, 3), pixels=True, interpolation="bicubic")
 _PICTURES_AT_ONCE = 32
 _ROWS_AT_ONCE = 2048
 

@@ -30,7 +30,7 @@ _READ = {
     "sheet": ("NAME", "The xlsx sheet."),
     "labels_xml": ("FILE", "Mulan's list of labels, if it is not beside the ARFF file."),
     "image_column": ("COLUMN", "A table's column of paths to pictures."),
-    "image_size": ("N", "The side that pictures are stretched to. [default: their own, up to 224]"),
+    "image_size": ("N", "The side that pictures are resized to. [default: their own, up to 224]"),
     "skip_unreadable": ("", "Leave out pictures that are missing or damaged."),
 }
 FOR_PICTURES = ("image_column", "image_size", "skip_unreadable")

@@ -41,7 +41,7 @@ class ReadOptions:
         sheet: The name of the xlsx sheet. By default the one that has the columns asked for.
         labels_xml: Mulan's list of the label attributes. By default the XML beside the ARFF file.
         image_column: A table's column of paths to pictures. By default the one that has such paths.
-        image_size: The side of the square that each picture is stretched to. By default the
+        image_size: The side of the square that each picture is resized to. By default the
             pictures' own, if they share a size of at most 224 pixels, and else 224.
         skip_unreadable: Leave out missing, damaged and oversized pictures, with a warning.
         expert: Columns with the classes that experts answered, empty where one did not.

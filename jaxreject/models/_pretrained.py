@@ -17,7 +17,7 @@ from flax import nnx
 from jax import Array
 from numpy.typing import NDArray
 
-from jaxreject._errors import InputError
+from jaxreject._errors import InputError, check_choice
 from jaxreject.models._resnet import ARCHITECTURES, Block, ConvNorm, ResNet
 from jaxreject.models._wrappers import InputStatistic
 
@@ -169,6 +169,14 @@ class Weights:
             return "ecaresnet50t"
         return "resnet50" if has(r"\.conv3\.") else "resnet34" if has(r"layer3\.2") else "resnet18"
 
+    def resizing(self, *, crop: bool) -> dict[str, Any]:
+        """The options by which timm resizes a picture for them. With no config, its A1 recipe's."""
+        crop = crop and self._inputs.get("crop_mode", "center") == "center"
+        return {
+            "interpolation": self._inputs.get("interpolation") or "bicubic",
+            "crop_pct": (self._inputs.get("crop_pct") or 0.95) if crop else None,
+        }
+
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
         for name, tensor in self.tensors.items():
@@ -237,10 +245,19 @@ class ImageNetInputs(nnx.Module):
         network: Any module.
         white: The value of a white pixel.
         enlarge_to: An image whose longer side is shorter than this is enlarged until it is not.
+        interpolation: For that, `bilinear` or `bicubic`. Most of timm's weights expect the second.
     """
 
-    def __init__(self, network: Any, *, white: float = 255, enlarge_to: int = 0) -> None:
-        self.network, self.enlarge_to = network, enlarge_to
+    def __init__(
+        self,
+        network: Any,
+        *,
+        white: float = 255,
+        enlarge_to: int = 0,
+        interpolation: str = "bilinear",
+    ) -> None:
+        check_choice("interpolation", interpolation, ("bicubic", "bilinear"))
+        self.network, self.enlarge_to, self.interpolation = network, enlarge_to, interpolation
         self.white = InputStatistic(jnp.asarray(white, jnp.float32))
 
     def prepare(self, images: Array) -> Array:
@@ -252,7 +269,10 @@ class ImageNetInputs(nnx.Module):
         if (factor := self.enlarge_to / max(height, width)) <= 1:
             return x
         shape = (batch, round(factor * height), round(factor * width), colours)
-        return jax.image.resize(x, shape, "linear")
+        x = jax.image.resize(x, shape, self.interpolation)
+        if self.interpolation == "bicubic":  # It overshoots at edges, as timm's bytes cannot.
+            x = jnp.clip(x, -mean / deviation, (1 - mean) / deviation)
+        return x
 
     def __call__(self, images: Array) -> Array:
         return self.network(self.prepare(images))

@@ -23,7 +23,12 @@ from jaxreject.models._pretrained import ImageNetInputs, Weights, check_colours
 from jaxreject.models._resnet import ResNet
 
 # At 128 pixels, CIFAR-10 gives features nearly as good as at 224, for a third of the work.
-_PRETRAINED_OPTIONS = {"enlarge_to": 128, "backbone_rate": 0.1}
+_PRETRAINED_OPTIONS = {
+    "enlarge_to": 128,
+    "backbone_rate": 0.1,
+    "interpolation": "bicubic",
+    "crop_pct": None,
+}
 
 
 def _white(sample: NDArray[Any]) -> int:
@@ -99,7 +104,8 @@ class _PretrainedResNet(_AnyResNet, Pretrained):
     ) -> ImageNetInputs:
         if weights is not None:
             weights.copy_to(network)
-        return ImageNetInputs(network, white=_white(sample), enlarge_to=options["enlarge_to"])
+        enlarging = {name: options[name] for name in ("enlarge_to", "interpolation")}
+        return ImageNetInputs(network, white=_white(sample), **enlarging)
 
     def rate_share(self, path: tuple[Any, ...], options: Options) -> float:
         # A rate that suits the new head would wipe out what the layers below it have learnt.

@@ -7,6 +7,8 @@ from jaxreject.runs._folder import Record
 # What the names of methods meant in format 1, whatever they come to mean.
 _MULTILABEL = ("spa", "asy", "focal", "bce")
 _WITH_REJECT_OUTPUT = ("gce", "sigmoid", "defer")
+# How pictures reached pretrained weights before runs stored it.
+_STRETCHED = {"interpolation": "bilinear", "crop_pct": None}
 
 
 def _from_version_1(record: Record) -> Record:
@@ -26,7 +28,10 @@ def _from_version_1(record: Record) -> Record:
 
 def current_config(record: Record) -> Record:
     record = _from_version_1(record) if record["version"] == 1 else record
-    return record | {"config": {"folds": 1} | record["config"]}
+    config = {"folds": 1} | record["config"]
+    if config["pretrained"] is not None:
+        config["model_options"] = _STRETCHED | config["model_options"]
+    return record | {"config": config}
 
 
 def current_metrics(metrics: dict[str, Any], config: Record) -> dict[str, Any]:

@@ -38,8 +38,9 @@ class TrainConfig:
             `mlp` for all else. With `model_options`, `folds=1`, or a `validation_share` that no
             guarantee needs, a table gets `mlp` too.
         model_options: Keywords of `models.MLP`, `CNN` or `ResNet`, such as `{"dropout": 0.5}`.
-            With `pretrained` also `enlarge_to`, the side that smaller images are enlarged to, and
-            `backbone_rate`, the share of the learning rate that the pretrained layers get.
+            With `pretrained` also `enlarge_to`, the side that smaller images are enlarged to;
+            `backbone_rate`, the share of the learning rate that the pretrained layers get; and
+            `interpolation` and `crop_pct`, as in `data.Encoder`, by default the weights' own.
         pretrained: A ResNet's first weights, as `models.pretrained_resnet` takes them.
         head_only: Train only the last layer, on pretrained features that are computed once.
         augment: Names that `models.Augmented` knows, such as `("crop", "flip")`. There are none

@@ -89,6 +89,19 @@ def _weights(request: TrainConfig, earlier: runs.Record | None) -> models.Weight
     return models.Weights(first if is_same_name else request.pretrained)
 
 
+def _resizing(
+    request: TrainConfig, weights: models.Weights, train: data.Dataset, earlier: runs.Record | None
+) -> dict[str, Any]:
+    """As it is asked for, or else as the run began, or else as the weights expect."""
+    # A crop may cut off the object behind one of several labels. Arrays are the user's own crop.
+    expected = weights.resizing(
+        crop=isinstance(train.inputs, data.Pictures) and not train.multilabel
+    )
+    began = {} if earlier is None else earlier["config"]["model_options"]
+    chosen = {**expected, **began, **request.model_options}
+    return {name: chosen[name] for name in expected}
+
+
 def prepare(
     request: TrainConfig, own: Own, earlier: runs.Record | None, source: data.Source | None = None
 ) -> Job:
@@ -107,9 +120,6 @@ def prepare(
         # The default is rounded to the number of devices, which may have changed since.
         request = dataclasses.replace(request, batch_size=earlier["config"]["batch_size"])
     weights = _weights(request, earlier)
-    if weights is not None:
-        model = request.model or models.backbone_of(weights)
-        request = dataclasses.replace(request, model=model, pretrained=weights.source)
 
     # Format 1 read dates as categories and kept every feature, and its checkpoints depend on both.
     is_format_1 = earlier is not None and earlier["request"] is None
@@ -118,6 +128,15 @@ def prepare(
         request = dataclasses.replace(request, folds=request.folds or 1)
     if source is None or is_format_1:
         source = data.load(request.data, test=request.test, options=read)
+    resizing = {}
+    if weights is not None:
+        resizing = _resizing(request, weights, source.train, earlier)
+        request = dataclasses.replace(
+            request,
+            model=request.model or models.backbone_of(weights),
+            model_options={**request.model_options, **resizing},
+            pretrained=weights.source,
+        )
     if stored is None:
         # Format 1 had one recipe for all images.
         request = _defaults.with_recipe(request, source.train, by_colour=not is_format_1)
@@ -125,6 +144,7 @@ def prepare(
     framing = stored or _defaults.frame(request, source, own.method, own_model=own_model)
     raw = data.split(source, **vars(framing.split))
     encoder = _defaults.encoder_for(framing, raw.train, compact=not (own_model or is_format_1))
+    encoder = dataclasses.replace(encoder, **resizing)
     splits = data.Splits._make(part and encoder(part) for part in raw)
     plan = stored or _defaults.complete(request, framing, splits.train, own_model=own_model)
     if earlier is None:

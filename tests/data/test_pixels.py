@@ -180,6 +180,27 @@ def test_a_large_picture_is_converted_in_strips_to_the_same_pixels(tmp_path, mon
     np.testing.assert_array_equal(held.read(), whole)
 
 
+@pytest.mark.parametrize("in_strips", [False, True])
+@pytest.mark.parametrize(
+    ("size", "resized", "corner"),
+    # By timm's rules for 24 pixels and a crop of 0.875: 27 along the shorter side.
+    [((64, 41), (42, 27), (9, 2)), ((37, 64), (27, 46), (2, 11)), ((9, 9), (27, 27), (2, 2))],
+)
+def test_a_centre_crop_is_timms(size, resized, corner, in_strips, tmp_path, monkeypatch):
+    (tmp_path / "a").mkdir()
+    image = PIL.Image.fromarray(64 + NOISE[: size[1], : size[0]] // 2)
+    image.save(tmp_path / "a/x.png")
+    expected = np.array(image.resize(resized, PIL.Image.Resampling.BICUBIC), int)
+    expected = expected[corner[1] :, corner[0] :][:24, :24]
+    monkeypatch.setattr(_pixels, "_LARGE", 2000 if in_strips else 9999)
+    whole = data.load(tmp_path, options=data.ReadOptions(image_size=24)).train
+    cropped = data.Encoder((24, 24, 3), interpolation="bicubic", crop_pct=0.875)(whole)
+    np.testing.assert_allclose(cropped.inputs.read()[0], expected, atol=1)
+    stretched = np.array(image.resize((24, 24), PIL.Image.Resampling.BILINEAR), int)
+    np.testing.assert_allclose(whole.inputs.read()[0], stretched, atol=1)
+    assert cropped.fingerprint() != whole.fingerprint()
+
+
 @pytest.mark.parametrize("others", [["val"], ["val", "test"]])
 def test_a_split_with_one_folder_of_pictures_adds_no_class(tmp_path, others):
     for grey, folder in enumerate(["train/n01", "train/n02", *others], 20):

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
+from PIL import Image
 
 from jaxreject import models
 from jaxreject._errors import InputError
@@ -165,3 +166,12 @@ def test_grey_images_are_scaled_as_colour_ones_and_enlarged():
     prepared = model(np.full((1, 2, 4, 1), 255, np.uint8))
     np.testing.assert_allclose(prepared, np.tile([2.2489, 2.4286, 2.64], (1, 4, 8, 1)), atol=1e-4)
     assert model(np.zeros((1, 3, 9, 3), np.uint8)).shape == (1, 3, 9, 3)
+
+
+@pytest.mark.parametrize("interpolation", ["bicubic", "bilinear"])
+def test_images_are_enlarged_as_pillow_does_it(interpolation):
+    image = np.zeros((6, 6, 3), np.uint8)
+    image[:3] = np.random.default_rng(0).integers(64, 192, (3, 6, 3))
+    large = Image.fromarray(image).resize((20, 20), Image.Resampling[interpolation.upper()])
+    model = models.ImageNetInputs(lambda x: x, enlarge_to=20, interpolation=interpolation)
+    np.testing.assert_allclose(model(image[None]), model(np.array(large)[None]), atol=0.025)

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxreject import _storage
-from jaxreject._errors import InputError
+from jaxreject import _checks, _storage
+from jaxreject._errors import InputError, check_choice
 from jaxreject.data import _matrices
 from jaxreject.data._dataset import Dataset, Numbers, checked_inputs
 from jaxreject.data._encoding import _features, _seen
 from jaxreject.data._encoding._one_row import OneRow
+from jaxreject.data._images import Pictures, Resizing
 from jaxreject.data._names import Names, listing
 from jaxreject.data._options import ReadOptions
 from jaxreject.data._raw_table import NUMERIC, Column, Table
@@ -40,6 +41,9 @@ class Encoder:
         table_names: For a table, all its input columns in order, used or not.
         seen: For a dense matrix, what each feature looked like. A table has that in `columns`.
         used: For a sparse matrix that is compacted, the features that are kept, of `width`.
+        interpolation: How picture files are resized: `bicubic`, or by default `bilinear`.
+        crop_pct: The share of a picture file's shorter side that is kept, at its centre. By
+            default the whole picture is stretched.
     """
 
     shape: tuple[int, ...]
@@ -53,6 +57,14 @@ class Encoder:
     seen: list[_features.Record] | None = dataclasses.field(default=None, repr=False)
     used: list[int] | None = dataclasses.field(default=None, repr=False)
     width: int | None = dataclasses.field(default=None, repr=False)
+    interpolation: str | None = dataclasses.field(default=None, repr=False)
+    crop_pct: float | None = dataclasses.field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.interpolation is not None:
+            check_choice("interpolation", self.interpolation, ("bicubic", "bilinear"))
+        if self.crop_pct is not None:
+            _checks.Interval(0, 1, "(]").check("crop_pct", self.crop_pct)
 
     def __call__(self, data: Dataset) -> Dataset:
         inputs = self.encode(data.inputs)
@@ -64,6 +76,8 @@ class Encoder:
             blocks = map(_features.encode, self.columns, _matched(self.columns, inputs))
             return _matrices.side_by_side(list(blocks), csr=self.sparse)
         inputs = checked_inputs(inputs)
+        if isinstance(inputs, Pictures):
+            inputs = inputs.resized(Resizing(self.interpolation or "bilinear", self.crop_pct))
         if self.used is not None and inputs.shape[1:] == (self.width,):
             inputs = _matrices.as_csr(inputs)[:, self.used]
         if inputs.shape[1:] != self.shape:

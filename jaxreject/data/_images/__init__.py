@@ -4,17 +4,20 @@ from jaxreject.data._images._albums import (
     Album,
     Files,
     Listing,
+    Pictures,
     first_root,
     listed,
     source_of,
     stream,
 )
-from jaxreject.data._images._pixels import is_picture_name
+from jaxreject.data._images._pixels import Resizing, is_picture_name
 
 __all__ = [
     "Album",
     "Files",
     "Listing",
+    "Pictures",
+    "Resizing",
     "first_root",
     "is_picture_name",
     "listed",

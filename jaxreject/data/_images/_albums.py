@@ -1,6 +1,7 @@
 """Sets of pictures: each is checked once before training, and decoded whenever it is needed."""
 
 import concurrent.futures
+import copy
 import dataclasses
 import hashlib
 import math
@@ -108,6 +109,16 @@ class _Decoded:
     def __init__(self, album: Album, indices: NDArray[Any], shape: tuple[int, ...]) -> None:
         self._album, self._indices, self._shape = album, indices, shape
         self._held: dict[int, NDArray[Any]] = {}
+        self._resizing = _pixels.STRETCH
+        self._forms = {self._resizing: self}  # The splits of a set share each, and what it holds.
+
+    def resized(self, resizing: _pixels.Resizing) -> "_Decoded":
+        if resizing not in self._forms:
+            other = copy.copy(self)
+            other._resizing, other._held = resizing, {}
+            other.hold(list(self._held))
+            self._forms[resizing] = other
+        return self._forms[resizing]
 
     def hold(self, indices: Sequence[int]) -> None:
         """Decodes these now and for good, so that their memory never adds to that of training."""
@@ -123,10 +134,21 @@ class _Decoded:
 
     def _decode(self, index: int) -> NDArray[Any]:
         try:
-            return _pixels.decode(self._album.content(index), self._shape)
+            return _pixels.decode(self._album.content(index), self._shape, self._resizing)
         except _pixels.Unreadable as error:
             name = self._album.name(index)
             raise InputError(f"{name} {error}, but could be read at first. Put it back.") from None
+
+
+class Pictures(Stream):
+    """Pictures that are decoded as they are read, so a model can still say how to resize them."""
+
+    def resized(self, resizing: _pixels.Resizing) -> "Pictures":
+        other = copy.copy(self)
+        other._source = self._source.resized(resizing)
+        if other._source is not self._source:
+            other._fingerprint = f"{self._fingerprint} {resizing}"
+        return other
 
 
 class _Survey(NamedTuple):
@@ -191,7 +213,7 @@ def stream(
         f"{dark:,} of {len(source):,} pictures are black or nearly so. Of 16 bits only the upper 8 "
         "are read: if the values are small, stretch them all alike to the whole range."
     )
-    return Stream(source, fingerprint=fingerprint), faults, [note] * (2 * dark > len(source))
+    return Pictures(source, fingerprint=fingerprint), faults, [note] * (2 * dark > len(source))
 
 
 def source_of(listings: Sequence[Listing], options: ReadOptions) -> Source:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import math
 import threading
 from typing import Any, NamedTuple
 
@@ -11,6 +12,9 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from jaxreject.data import _limits
+
+Size = tuple[int, int]
+Box = tuple[float, float, float, float]
 
 # HEIC and JPEG XL are not decoded. They are here so that such a file is named, and not passed over.
 SUFFIXES = (
@@ -25,6 +29,37 @@ _ONE_AT_A_TIME = threading.Lock()
 
 class Unreadable(Exception):
     """Its text goes on from the picture's name: "is empty"."""
+
+
+class Resizing(NamedTuple):
+    """In timm's words. With no `crop_pct` the whole picture is stretched."""
+
+    interpolation: str = "bilinear"
+    crop_pct: float | None = None
+
+    @property
+    def filter(self) -> Image.Resampling:
+        return Image.Resampling[self.interpolation.upper()]
+
+    def before_crop(self, side: int) -> int:
+        return math.floor(side / (self.crop_pct or 1))
+
+    def box(self, size: Size, target: Size) -> Box:
+        """The part of a picture that is kept. It is rounded as timm's resize and crop are."""
+        (width, height), (least_x, least_y) = size, map(self.before_crop, target)
+        if self.crop_pct is None:
+            return 0, 0, width, height
+
+        def middle(side: int, resized: int, kept: int) -> tuple[float, float]:
+            start = round((resized - kept) / 2)
+            return start * side / resized, (start + kept) * side / resized
+
+        left, right = middle(width, max(least_x, least_y * width // height), target[0])
+        top, bottom = middle(height, max(least_y, least_x * height // width), target[1])
+        return left, top, right, bottom
+
+
+STRETCH = Resizing()
 
 
 def is_picture_name(name: str) -> bool:
@@ -68,27 +103,33 @@ def _turn_upright(image: Image.Image) -> None:
         ImageOps.exif_transpose(image, in_place=True)
 
 
-def _narrowed(image: Image.Image, width: int, mode: str) -> Image.Image:
-    """Pillow resizes the rows before the columns, so this first half changes no final pixel."""
+def _narrowed(
+    image: Image.Image, box: Box, width: int, mode: str, resizing: Resizing
+) -> Image.Image:
+    """Pillow resizes rows and columns in turn, so to do the rows first changes only rounding."""
     narrow, step = Image.new(mode, (width, image.height)), max(1, _LARGE // 4 // image.width)
     for top in range(0, image.height, step):
         strip = _opaque(image.crop((0, top, image.width, min(top + step, image.height))), mode)
-        narrow.paste(strip.resize((width, strip.height), Image.Resampling.BILINEAR), (0, top))
+        columns = (box[0], 0, box[2], strip.height)
+        narrow.paste(strip.resize((width, strip.height), resizing.filter, columns), (0, top))
     return narrow
 
 
-def _shown(image: Image.Image, least: int, width: int, mode: str) -> Image.Image:
-    """Upright, opaque and in `mode`, and if it is large, already no wider than `width`.
+def _shown(
+    image: Image.Image, least: int, target: Size, mode: str, resizing: Resizing
+) -> tuple[Image.Image, Box]:
+    """Upright, opaque and in `mode`, with the part to keep. If large, no wider than `target`.
 
     A JPEG is decoded no finer than a square of side `least` needs.
     """
     image.draft(None, (least, least))
     if image.width * image.height <= _LARGE:
         _turn_upright(image)
-        return _opaque(image, mode)
+        return _opaque(image, mode), resizing.box(image.size, target)
     with _ONE_AT_A_TIME, contextlib.closing(image):
         _turn_upright(image)
-        return _narrowed(image, min(width, image.width), mode)
+        box, width = resizing.box(image.size, target), min(target[0], image.width)
+        return _narrowed(image, box, width, mode, resizing), (0, box[1], width, box[3])
 
 
 def _explained(error: Exception, content: bytes) -> Unreadable:
@@ -123,20 +164,19 @@ def checked(content: bytes) -> Checked:
         if image.format == "PNG":  # Decoding skips its checksums.
             image.verify()
             image = _open(content)
-        ranges: Any = _shown(image, 1, 256, "RGB").getextrema()
+        ranges: Any = _shown(image, 1, (256, 1), "RGB", STRETCH)[0].getextrema()
     except Exception as error:  # Pillow's decoders raise a dozen kinds.
         raise _explained(error, content) from None
     return Checked(size, max(high for _, high in ranges) < 16, costly)
 
 
-def decode(content: bytes, shape: tuple[int, ...]) -> NDArray[Any]:
-    """The whole picture, stretched to `shape`: a height, a width, and 3 channels or 1."""
+def decode(content: bytes, shape: tuple[int, ...], resizing: Resizing) -> NDArray[Any]:
+    """The picture in `shape`: a height, a width, and 3 channels or 1."""
     height, width, channels = shape
     try:
-        side = max(height, width)
-        image = _shown(_open(content), side, width, "RGB" if channels == 3 else "L")
-        if image.size != (width, height):
-            image = image.resize((width, height), Image.Resampling.BILINEAR)
+        least, mode = resizing.before_crop(max(height, width)), "RGB" if channels == 3 else "L"
+        image, box = _shown(_open(content), least, (width, height), mode, resizing)
+        image = image.resize((width, height), resizing.filter, box)
         return np.frombuffer(image.tobytes(), np.uint8).reshape(shape)
     except Exception as error:
         raise _explained(error, content) from None
