@@ -16,6 +16,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from jaxreject import _kernels
+from jaxreject._backend import by_backend
 
 Pair = tuple[Array, Array]
 
@@ -78,6 +79,7 @@ def with_derivatives_of(
 
 
 @jax.custom_jvp
+@_kernels.kernel
 def weighted(weight: Array, term: Array) -> Array:
     """weight * term, where a weight of 0 silences an infinite term too."""
     return jnp.where(weight == 0, jnp.where(jnp.isnan(term), term, 0), weight * term)
@@ -132,8 +134,10 @@ def nan_unless(valid: Array, x: Array) -> Array:
 nan_unless.defjvps(None, lambda dx, _, valid, x: dx * jnp.where(valid, 1, jnp.nan).astype(dx.dtype))
 
 
-def saturate(x: Array, rate: Array) -> Array:
-    """(1 - exp(-rate x)) / rate for x >= 0, which is x at rate 0."""
+def saturate(x: Array, rate: Array | None) -> Array:
+    """(1 - exp(-rate x)) / rate for x >= 0, which is x at a rate of 0 or None."""
+    if rate is None:
+        return x
     infinite = jnp.isinf(x)
     limit = jnp.where(rate == 0, x, 1 / jnp.where(infinite & (rate != 0), rate, 1))
     x = jnp.where(infinite, 0, x)
@@ -202,9 +206,11 @@ def _plain_focal_slope(x: Array, gamma: Array, margin: Array) -> Array:
     return _focus(q, gamma) * sigmoid(x) * (gamma * weighted(sigmoid(-x), ratio) + share)
 
 
+@_kernels.kernel
 def _fast_focal_slope(x: Array, gamma: Array, margin: Array) -> Array:
     # Recomputing the value's parts for the slope is faster than XLA's storing them for it.
-    return _focal_and_slope(jax.lax.optimization_barrier(x), gamma, margin)[1]
+    x = by_backend(x, cpu=jax.lax.optimization_barrier, default=_kernels.unshared)
+    return _focal_and_slope(x, gamma, margin)[1]
 
 
 _focal_slope = with_derivatives_of(_plain_focal_slope, _fast_focal_slope)

@@ -1,147 +1,210 @@
-"""The softmax of rows of logits, and the lookups of a row's label and leader that go with it.
+"""The softmax of rows of logits, and the lookups in a row that go with it.
 
-As in `_numerics`, values and derivatives keep their relative precision in the tails.
+As in `_numerics`, values and derivatives keep their relative precision in the tails. Nothing here
+slices the class axis, so that it may be sharded. A function that takes a `Summary` beside its
+logits reads its values from that, and is differentiated by the logits alone.
+
+A CPU is three times slower at `in_one_pass` than at several plain reductions, so it takes those.
 """
+
+import functools
+from typing import Any
 
 import chex  # type: ignore[import-untyped]
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxreject import _kernels
+from jaxreject import _kernels, _meshes
+from jaxreject._backend import by_backend
 from jaxreject._numerics import Pair, expm1
+from jaxreject._summary import Summary, below, columns, in_one_pass
 
 
 def one_hot(labels: Array, logits: Array) -> Array:
     """A boolean array shaped like `logits`, true at each row's label."""
     chex.assert_equal(labels.shape, logits.shape[:-1])
-    return jax.lax.broadcasted_iota(jnp.int32, logits.shape, logits.ndim - 1) == labels[..., None]
+    return columns(logits) == labels[..., None]
 
 
-def pick(logits: Array, labels: Array) -> Array:
-    """Each row's entry at its label."""
-    chex.assert_equal(labels.shape, logits.shape[:-1])
-    return jnp.take_along_axis(logits, labels[..., None], axis=-1, mode="clip")[..., 0]
+def take(logits: Array, indices: Array) -> Array:
+    """Each row's entries at its `indices` `[..., J]`."""
+    gather = functools.partial(jnp.take_along_axis, axis=-1, mode="clip")
+    return _meshes.auto_sharded(gather, logits, indices, keep=logits.ndim - 1)
 
 
 @jax.custom_jvp
-def pick_densely(logits: Array, labels: Array) -> Array:
-    """`pick`, with a gradient that fuses with other passes over the logits, as no scatter does."""
-    return pick(logits, labels)
+def pick(logits: Array, labels: Array) -> Array:
+    """Each row's entry at its label. The gradient fuses with other passes, as no scatter does."""
+    chex.assert_equal(labels.shape, logits.shape[:-1])
+    return take(logits, labels[..., None])[..., 0]
 
 
-pick_densely.defjvps(lambda dx, _, x, y: jnp.sum(jnp.where(one_hot(y, x), dx, 0), axis=-1), None)
+pick.defjvps(lambda dx, _, x, y: jnp.sum(jnp.where(one_hot(y, x), dx, 0), axis=-1), None)
 
 
-def _below(x: Array, top: Array) -> Array:
-    """x - top, which is 0 at the top even where that is infinite."""
-    return jnp.where(x == top, 0, x - top)
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def last(logits: Array, count: int) -> Array:
+    """`logits[..., -count:]`. Where classes are sharded, a slice would gather all of them."""
+    indices = lax.broadcasted_iota(jnp.int32, (*logits.shape[:-1], count), logits.ndim - 1)
+    return take(logits, indices + (logits.shape[-1] - count))
 
 
-def _gaps(x: Array, top: Array, excess: Array) -> Array:
-    """`_below` for a row's own entries, which is 0 for a top that stands alone.
+@last.defjvp
+def _last_jvp(count: int, primals: tuple[Array], tangents: tuple[Array]) -> Pair:
+    (change,) = tangents
+    sliced = _meshes.auto_sharded(lambda dx: dx[..., -count:], change, keep=change.ndim - 1)
+    return last(*primals, count), sliced
 
-    XLA may compute logits anew for each pass over them, and round them differently. So nothing here
-    relies on the top entry's being equal to the maximum that another pass found.
-    """
-    # Below an excess of log 1.5, all others are over log 2 from the top.
-    return jnp.where(x >= top - jnp.where(excess < 0.4, 0.25, 0), 0, x - top)
+
+def without_last(logits: Array, count: int) -> Array:
+    """The logits, with the last `count` of each row at -inf."""
+    return jnp.where(columns(logits) < logits.shape[-1] - count, logits, -jnp.inf)
 
 
 def row_max(x: Array) -> Array:
     """Each row's largest entry, `[..., 1]`, or the largest float where that is infinite."""
-    # The `where` also keeps XLA's CPU back end from storing the maximum once for each entry.
     top = jnp.max(x, axis=-1, keepdims=True)
     return jnp.where(top == jnp.inf, jnp.finfo(x.dtype).max, top)
 
 
-def top_and_excess(logits: Array) -> Pair:
-    """Each row's top logit, and by how much its logsumexp exceeds that."""
+def _odds(logits: Array, top: Array) -> Array:
+    """Each entry's probability over the top entry's."""
+    return _kernels.exp_of_minus(jnp.abs(below(logits, top[..., None])))
+
+
+def _summary_from_odds(logits: Array) -> Summary:
+    """For a CPU, which stores the odds and reads them again for the softmax."""
+    top = jnp.max(logits, axis=-1)
+    odds = _odds(logits, top)
+    # total - 1 cancels when the top stands alone. Its odds are then the only ones over 3/4.
+    total = jnp.sum(odds, axis=-1)
+    others = jnp.sum(odds * jnp.floor(7 / 4 - odds), axis=-1)
+    return Summary(top, jnp.where(jnp.isinf(top), 0, jnp.where(total < 1.5, others, total - 1)))
+
+
+def _summary_storing_nothing(logits: Array) -> Summary:
+    """For a CPU, where no softmax follows."""
     top = jnp.max(logits, axis=-1)
     total = jnp.sum(jnp.exp(logits - jnp.where(jnp.isinf(top), 0, top)[..., None]), axis=-1)
     # total - 1 cancels when the top stands alone. The others are then over log 2 below it, so this
-    # factor is 5/8 for them and 0 near the top. On a CPU, a `where` in its place, a term shared
-    # with `total` or a constant as common as 1 would cost a temporary as large as the logits.
+    # factor is 5/8 for them and 0 near the top. A `where` in its place, a term shared with `total`
+    # or a constant as common as 1 would cost a temporary as large as the logits.
     is_other = jnp.minimum(jnp.round(top[..., None] - logits), 5 / 8)
     others = jnp.sum(jnp.exp(logits - top[..., None]) * is_other, axis=-1) / (5 / 8)
-    rest = jnp.where(total < 1.5, others, total - 1)
-    return top, jnp.where(jnp.isinf(top), 0, jnp.log1p(rest))
+    return Summary(top, jnp.where(jnp.isinf(top), 0, jnp.where(total < 1.5, others, total - 1)))
 
 
 @_kernels.kernel
-def _softmax_parts(logits: Array) -> tuple[Array, Array, Array]:
-    """`top_and_excess` and the softmax, for a gradient that is worth storing the exponentials."""
-    top = jnp.max(logits, axis=-1)
-    shares = _kernels.exp_of_minus(jnp.abs(_below(logits, top[..., None])))
-    # total - 1 cancels when the top stands alone. Its share is then the only one over 3/4.
-    total = jnp.sum(shares, axis=-1)
-    others = jnp.sum(shares * jnp.floor(7 / 4 - shares), axis=-1)
-    rest = jnp.where(jnp.isinf(top), 0, jnp.where(total < 1.5, others, total - 1))
-    return top, jnp.log1p(rest), shares * (1 / jnp.where(jnp.isinf(top), 1, total))[..., None]
+def summarise(logits: Array) -> Summary:
+    """Each row's summary. It is free of the labels, so XLA shares it between calls of a loss."""
+    return by_backend(lax.stop_gradient(logits), cpu=_summary_from_odds, default=in_one_pass)
+
+
+def argmax_on_cpu(logits: Array) -> Array:
+    """The last of each row's largest, by two reductions: a third of the time of `jnp.argmax`."""
+    # A logit near the top ranks next, for where none is equal to it: see `surprise`.
+    size, top = logits.shape[-1], row_max(logits)
+    near = top - 1e-4 * (1 + jnp.abs(top))
+    ranks = jnp.where(logits >= top, 2.0 * size, jnp.where(logits >= near, 1.0 * size, 0.0))
+    places = lax.broadcasted_iota(jnp.float32, logits.shape, logits.ndim - 1)
+    return jnp.max(ranks + places, axis=-1).astype(jnp.int32) % size
+
+
+def without(logits: Array, labels: Array) -> Array:
+    """The logits, with each row's entry at its label at -inf."""
+    return jnp.where(one_hot(labels, logits), -jnp.inf, logits)
+
+
+@_kernels.kernel
+def argmax_and_runner_up(logits: Array) -> tuple[Array, Summary]:
+    """The index of each row's largest logit, the last of a tie, and the summary `without` it."""
+
+    def on_cpu(logits: Array) -> tuple[Array, Summary]:
+        argmax = argmax_on_cpu(logits)
+        return argmax, _summary_from_odds(without(logits, argmax))
+
+    def at_once(logits: Array) -> tuple[Array, Summary]:
+        row = in_one_pass(logits, argmax=True, runner_up=True)
+        return row.argmax, row.runner_up
+
+    return by_backend(lax.stop_gradient(logits), cpu=on_cpu, default=at_once)
 
 
 @jax.custom_jvp
-def softmax(logits: Array) -> Array:
-    """Softmax over the last axis, with the limit where one logit is infinite."""
-    return _softmax_parts(logits)[2]
+@_kernels.kernel
+def _softmax(logits: Array, row: Summary) -> Array:
+    return _odds(logits, row.top) * (1 / (1 + row.rest))[..., None]
 
 
-@softmax.defjvp
-def _softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Pair:
-    p = softmax(*primals)
+@_softmax.defjvp
+def _softmax_jvp(primals: tuple[Array, Summary], tangents: tuple[Array, Summary]) -> Pair:
+    p = _softmax(*primals)
     return p, p * (tangents[0] - jnp.sum(p * tangents[0], axis=-1, keepdims=True))
 
 
-@jax.custom_jvp
-def negative_log_softmax(logits: Array, labels: Array) -> Array:
-    """-log softmax(logits)[label], as a sum of two non-negative terms: nothing cancels.
+def softmax(logits: Array) -> Array:
+    """Softmax over the last axis, with the limit where one logit is infinite."""
+    return _softmax(logits, summarise(logits))
 
-    The passes over the logits do not depend on the labels, so XLA shares them between the two
-    calls that a rejection surrogate makes.
+
+@_kernels.kernel
+def surprise(logit: Array, top: Array, excess: Array) -> Array:
+    """-log of a logit's probability, as a sum of two non-negative terms: nothing cancels.
+
+    XLA may compute logits anew for each pass over them, and round them differently. So this does
+    not rely on the top entry's being equal to the maximum that another pass found.
     """
-    top, excess, _ = _softmax_parts(logits)
-    return excess - _gaps(pick(logits, labels), top, excess)
+    # Below an excess of log 1.5, all others are over log 2 from the top.
+    return excess - jnp.where(logit >= top - jnp.where(excess < 0.4, 0.25, 0), 0, logit - top)
+
+
+@jax.custom_jvp
+def negative_log_softmax(logits: Array, labels: Array, own: Array, row: Summary) -> Array:
+    """-log softmax(logits)[label], where `own` is the label's logit."""
+    return surprise(own, row.top, row.excess)
 
 
 @negative_log_softmax.defjvp
-def _negative_log_softmax_jvp(primals: Pair, tangents: Pair) -> Pair:
-    logits, labels = primals
-    value = negative_log_softmax(logits, labels)
+def _negative_log_softmax_jvp(primals: tuple[Any, ...], tangents: Pair) -> Pair:
+    logits, labels, _, row = primals
+    value = negative_log_softmax(*primals)
     # At the label the slope is p - 1, which expm1 gives without cancellation.
-    slopes = jnp.where(one_hot(labels, logits), expm1(-value)[..., None], softmax(logits))
+    slopes = jnp.where(one_hot(labels, logits), expm1(-value)[..., None], _softmax(logits, row))
     return value, jnp.sum(slopes * tangents[0], axis=-1)
 
 
 @jax.custom_jvp
-def log_odds_against(rivals: Array, logits: Array) -> Array:
+@_kernels.kernel
+def log_odds_against(rivals: Array, logits: Array, row: Summary) -> Array:
     """`rivals` `[..., J]`, each less the logsumexp of its row of `logits`."""
-    top, excess, _ = _softmax_parts(logits)
-    return _below(rivals, top[..., None]) - excess[..., None]
+    return below(rivals, row.top[..., None]) - row.excess[..., None]
 
 
 @log_odds_against.defjvp
-def _log_odds_against_jvp(primals: Pair, tangents: Pair) -> Pair:
-    mean = jnp.sum(softmax(primals[1]) * tangents[1], axis=-1, keepdims=True)
+def _log_odds_against_jvp(primals: tuple[Array, Array, Summary], tangents: Pair) -> Pair:
+    mean = jnp.sum(_softmax(*primals[1:]) * tangents[1], axis=-1, keepdims=True)
     return log_odds_against(*primals), tangents[0] - mean
 
 
-def leader_and_rest(logits: Array) -> Pair:
-    """The index of each row's largest logit, the last of a tie, and the row with it at -inf."""
-    # On a CPU, two plain reductions take a third of the time of `argmax`. A logit near the top
-    # ranks next, for where none is equal to it: see `_gaps`.
-    size, top = logits.shape[-1], row_max(logits)
-    near = top - 1e-4 * (1 + jnp.abs(top))
-    ranks = jnp.where(logits >= top, 2.0 * size, jnp.where(logits >= near, 1.0 * size, 0.0))
-    columns = jax.lax.broadcasted_iota(jnp.float32, logits.shape, logits.ndim - 1)
-    leader = jnp.max(ranks + columns, axis=-1).astype(jnp.int32) % size
-    return leader, jnp.where(one_hot(leader, logits), -jnp.inf, logits)
+@_kernels.kernel
+def top_and_excess(logits: Array) -> Pair:
+    """Each row's top logit and excess, `[..., 1]`, for the `surprise` of each entry."""
+
+    def parts(row: Summary) -> Pair:
+        return row.top[..., None], row.excess[..., None]
+
+    return by_backend(
+        logits,
+        cpu=lambda u: lax.optimization_barrier(parts(_summary_storing_nothing(u))),
+        default=lambda u: parts(in_one_pass(u)),
+    )
 
 
 @jax.custom_jvp
 def surprises(logits: Array) -> Array:
     """`negative_log_softmax` at every label, shaped like the logits."""
-    top, excess = jax.lax.optimization_barrier(top_and_excess(logits))
-    return excess[..., None] - _gaps(logits, top[..., None], excess[..., None])
+    return surprise(logits, *top_and_excess(logits))
 
 
 @surprises.defjvp

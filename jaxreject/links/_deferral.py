@@ -4,13 +4,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _checks, _numerics, _softmax
+from jaxreject import _checks, _meshes, _numerics, _softmax
 
 
 def _classes_and_experts(logits: ArrayLike, num_experts: int) -> tuple[Array, Array]:
     _checks.count("num_experts", num_experts)
     logits = _checks.deferral_scores(logits, num_experts)
-    return logits[..., :-num_experts], logits[..., -num_experts:]
+    keep = logits.ndim - 1
+    classes = _meshes.auto_sharded(lambda u: u[..., :-num_experts], logits, keep=keep)
+    return classes, _softmax.last(logits, num_experts)
 
 
 def softmax_deferral_estimates(logits: ArrayLike, *, num_experts: int = 1) -> tuple[Array, Array]:
@@ -32,7 +34,8 @@ def softmax_deferral_estimates(logits: ArrayLike, *, num_experts: int = 1) -> tu
         Verma et al. (2023).
     """
     classes, experts = _classes_and_experts(logits, num_experts)
-    return _softmax.softmax(classes), jnp.exp(_softmax.log_odds_against(experts, classes))
+    log_odds = _softmax.log_odds_against(experts, classes, _softmax.summarise(classes))
+    return _softmax.softmax(classes), jnp.exp(log_odds)
 
 
 def one_vs_all_deferral_estimates(
@@ -75,5 +78,6 @@ def asymmetric_softmax_deferral_estimates(logits: ArrayLike) -> tuple[Array, Arr
         Cao et al. (2023).
     """
     classes, expert = _classes_and_experts(logits, 1)
-    log_odds = _softmax.log_odds_against(expert, _softmax.leader_and_rest(classes)[1])
+    leader, runner_up = _softmax.argmax_and_runner_up(classes)
+    log_odds = _softmax.log_odds_against(expert, _softmax.without(classes, leader), runner_up)
     return _softmax.softmax(classes), _numerics.sigmoid(log_odds)

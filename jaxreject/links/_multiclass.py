@@ -62,9 +62,10 @@ def softmax_focal_probability(logits: ArrayLike, *, gamma: ArrayLike = 2.0) -> A
     u = _checks.class_scores("logits", logits)
     gamma = _checks.scalar("gamma", gamma, _checks.NON_NEGATIVE, u.dtype)
     log_s = -_softmax.surprises(u)
-    leader, others = _softmax.leader_and_rest(u)
+    leader, runner_up = _softmax.argmax_and_runner_up(u)
     # Only the leader's 1 - s can round to 0, so that one comes from its log-odds.
-    lead = _softmax.log_odds_against(_softmax.pick(u, leader)[..., None], others)
+    top = _softmax.pick(u, leader)[..., None]
+    lead = _softmax.log_odds_against(top, _softmax.without(u, leader), runner_up)
     is_leader = _softmax.one_hot(leader, u)
     behind = jnp.where(is_leader | jnp.isinf(log_s), -1, log_s)
     log_odds = jnp.where(is_leader, _finite(lead), behind - jnp.log1p(-jnp.exp(behind)))

@@ -8,36 +8,28 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxreject._numerics import Pair
 from jaxreject.losses import _inputs
-from jaxreject.losses._fast_gradient import with_gradient
-from jaxreject.losses._leader import Field, field
+from jaxreject.losses._fast_gradient import with_own_gradient
+from jaxreject.losses._leader import field
 from jaxreject.losses._soft_labels import takes_weights
 
 
-def _shares(f: Field) -> tuple[Array, Array, Array, Array]:
-    """The leader's p, the sums of the others' p and p p, and `1 - sum(p p) / p_leader`."""
-    squares, lost = f.split_odds(1)
-    top = 1 / (1 + squares + lost)
-    return top, top * (squares + lost), top**2 * squares, top * lost
+def _value_and_slopes(logits: Array, labels: Array) -> Pair:
+    """The slopes are `2 p_k (W (p_k - sum(p p)) + sum(w p) - w_k)`."""
+    f = field(logits, labels, jnp.ones((), logits.dtype))
+    top, (own, others, pull, _) = 1 / (1 + f.rest), f.weights
+    squares = top**2 * f.powers  # The others' sum of p p.
+    at_own = (top * f.rest) ** 2 + squares
+    value = own * at_own + others * (1 + top**2 + squares) - 2 * top * pull
 
-
-def _plain(logits: Array, labels: Array) -> Array:
-    f = field(logits)
-    (top, rest, squares, _), (own, others, pull) = _shares(f), f.weigh(labels, 1)
-    return (own * (rest**2 + squares) + others * (1 + top**2 + squares) - 2 * top * pull)[..., 0]
-
-
-def _slopes(logits: Array, labels: Array) -> Array:
-    """`2 p_k (W (p_k - sum(p p)) + sum(w p) - w_k)`."""
-    f = field(logits)
-    (top, rest, squares, shortfall), (own, others, pull) = _shares(f), f.weigh(labels, 1)
-    odds = jnp.exp(f.gaps())
+    odds, shortfall = jnp.exp(f.gaps), top * f.shortfall  # 1 - sum(p p) / p_leader
     shared = top * (own * odds + others * (odds - 1) + ((own + others) * shortfall + pull))
-    at_leader = top * (others * shortfall + pull) - own * (rest**2 + squares)
-    return 2 * top * jnp.where(f.is_leader, at_leader, odds * (shared - f.weights(labels)))
+    at_leader = top * (others * shortfall + pull) - own * at_own
+    return value[..., 0], 2 * top * jnp.where(f.is_leader, at_leader, odds * (shared - f.labels))
 
 
-_brier = with_gradient(_plain, slopes=_slopes)
+_brier = with_own_gradient(_value_and_slopes)
 
 
 @takes_weights

@@ -5,7 +5,6 @@ softmax of all of them, and p that of the K classes. e_j is 1 if expert j answer
 answer was wrong or missing.
 """
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -13,22 +12,8 @@ from jax.typing import ArrayLike
 from jaxreject import _numerics, _softmax
 from jaxreject._errors import InputError
 from jaxreject.losses import _inputs
-from jaxreject.losses._hedged import hedged_surprise
-from jaxreject.losses._multiclass import softmax_loss
+from jaxreject.losses._hedged import hedged_at
 from jaxreject.losses._weighted_softmax import weighted_softmax_loss
-
-
-def _right_and_wrong(x: _inputs.Inputs, answers: Array) -> tuple[Array, Array]:
-    """The weight of the labels for which each expert is right, and of the others: `[..., J]`."""
-    if not x.is_soft:
-        right = (answers == x.labels[..., None]).astype(x.logits.dtype)
-        return right, 1 - right
-    right, wrong = (
-        jnp.take_along_axis(weights, jnp.maximum(answers, 0), axis=-1)
-        for weights in (x.labels, _numerics.sum_of_others(x.labels))
-    )
-    total = jnp.sum(x.labels, axis=-1, keepdims=True)
-    return jnp.where(answers < 0, 0, right), jnp.where(answers < 0, total, wrong)
 
 
 def _logistic(log_odds: Array, right: Array, wrong: Array) -> Array:
@@ -74,17 +59,13 @@ def softmax_deferral(
     References:
         Mozannar and Sontag (2020), at alpha = 1. For several experts, Verma et al. (2023).
     """
-    x, answers = _inputs.deferral(logits, labels, experts, where)
-    classes, asks = x.logits[..., : -answers.shape[-1]], x.logits[..., -answers.shape[-1] :]
-    right, wrong = _right_and_wrong(x, answers)
-    # s_y is p_y times the share of all classes together, so the experts need only 1 + J logits.
-    # Measured from the best expert's, those that matter stay small and keep their digits.
-    origin = jax.lax.stop_gradient(jnp.max(asks, axis=-1, keepdims=True))
-    origin = jnp.where(jnp.isinf(origin), 0, origin)
-    pooled = jnp.concatenate([-_softmax.log_odds_against(origin, classes), asks - origin], -1)
-    weights = jnp.concatenate([(right + wrong)[..., :1], right], axis=-1)
-    own = softmax_loss(x._replace(logits=classes))
-    return x.finish(own + weighted_softmax_loss(pooled, weights, None))
+    x, asked = _inputs.deferral(logits, labels, experts, where)
+    if x.is_soft:
+        return x.finish(weighted_softmax_loss(x.logits, x.padded_weights(asked.right), None))
+    row, asks = _softmax.summarise(x.logits), _softmax.last(x.logits, asked.answers.shape[-1])
+    own = _softmax.negative_log_softmax(x.logits, x.labels, _softmax.pick(x.logits, x.labels), row)
+    log_s = _softmax.log_odds_against(asks, x.logits, row)
+    return x.finish(own - _numerics.weighted_sum(asked.right, log_s))
 
 
 def one_vs_all_deferral(
@@ -116,14 +97,16 @@ def one_vs_all_deferral(
     References:
         Verma and Nalisnick (2022). For several experts, Verma et al. (2023).
     """
-    x, answers = _inputs.deferral(logits, labels, experts, where)
-    classes, asks = x.logits[..., : -answers.shape[-1]], x.logits[..., -answers.shape[-1] :]
+    x, asked = _inputs.deferral(logits, labels, experts, where)
+    count = asked.answers.shape[-1]
+    classes, asks = _softmax.without_last(x.logits, count), _softmax.last(x.logits, count)
     if x.is_soft:
-        own = _logistic(classes, x.labels, _numerics.sum_of_others(x.labels))
+        weights = x.padded_weights()
+        own = _logistic(classes, weights, _numerics.sum_of_others(weights))
     else:
         against = jnp.where(_softmax.one_hot(x.labels, classes), -classes, classes)
         own = jnp.sum(_numerics.softplus(against), axis=-1)
-    return x.finish(own + _logistic(asks, *_right_and_wrong(x, answers)))
+    return x.finish(own + _logistic(asks, asked.right, asked.wrong))
 
 
 def asymmetric_softmax_deferral(
@@ -159,18 +142,20 @@ def asymmetric_softmax_deferral(
     References:
         Cao et al. (2023).
     """
-    x, answers = _inputs.deferral(logits, labels, experts, where)
-    _only_one("asymmetric_softmax_deferral", answers)
-    classes, ask = x.logits[..., :-1], x.logits[..., -1:]
-    leader, rest = _softmax.leader_and_rest(classes)
+    x, asked = _inputs.deferral(logits, labels, experts, where)
+    _only_one("asymmetric_softmax_deferral", asked.answers)
+    classes, ask = _softmax.without_last(x.logits, 1), _softmax.last(x.logits, 1)
+    leader, runner_up = _softmax.argmax_and_runner_up(classes)
+    rest = _softmax.without(classes, leader)
     if x.is_soft:
-        own = softmax_loss(x._replace(logits=classes))
-    else:  # The sum over the rest gives -log p_y too, which saves a third of the time.
-        top = _softmax.pick_densely(classes, leader)
-        behind = jnp.where(x.labels == leader, 0, top - _softmax.pick_densely(classes, x.labels))
-        own = behind + _numerics.softplus(-_softmax.log_odds_against(top[..., None], rest)[..., 0])
-    log_odds = _softmax.log_odds_against(ask, rest)
-    return x.finish(own + _logistic(log_odds, *_right_and_wrong(x, answers)))
+        own = weighted_softmax_loss(classes, x.padded_weights(), None)
+    else:  # The sum over the rest gives -log p_y too, which saves a pass.
+        top = _softmax.pick(x.logits, leader)
+        behind = jnp.where(x.labels == leader, 0, top - _softmax.pick(x.logits, x.labels))
+        lead = _softmax.log_odds_against(top[..., None], rest, runner_up)[..., 0]
+        own = behind + _numerics.softplus(-lead)
+    log_odds = _softmax.log_odds_against(ask, rest, runner_up)
+    return x.finish(own + _logistic(log_odds, asked.right, asked.wrong))
 
 
 def realizable_deferral(
@@ -204,10 +189,13 @@ def realizable_deferral(
     References:
         Mozannar et al. (2023), at alpha = 1.
     """
-    x, answers = _inputs.deferral(logits, labels, experts, where)
-    _only_one("realizable_deferral", answers)
-    if x.is_soft:
-        right = _softmax.one_hot(answers[..., 0], x.labels)
-    else:
-        right = answers == x.labels[..., None]
-    return x.finish(hedged_surprise(x, jnp.where(right, 0, -jnp.inf)))
+    x, asked = _inputs.deferral(logits, labels, experts, where)
+    _only_one("realizable_deferral", asked.answers)
+    if not x.is_soft:
+        return x.finish(hedged_at(x.logits, x.labels, jnp.where(asked.right == 1, 0, -jnp.inf)))
+    # Every label but the expert's answer pays cross entropy.
+    answer, weights = asked.answers[..., 0], x.padded_weights()
+    others = jnp.where(_softmax.one_hot(answer, weights), 0 * weights, weights)
+    hedged = hedged_at(x.logits, jnp.maximum(answer, 0), jnp.zeros_like(asked.right))
+    hedged = _numerics.weighted(asked.right[..., 0], hedged)
+    return x.finish(hedged + weighted_softmax_loss(x.logits, others, None))

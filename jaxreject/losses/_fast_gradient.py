@@ -8,41 +8,61 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jaxreject import _numerics
+from jaxreject._kernels import kernel
+from jaxreject._numerics import Pair
 
 RowLoss = Callable[..., Array]
+_Arguments = tuple[Any, ...]
 
 
-def with_fast_gradient(plain: RowLoss, *, slopes: RowLoss, value: RowLoss | None = None) -> RowLoss:
-    """`plain(logits, *others)`, one value a row, whose gradient by the logits is `slopes`.
+def _varies(tangent: Any) -> bool:
+    is_zero = tangent is None or isinstance(tangent, SymbolicZero)
+    return not is_zero and tangent.dtype != jax.dtypes.float0
 
-    `slopes`, and `value` if that is faster than `plain`, need not be differentiable.
+
+def _change(function: RowLoss, primals: _Arguments, tangents: _Arguments, like: Array) -> Array:
+    """The JVP of `function`, which is differentiated only by the arguments that vary."""
+    places = [place for place, tangent in enumerate(tangents) if _varies(tangent)]
+    if not places:
+        return jnp.zeros_like(like)
+
+    def varied(*arguments: Array) -> Array:
+        return function(
+            *(dict(enumerate(primals)) | dict(zip(places, arguments, strict=True))).values()
+        )
+
+    return jax.jvp(varied, [primals[at] for at in places], [tangents[at] for at in places])[1]
+
+
+def with_gradient(
+    plain: RowLoss, value_and_slopes: Callable[..., Pair], slopes: RowLoss | None = None
+) -> RowLoss:
+    """The loss `plain(logits, *others)`, which has one value for each row or for each logit.
+
+    Its value and its gradient by the logits come from `value_and_slopes`, which is never
+    differentiated. Higher derivatives are those of `slopes`, by default the gradient of `plain`.
     """
-    gradient = _numerics.with_derivatives_of(jax.grad(lambda *given: plain(*given).sum()), slopes)
-    return with_gradient(plain, slopes=gradient, value=value)
+    loss = jax.custom_jvp(kernel(lambda *given: value_and_slopes(*given)[0]))
+    both = jax.custom_jvp(kernel(value_and_slopes))
+    slopes = slopes or jax.grad(lambda *given: plain(*given).sum())
 
+    def first_order(primals: _Arguments, tangents: _Arguments) -> tuple[Array, Array, Array]:
+        values, gradient = both(*primals)
+        change = _change(plain, primals, (None, *tangents[1:]), values)
+        if _varies(tangents[0]):
+            change += jnp.sum(gradient * tangents[0], range(values.ndim, gradient.ndim))
+        return values, gradient, change
 
-def with_gradient(plain: RowLoss, *, slopes: RowLoss, value: RowLoss | None = None) -> RowLoss:
-    """The same, where `slopes` is itself differentiated. The loss may also be elementwise."""
-    loss = jax.custom_jvp(value or plain)
+    def second_order(primals: _Arguments, tangents: _Arguments) -> tuple[Pair, Pair]:
+        values, gradient, change = first_order(primals, tangents)
+        return (values, gradient), (change, _change(slopes, primals, tangents, gradient))
 
-    def by_other(place: int, primals: tuple[Any, ...], tangent: Array) -> Array:
-        def varied(argument: Array) -> Array:
-            return plain(*primals[:place], argument, *primals[place + 1 :])
-
-        return jax.jvp(varied, (primals[place],), (tangent,))[1]
-
-    def jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> _numerics.Pair:
-        values = loss(*primals)
-        change = jnp.zeros_like(values)
-        for place, tangent in enumerate(tangents):
-            if tangent is None or isinstance(tangent, SymbolicZero):
-                continue
-            if place == 0:
-                change += jnp.sum(slopes(*primals) * tangent, range(values.ndim, tangent.ndim))
-            elif tangent.dtype != jax.dtypes.float0:
-                change += by_other(place, primals, tangent)
-        return values, change
-
-    loss.defjvp(jvp, symbolic_zeros=True)
+    loss.defjvp(lambda *given: first_order(*given)[::2], symbolic_zeros=True)
+    both.defjvp(second_order, symbolic_zeros=True)
     return loss
+
+
+def with_own_gradient(value_and_slopes: Callable[..., Pair]) -> RowLoss:
+    """`with_gradient`, where both results of `value_and_slopes` can be differentiated."""
+    value, slopes = (lambda *given, at=at: value_and_slopes(*given)[at] for at in range(2))
+    return with_gradient(value, value_and_slopes, slopes)

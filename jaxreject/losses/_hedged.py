@@ -1,33 +1,84 @@
-"""Cross entropy in which a share of the last output's probability counts for the label."""
+"""Cross entropy in which a share of the last output's probability counts for the label.
+
+Notation: s is the softmax of K + 1 logits, and p that of the K classes. A class's surprise is
+-log p, and the log-odds are those of the last output against all classes.
+"""
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreject import _numerics, _softmax
-from jaxreject.losses import _inputs
+from jaxreject import _kernels, _numerics, _softmax, _summary
+from jaxreject.losses._fast_gradient import with_gradient
+from jaxreject.losses._weighted_softmax import sums_and_slopes
 
 
-def hedged_surprise(x: _inputs.Inputs, log_share: Array) -> Array:
-    """`-log(s_y + share s_last)` for the softmax s of K + 1 logits, and a share in [0, 1].
-
-    `log_share` broadcasts to `[..., K]` under soft labels, and otherwise to `[..., 1]`.
-    """
-    classes, last = x.logits[..., :-1], x.logits[..., -1:]
-    if x.is_soft:
-        own, surprise = classes, _softmax.surprises(classes)
-    else:
-        own = _softmax.pick_densely(classes, x.labels)[..., None]
-        surprise = _softmax.negative_log_softmax(classes, x.labels)[..., None]
-    log_odds = _softmax.log_odds_against(last, classes)
-    # Near 1 the probability keeps its digits only as what it lacks, and near 0 only as a log.
+def _lost(surprise: Array, log_odds: Array, log_share: Array) -> Array:
+    """`1 - s_y - share s_last`."""
     lost = -_numerics.expm1(-surprise) * _numerics.sigmoid(-log_odds)
-    lost -= _numerics.expm1(log_share) * _numerics.sigmoid(log_odds)
+    return lost - _numerics.expm1(log_share) * _numerics.sigmoid(log_odds)
+
+
+def _lead(own: Array, last: Array, log_share: Array) -> Array:
+    """The log of the label's part over the last output's."""
+    gap = jnp.where(jnp.isinf(own) & (own == last), 0, own - last)
+    return jnp.where(jnp.isinf(log_share), jnp.inf, gap - _finite(log_share))
+
+
+def _finite(log_share: Array) -> Array:
+    return jnp.where(jnp.isinf(log_share), 0, log_share)
+
+
+def _values(surprise: Array, log_odds: Array, lead: Array, log_share: Array) -> Array:
+    # Near 1 the probability keeps its digits only as what it lacks, and near 0 only as a log.
+    lost = _lost(surprise, log_odds, log_share)
     small = jnp.where(lost < 0.5, lost, 0)
-    # The log of the label's part over the last output's. Two infinities in it would give NaN.
-    lead = own - last - log_share
-    lead = jnp.where(jnp.isnan(lead), jnp.where(jnp.isinf(log_share), jnp.inf, 0), lead)
-    from_label = surprise + _numerics.softplus(log_odds) - _numerics.softplus(-lead)
-    from_last = _numerics.softplus(-log_odds) - log_share - _numerics.softplus(lead)
-    large = jnp.where(lead >= 0, from_label, from_last)
-    values = jnp.where(lost < 0.5, small * _numerics.log1p_ratio(-small), large)
-    return _numerics.weighted_sum(x.labels, values) if x.is_soft else values[..., 0]
+    from_label = surprise + _numerics.softplus(log_odds)
+    from_last = _numerics.softplus(-log_odds) - log_share
+    behind = _numerics.softplus(jnp.where(lead >= 0, -lead, lead))
+    large = jnp.where(lead >= 0, from_label, from_last) - behind
+    return jnp.where(lost < 0.5, small * _numerics.log1p_ratio(-small), large)
+
+
+def hedged_at(logits: Array, labels: Array, log_share: Array) -> Array:
+    """`-log(s_y + share s_last)`, for a share in [0, 1] that broadcasts to `[..., 1]`."""
+    classes, last = _softmax.without_last(logits, 1), _softmax.last(logits, 1)
+    row = _softmax.summarise(classes)
+    own = _softmax.pick(logits, labels)
+    surprise = _softmax.negative_log_softmax(classes, labels, own, row)[..., None]
+    lead = _lead(own[..., None], last, log_share)
+    log_odds = _softmax.log_odds_against(last, classes, row)
+    return _values(surprise, log_odds, lead, log_share)[..., 0]
+
+
+def _plain(logits: Array, weights: Array, log_share: Array) -> Array:
+    classes, last = _softmax.without_last(logits, 1), _softmax.last(logits, 1)
+    log_odds = _softmax.log_odds_against(last, classes, _softmax.summarise(classes))
+    lead = _lead(classes, last, log_share)
+    values = _values(_softmax.surprises(classes), log_odds, lead, log_share)
+    return _numerics.weighted_sum(weights, values)
+
+
+def _value_and_slopes(logits: Array, weights: Array, log_share: Array) -> _numerics.Pair:
+    classes, last = _softmax.without_last(logits, 1), _softmax.last(logits, 1)
+    top, least = _softmax.top_and_excess(classes)
+    log_odds = _summary.below(last, top) - least
+    s_last, s_classes = _kernels.sigmoids(log_odds)
+
+    def terms(classes: Array, surprises: Array) -> tuple[Array, Array, Array]:
+        lead, lost = _lead(classes, last, log_share), _lost(surprises, log_odds, log_share)
+        own, hedge = _kernels.sigmoids(lead)
+        # The slope by the log-odds is s_last (1 - s_last) (p - share) / (s_y + share s_last).
+        near = s_last * s_classes * (jnp.expm1(-surprises) - jnp.expm1(log_share)) / (1 - lost)
+        is_near = (lost < 0.5) & (log_share > -0.5)
+        by_log_odds = jnp.where(is_near, near, s_last * own - s_classes * hedge)
+        values = _values(surprises, log_odds, lead, log_share)
+        return weights * own, _numerics.weighted(weights, values), weights * by_log_odds
+
+    (value, at_last), slopes = sums_and_slopes(terms, classes, top, least)
+    slopes -= at_last * jnp.exp(-_softmax.surprise(_kernels.unshared(classes), top, least))
+    is_last = _summary.columns(logits) == logits.shape[-1] - 1
+    return value[..., 0], jnp.where(is_last, at_last, slopes)
+
+
+# `hedged_at` under soft labels `[..., K + 1]`, for one share above 0.
+weighted_hedged = with_gradient(_plain, _value_and_slopes)

@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
-from jaxreject import _checks, _numerics, _softmax
+from jaxreject import _checks, _meshes, _numerics, _softmax, _summary
 from jaxreject._errors import InputError
 
 
@@ -43,6 +43,17 @@ class Inputs(NamedTuple):
             return self
         weights = _numerics.nan_unless(_WEIGHT.contains(self.labels), self.labels)
         return self._replace(labels=weights, valid=jnp.asarray(True))
+
+    def padded_weights(self, extra: Array | None = None) -> Array:
+        """Soft labels as wide as the logits: the outputs after the classes get `extra`, or 0."""
+        if extra is None:
+            count = self.logits.shape[-1] - self.labels.shape[-1]
+            extra = jnp.zeros((*self.labels.shape[:-1], count), self.labels.dtype)
+
+        def join(_: Array, *parts: Array) -> Array:
+            return jnp.concatenate(parts, axis=-1)
+
+        return _meshes.auto_sharded(join, self.logits, self.labels, extra, keep=self.logits.ndim)
 
     def finish(self, values: Array, *hyperparameters: Array) -> Array:
         """`values`, with NaN where an input was out of range and 0 where masked."""
@@ -118,10 +129,18 @@ def multiclass(
     return Inputs(logits, jnp.where(valid, classes, 0), valid, mask)
 
 
+class Experts(NamedTuple):
+    """Each expert's answer, and the weight of the labels for which it is right and wrong."""
+
+    answers: Array
+    right: Array
+    wrong: Array
+
+
 def deferral(
     logits: ArrayLike, labels: ArrayLike, experts: ArrayLike, where: ArrayLike | None
-) -> tuple[Inputs, Array]:
-    """`multiclass` for logits `[..., K + J]`, and the experts' answers `[..., J]`."""
+) -> tuple[Inputs, Experts]:
+    """`multiclass` for logits `[..., K + J]` and the experts' answers `[..., J]`."""
     logits = _checks.floats(logits)
     answers = _checks.expert_shape(experts, logits.shape[:-1])
     count = answers.shape[-1]
@@ -130,7 +149,15 @@ def deferral(
     x = multiclass(logits, labels, where, extra=Extra(count, meaning))
     answers = _blank(answers, None if x.where is None else x.where[..., None])
     answers, valid = _checks.expert_answers(answers, num_classes)
-    return x._replace(valid=x.valid & valid), answers
+    if x.is_soft:
+        right = jnp.where(answers < 0, 0, _softmax.take(x.labels, answers))
+        others = _summary.columns(x.logits)[..., None, :] != answers[..., None]
+        wrong = jnp.sum(jnp.where(others, x.padded_weights()[..., None, :], 0), axis=-1)
+    else:
+        right = (answers == x.labels[..., None]).astype(logits.dtype)
+        wrong = 1 - right
+    x = x.faults_in_weights()
+    return x._replace(valid=x.valid & valid), Experts(answers, right, wrong)
 
 
 def actions(logits: ArrayLike, costs: ArrayLike, where: ArrayLike | None) -> Inputs:

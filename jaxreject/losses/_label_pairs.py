@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxreject import _checks, _numerics, _softmax
 from jaxreject.losses import _inputs
-from jaxreject.losses._fast_gradient import with_fast_gradient
+from jaxreject.losses._fast_gradient import with_gradient
 
 
 def _pairs_of(i: Array, z: Array, positive: Array, negative: Array) -> _numerics.Pair:
@@ -61,11 +61,7 @@ def _value_and_slopes(z: Array, positive: Array, negative: Array) -> _numerics.P
 
 
 _BY_HARDNESS = {
-    hard: with_fast_gradient(
-        functools.partial(_sum_over_pairs, hard=hard),
-        value=lambda *given: _value_and_slopes(*given)[0],
-        slopes=lambda *given: _value_and_slopes(*given)[1],
-    )
+    hard: with_gradient(functools.partial(_sum_over_pairs, hard=hard), _value_and_slopes)
     for hard in (False, True)
 }
 

@@ -1,16 +1,18 @@
 """Softmax losses written from the leading class's side, so that `1 - p` is never a difference.
 
-A class's gap is its logit less the leader's. The leader is known by its index alone: XLA may round
-the logits differently in each pass over them. On a CPU, a `where` inside a sum, or a term that two
-sums share, costs a temporary as large as the logits. So the sums read one array, `behind`.
+The leader is known by its index alone: XLA may round the logits differently in each pass over them.
+Here a class's gap is its logit less the leader's.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreject import _numerics, _softmax
+from jaxreject import _kernels, _numerics, _softmax, _summary
+from jaxreject._backend import by_backend
+from jaxreject._summary import Summary, Weights
 
 
 def _furthest(logits: Array) -> float:
@@ -23,58 +25,83 @@ def _gaps(logits: Array, top: Array) -> Array:
     return jnp.maximum(jnp.minimum(logits, largest) - jnp.minimum(top, largest), _furthest(top))
 
 
-def _total(terms: Array) -> Array:
-    return jnp.sum(terms, axis=-1, keepdims=True)
+def _behind(logits: Array, top: Array, leader: Array) -> Array:
+    """The gaps, with the furthest in place of the leader's."""
+    is_leader = _softmax.one_hot(leader, logits)
+    return jnp.where(is_leader, _furthest(top), _gaps(logits, top[..., None]))
+
+
+def _loss_of_gaps(gaps: Array, power: Array) -> Array:
+    return _numerics.saturate(jnp.where(gaps == _furthest(gaps), jnp.inf, -gaps), power)
+
+
+def _in_passes(logits: Array, weights: Array | None, power: Array, leader: Array) -> Summary:
+    """The summary by plain sums, which a CPU takes, and of which the derivatives are taken.
+
+    On a CPU, a `where` inside a sum, or a term that two sums share, costs a temporary as large as
+    the logits. So the sums read one array, and their numbers are behind a `where` across which XLA
+    neither shares nor repeats a pass.
+    """
+
+    def by_row(number: Array | float) -> Array:
+        return jnp.where(leader < 0, 0, jnp.asarray(number, logits.dtype))[..., None]
+
+    top = _softmax.pick(logits, leader)
+    behind = _behind(logits, top, leader)
+    powers = jnp.sum(jnp.exp(by_row(1 + power) * behind), axis=-1)
+    lost = jnp.exp(behind) * (by_row(1) - jnp.exp(by_row(power) * behind))
+    shortfall = by_row(jnp.sum(lost, axis=-1))[..., 0]
+    row = Summary(top, powers + shortfall, leader, powers=powers, shortfall=shortfall)
+    if weights is None:
+        return row
+    others = jnp.where(_softmax.one_hot(leader, logits), 0, weights)
+    # Written with two negations, the exponent is no term of the sums above.
+    faded = jnp.sum(others * jnp.exp(by_row(-power) * -behind), axis=-1)
+    losses = _numerics.weighted_sum(others, _loss_of_gaps(behind, power))
+    own = _softmax.pick(weights, leader)
+    return row._replace(weights=Weights(own, jnp.sum(others, axis=-1), faded, losses))
+
+
+@jax.custom_jvp
+@_kernels.kernel
+def _summarise(logits: Array, weights: Array | None, power: Array) -> Summary:
+    return by_backend(
+        logits,
+        weights,
+        power,
+        cpu=lambda *given: _in_passes(*given, _softmax.argmax_on_cpu(given[0])),
+        default=lambda *given: _summary.in_one_pass(*given, argmax=True, powers=True),
+    )
+
+
+@_summarise.defjvp
+def _summarise_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Summary, Summary]:
+    row = _summarise(*primals)
+    return row, jax.jvp(lambda *given: _in_passes(*given, row.argmax), primals, tangents)[1]
 
 
 class Field(NamedTuple):
-    """Logits `[..., K]`, with each row's leader and its logit as `[..., 1]`, like every sum."""
+    """A row of logits `[..., K]` and its labels. Sums are as in `Summary`, and `[..., 1]`."""
 
-    logits: Array
-    leader: Array
-    top: Array
     is_leader: Array
-    behind: Array  # The gaps, with the furthest in place of the leader's.
-
-    def gaps(self, labels: Array | None = None) -> Array:
-        """Every class's gap or, given integer labels, theirs as `[..., 1]`."""
-        if labels is None or labels.ndim == self.logits.ndim:
-            return jnp.where(self.is_leader, 0, self.behind)
-        gaps = _gaps(_softmax.pick(self.logits, labels)[..., None], self.top)
-        return jnp.where(labels[..., None] == self.leader, 0, gaps)
-
-    def is_removed(self, gaps: Array) -> Array:
-        return gaps == _furthest(self.top)
-
-    def _by_row(self, number: Array | float) -> Array:
-        """`number`, behind a `where` across which XLA neither shares nor repeats a pass."""
-        return jnp.where(self.leader < 0, 0, jnp.asarray(number, self.top.dtype))
-
-    def split_odds(self, power: Array | float) -> _numerics.Pair:
-        """With e = exp(gap), the others' sums of `e e**power` and of `e (1 - e**power)`."""
-        one, power, higher = map(self._by_row, (1, power, 1 + power))
-        lost = jnp.exp(self.behind) * (one - jnp.exp(power * self.behind))
-        return _total(jnp.exp(higher * self.behind)), self._by_row(_total(lost))
-
-    def weights(self, labels: Array) -> Array:
-        """Either kind of labels, as a weight for each class."""
-        if labels.ndim == self.logits.ndim:
-            return labels
-        return _softmax.one_hot(labels, self.logits).astype(self.logits.dtype)
-
-    def weigh(self, labels: Array, power: Array | float) -> tuple[Array, Array, Array]:
-        """The leader's weight, that of the others, and their sum of `w exp(power gap)`."""
-        if labels.ndim < self.logits.ndim:
-            own = (labels[..., None] == self.leader).astype(self.top.dtype)
-            return own, 1 - own, (1 - own) * jnp.exp(power * self.gaps(labels))
-        own = jnp.take_along_axis(labels, self.leader, axis=-1, mode="clip")
-        others = jnp.where(self.is_leader, 0, labels)
-        # Written with two negations, the exponent is no term of `split_odds`.
-        return own, _total(others), _total(others * jnp.exp(self._by_row(-power) * -self.behind))
+    gaps: Array
+    labels: Array  # A weight for each class, also for integer labels.
+    rest: Array
+    powers: Array
+    shortfall: Array
+    weights: Weights
 
 
-def field(logits: Array) -> Field:
-    leader = _softmax.leader_and_rest(logits)[0]
-    top, is_leader = _softmax.pick(logits, leader)[..., None], _softmax.one_hot(leader, logits)
-    behind = jnp.where(is_leader, _furthest(top), _gaps(logits, top))
-    return Field(logits, leader[..., None], top, is_leader, behind)
+def field(logits: Array, labels: Array, power: Array) -> Field:
+    is_soft = labels.ndim == logits.ndim
+    row = _summarise(logits, labels if is_soft else None, power)
+    if not is_soft:
+        own = (labels == row.argmax).astype(logits.dtype)
+        gap = jnp.where(labels == row.argmax, 0, _gaps(_softmax.pick(logits, labels), row.top))
+        weights = Weights(own, 1 - own, (1 - own) * jnp.exp(power * gap), _loss_of_gaps(gap, power))
+        row = row._replace(weights=weights)
+        labels = _softmax.one_hot(labels, logits).astype(logits.dtype)
+    is_leader = _softmax.one_hot(row.argmax, logits)
+    gaps = jnp.where(is_leader, 0, _behind(logits, row.top, row.argmax))
+    row = jax.tree.map(lambda total: total[..., None], row)
+    return Field(is_leader, gaps, labels, row.rest, row.powers, row.shortfall, row.weights)

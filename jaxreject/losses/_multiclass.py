@@ -35,8 +35,8 @@ def softmax_loss(x: _inputs.Inputs, gamma: Array | None = None) -> Array:
     """`(1 - p_y ** gamma) / gamma`, or with no gamma `-log p_y`."""
     if x.is_soft:
         return weighted_softmax_loss(x.logits, x.labels, gamma)
-    surprise = _softmax.negative_log_softmax(x.logits, x.labels)
-    return surprise if gamma is None else _numerics.saturate(surprise, gamma)
+    own, row = _softmax.pick(x.logits, x.labels), _softmax.summarise(x.logits)
+    return _numerics.saturate(_softmax.negative_log_softmax(x.logits, x.labels, own, row), gamma)
 
 
 @takes_weights
@@ -155,7 +155,7 @@ def softmax_focal(
     References:
         Lin et al. (2017).
     """
-    x = _inputs.multiclass(logits, labels, where)
+    x = _inputs.multiclass(logits, labels, where).faults_in_weights()
     gamma = x.scalar("gamma", gamma, _checks.NON_NEGATIVE)
     values = (weighted_focal if x.is_soft else focal_at)(x.logits, x.labels, gamma)
     return x.finish(values, gamma)

@@ -16,7 +16,7 @@ from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
 from jaxreject import _numerics
-from jaxreject.losses._fast_gradient import with_gradient
+from jaxreject.losses._fast_gradient import with_own_gradient
 
 LogDensity = Callable[[Array], Array]
 
@@ -105,7 +105,7 @@ def _from_table(
     return share[0] * favoured + _numerics.weighted(share[1], opposed)
 
 
-_read = with_gradient(_from_table, slopes=lambda *arguments: arguments[-1])
+_read = with_own_gradient(lambda *given: (_from_table(*given), given[-1]))
 
 
 def log_or_minus_infinity(x: Array) -> Array:

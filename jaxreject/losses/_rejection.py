@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxreject import _checks, _numerics
 from jaxreject.losses import _inputs
-from jaxreject.losses._hedged import hedged_surprise
+from jaxreject.losses._hedged import hedged_at, weighted_hedged
 from jaxreject.losses._multiclass import (
     MarginLoss,
     generalized_cross_entropy,
@@ -62,12 +62,11 @@ def rejection_surrogate(
     References:
         Cao et al. (2022), equation 4, Theorem 4 and, for `normalize`, Appendix G.1.
     """
-    x = _inputs.multiclass(logits, labels, where, extra=_inputs.REJECT_OUTPUT)
+    x = _inputs.multiclass(logits, labels, where, extra=_inputs.REJECT_OUTPUT).faults_in_weights()
     cost = x.cost(cost, _checks.COST)
     if x.is_soft:
         reject = (1 - cost) * jnp.sum(x.labels, axis=-1)
-        weights = jnp.concatenate([x.labels, reject[..., None]], axis=-1)
-        values = under_weights(base, x.logits, weights)
+        values = under_weights(base, x.logits, x.padded_weights(reject[..., None]))
     else:
         reject = jnp.full_like(x.labels, x.logits.shape[-1] - 1)
         values = call_base(base, x.logits, x.labels)
@@ -146,7 +145,9 @@ def deep_gamblers(
     References:
         Liu et al. (2019).
     """
-    x = _inputs.multiclass(logits, labels, where, extra=_inputs.REJECT_OUTPUT)
+    x = _inputs.multiclass(logits, labels, where, extra=_inputs.REJECT_OUTPUT).faults_in_weights()
     advice = "At 1 the model would never bet, and from the number of classes on it always does."
     payoff = x.scalar("payoff", payoff, _checks.Interval(1, x.logits.shape[-1] - 1, "(]", advice))
-    return x.finish(hedged_surprise(x, -jnp.log(payoff)), payoff)
+    if x.is_soft:
+        return x.finish(weighted_hedged(x.logits, x.padded_weights(), -jnp.log(payoff)), payoff)
+    return x.finish(hedged_at(x.logits, x.labels, -jnp.log(payoff)), payoff)

@@ -4,16 +4,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreject import _kernels, _numerics, _softmax
-from jaxreject.losses._fast_gradient import with_fast_gradient
-from jaxreject.losses._weighted_softmax import slopes_of_pulls
+from jaxreject.losses._fast_gradient import with_gradient
+from jaxreject.losses._weighted_softmax import sums_and_slopes
 
 
 def focal_at(logits: Array, labels: Array, gamma: Array) -> Array:
     """The binary focal loss of the log-odds against the label."""
-    others = jnp.where(_softmax.one_hot(labels, logits), -jnp.inf, logits)
-    rival = jnp.argmax(others, axis=-1)
-    lead = _softmax.pick(others, rival) - _softmax.pick(logits, labels)
-    log_odds = lead + _softmax.negative_log_softmax(others, rival)
+    own, others = _softmax.pick(logits, labels)[..., None], _softmax.without(logits, labels)
+    log_odds = -_softmax.log_odds_against(own, others, _softmax.summarise(others))[..., 0]
     return _numerics.focal(log_odds, gamma, jnp.zeros_like(gamma))
 
 
@@ -30,17 +28,18 @@ def _plain(logits: Array, weights: Array, gamma: Array) -> Array:
 
 
 def _value_and_slopes(logits: Array, weights: Array, gamma: Array) -> _numerics.Pair:
-    surprises, least = _softmax.surprises(logits), _softmax.top_and_excess(logits)[1][..., None]
-    p = _kernels.exp_of_minus(surprises)
-    not_p = jnp.where(surprises < 0.5, -jnp.expm1(-least), 1 - p)
-    focus = _kernels.power(not_p, gamma)
-    odds_by_surprise = jnp.where(not_p == 0, 1, _numerics.weighted(p, surprises) / not_p)
-    slopes = slopes_of_pulls(surprises, least, weights * focus * (1 + gamma * odds_by_surprise))
-    return _numerics.weighted_sum(weights, focus * surprises), slopes
+    top, least = _softmax.top_and_excess(logits)
+
+    def terms(_: Array, surprises: Array) -> _numerics.Pair:
+        p = _kernels.exp_of_minus(surprises)
+        not_p = jnp.where(surprises < 0.5, -jnp.expm1(-least), 1 - p)
+        focus = _kernels.power(not_p, gamma)
+        odds_by_surprise = jnp.where(not_p == 0, 1, _numerics.weighted(p, surprises) / not_p)
+        pulls = weights * focus * (1 + gamma * odds_by_surprise)
+        return pulls, _numerics.weighted(weights, focus * surprises)
+
+    (value,), slopes = sums_and_slopes(terms, logits, top, least)
+    return value[..., 0], slopes
 
 
-weighted_focal = with_fast_gradient(
-    _plain,
-    value=lambda *given: _value_and_slopes(*given)[0],
-    slopes=lambda *given: _value_and_slopes(*given)[1],
-)
+weighted_focal = with_gradient(_plain, _value_and_slopes)

@@ -7,68 +7,45 @@ Where one class is nearly certain, the gradients of the surrogate's two terms ca
 So the slopes are written out, in terms of what the classes behind the leader hold.
 """
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreject import _checks, _numerics
 from jaxreject.losses import _inputs
-from jaxreject.losses._fast_gradient import with_gradient
-from jaxreject.losses._leader import Field, field
+from jaxreject.losses._fast_gradient import with_own_gradient
+from jaxreject.losses._leader import field
 from jaxreject.losses._soft_labels import takes_weights
 
 
-class _Row(NamedTuple):
-    """What all labels share. Its sums are over the classes behind the leader, and `[..., 1]`."""
+def _value_and_slopes(logits: Array, labels: Array, cost: Array, gamma: Array) -> _numerics.Pair:
+    """The slopes are `sharpness (A s_k - w_k a_k + r p_k (W a_k + A - W sum(p a)))`.
 
-    field: Field
-    odds: Array  # The sum of p_k / p_leader.
-    sharp_odds: Array  # The sum of s_k / s_leader.
-    shortfall: Array  # 1 less the sum of p_k (s_k / s_leader)**gamma.
-    reject_log_odds: Array
-    surprise: Array  # -log s_leader
-
-
-def _row(logits: Array, cost: Array, gamma: Array) -> _Row:
-    f, sharpness = field(logits), 1 / (1 - gamma)
-    sharp_odds, lost = f.split_odds(gamma * sharpness)
-    odds = sharp_odds + lost
-    never = cost == 1
-    lead = sharpness * (jnp.log1p(-jnp.where(never, 0, cost)) + jnp.log1p(odds))
-    log_odds = jnp.where(never, -jnp.inf, lead - jnp.log1p(sharp_odds))
-    surprise = jnp.log1p(sharp_odds) + _numerics.softplus(log_odds)
-    return _Row(f, odds, sharp_odds, lost / (1 + odds), log_odds, surprise)
-
-
-def _plain(logits: Array, labels: Array, cost: Array, gamma: Array) -> Array:
-    row, is_soft = _row(logits, cost, gamma), labels.ndim == logits.ndim
-    gaps = row.field.gaps(labels)
-    own = jnp.where(row.field.is_removed(gaps), jnp.inf, row.surprise - gaps / (1 - gamma))
-    reject = _numerics.saturate(_numerics.softplus(-row.reject_log_odds), gamma)
-    values = _numerics.saturate(own, gamma) + _numerics.weighted(1 - cost, reject)
-    return _numerics.weighted_sum(labels, values) if is_soft else values[..., 0]
-
-
-def _slopes(logits: Array, labels: Array, cost: Array, gamma: Array) -> Array:
-    """`sharpness (A s_k - w_k a_k + r p_k (W a_k + A - W sum(p a)))`, where `a = s ** gamma`.
-
-    w is the labels' weights, W their sum and A that of `w a`. Below, a is over the leader's.
+    Here a is `s ** gamma`, w the labels' weights, W their sum and A that of `w a`. Below, a is over
+    the leader's, and the field's `powers` are the sum of `s_k / s_leader`.
     """
-    row, rate = _row(logits, cost, gamma), gamma / (1 - gamma)
-    f, gaps = row.field, row.field.gaps()
-    a, (own, others, pull) = jnp.exp(rate * gaps), f.weigh(labels, rate)
-    s, rp = jnp.exp(-row.surprise), _numerics.sigmoid(row.reject_log_odds) / (1 + row.odds)
-    rejected = rp * (own * a + others * (a - 1) + ((own + others) * row.shortfall + pull))
-    slopes = jnp.exp(gaps) * ((own + pull) * s * a + rejected) - f.weights(labels) * a
-    at_leader = (s + rp) * (pull - own * row.sharp_odds)
-    at_leader += rp * row.shortfall * (others - own * row.odds)
-    scale = jnp.exp(-gamma * row.surprise) / (1 - gamma)
-    return scale * jnp.where(f.is_leader, at_leader, slopes)
+    sharpness, never = 1 / (1 - gamma), cost == 1
+    f = field(logits, labels, gamma * sharpness)
+    own, others, pull, behind = f.weights
+    lead = sharpness * (jnp.log1p(-jnp.where(never, 0, cost)) + jnp.log1p(f.rest))
+    log_odds = jnp.where(never, -jnp.inf, lead - jnp.log1p(f.powers))  # Those of r.
+    surprise = jnp.log1p(f.powers) + _numerics.softplus(log_odds)  # -log s_leader
+
+    reject = _numerics.weighted(1 - cost, _numerics.saturate(_numerics.softplus(-log_odds), gamma))
+    value = _numerics.weighted(sharpness, behind) + (own + others) * reject
+    value += (own + pull) * _numerics.saturate(surprise, gamma)
+
+    a, s = jnp.exp(gamma * sharpness * f.gaps), jnp.exp(-surprise)
+    rp = _numerics.sigmoid(log_odds) / (1 + f.rest)
+    shortfall = f.shortfall / (1 + f.rest)  # 1 - sum(p a)
+    rejected = rp * (own * a + others * (a - 1) + ((own + others) * shortfall + pull))
+    slopes = jnp.exp(f.gaps) * ((own + pull) * s * a + rejected) - f.labels * a
+    at_leader = (s + rp) * (pull - own * f.powers) + rp * shortfall * (others - own * f.rest)
+    scale = sharpness * jnp.exp(-gamma * surprise)
+    return value[..., 0], scale * jnp.where(f.is_leader, at_leader, slopes)
 
 
-_tied = with_gradient(_plain, slopes=_slopes)
+_tied = with_own_gradient(_value_and_slopes)
 
 
 @takes_weights
