@@ -5,13 +5,15 @@ a row with NaN in it. Among actions, a tie goes to the later and NaN to the last
 score for ranking examples, not a probability.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _checks, costs
+from jaxreject import _checks, _meshes, _softmax, costs
 
 __all__ = [
     "REJECT",
@@ -30,6 +32,21 @@ REJECT = -1
 """The decision for an example on which the model abstains."""
 
 
+def split_outputs(logits: Array, num_classes: int) -> tuple[Array, Array]:
+    """The classes' logits and the later ones, each with `-inf` in place of the others.
+
+    A slice of a sharded axis would move the logits between devices, or be refused.
+    """
+    is_class = jax.lax.broadcasted_iota(jnp.int32, logits.shape, logits.ndim - 1) < num_classes
+    return jnp.where(is_class, logits, -jnp.inf), jnp.where(is_class, -jnp.inf, logits)
+
+
+def top_two(scores: Array) -> tuple[Array, Array]:
+    """Each row's largest score and the next. `lax.top_k` would gather a sharded row."""
+    others = jnp.where(_softmax.one_hot(jnp.argmax(scores, axis=-1), scores), -jnp.inf, scores)
+    return jnp.max(scores, axis=-1), jnp.max(others, axis=-1)
+
+
 def _best_class_if(accept: Array, scores: Array) -> Array:
     accept &= ~jnp.isnan(scores).any(axis=-1)
     return jnp.where(accept, jnp.argmax(scores, axis=-1), REJECT).astype(jnp.int32)
@@ -43,7 +60,8 @@ def augmented_confidence(logits: ArrayLike) -> Array:
     $$
     """
     logits = _checks.class_scores("logits", logits)
-    return jnp.max(logits[..., :-1], axis=-1) - logits[..., -1]
+    classes, reject = split_outputs(logits, logits.shape[-1] - 1)
+    return jnp.max(classes, axis=-1) - jnp.max(reject, axis=-1)
 
 
 def augmented_argmax(logits: ArrayLike) -> Array:
@@ -66,7 +84,8 @@ def augmented_argmax(logits: ArrayLike) -> Array:
         Cao et al. (2022).
     """
     logits = _checks.class_scores("logits", logits)
-    return _best_class_if(augmented_confidence(logits) > 0, logits[..., :-1])
+    classes, _ = split_outputs(logits, logits.shape[-1] - 1)
+    return _best_class_if(augmented_confidence(logits) > 0, classes)
 
 
 def chow(probabilities: ArrayLike, *, cost: ArrayLike) -> Array:
@@ -134,8 +153,8 @@ def p_norm_confidence(logits: ArrayLike, *, p: ArrayLike = 2.0) -> Array:
 
 def cost_sensitive_confidence(logits: ArrayLike) -> Array:
     """The smaller of the top logit and minus the second."""
-    top_two, _ = jax.lax.top_k(_checks.class_scores("logits", logits), 2)
-    return jnp.minimum(top_two[..., 0], -top_two[..., 1])
+    top, second = top_two(_checks.class_scores("logits", logits))
+    return jnp.minimum(top, -second)
 
 
 def cost_sensitive(logits: ArrayLike) -> Array:
@@ -195,7 +214,8 @@ def bayes(probabilities: ArrayLike, *, table: ArrayLike) -> Array:
     regrets = jnp.asarray(paid - paid.min(axis=-1, keepdims=True), p.dtype)
     regrets = jnp.where(jnp.isfinite(regrets), regrets, jnp.nan)
     # By default a TPU or GPU rounds the factors of a matrix product to about three digits.
-    return best_action(-jnp.einsum("...k,...ka->...a", p, regrets, precision="highest"))
+    expectation = functools.partial(jnp.einsum, "...k,...ka->...a", precision="highest")
+    return best_action(-_meshes.auto_sharded(expectation, p, regrets, keep=p.ndim - 1))
 
 
 def per_label(probabilities: ArrayLike, *, cost: ArrayLike) -> Array:

@@ -8,6 +8,8 @@ import dataclasses
 import functools
 import inspect
 import itertools
+import math
+import re
 from collections.abc import Callable
 
 import jax
@@ -51,6 +53,9 @@ ARGUMENTS = {
     "trained_cost": [0.1],
     "table": [TABLE],
     "num_classes": [K],
+    "coverage": [0.5],
+    "max_risk": [0.9],
+    "max_miss_rate": [0.5],
     "payoff": [3.0],
     "a": [2.0],
     "b": [-0.4],
@@ -186,8 +191,9 @@ CASES = [
 ]
 
 
-def cases():
-    marked = [pytest.param(c, marks=() if c.is_main else pytest.mark.slow) for c in CASES]
+def cases(*prefixes):
+    chosen = [case for case in CASES if case.name.startswith(prefixes or "")]
+    marked = [pytest.param(c, marks=() if c.is_main else pytest.mark.slow) for c in chosen]
     return pytest.mark.parametrize("case", marked, ids=lambda case: case.name)
 
 
@@ -257,6 +263,12 @@ def test_other_layouts_give_the_unsharded_result(case, kind, axes):
 
 @pytest.mark.slow
 @cases()
+def test_the_mesh_need_not_be_set(case):
+    assert_same(jax.jit(case)(sharded(case.batch, mesh_of(AxisType.Explicit))), case.expected)
+
+
+@pytest.mark.slow
+@cases()
 def test_only_the_first_argument_need_be_sharded_and_jit_is_not_needed(case):
     expected, first = case.expected, dict(itertools.islice(case.batch.items(), 1))
     with jax.set_mesh(mesh := mesh_of(AxisType.Explicit)):
@@ -307,3 +319,71 @@ def test_a_metric_on_the_host_takes_sharded_arrays(name, metric, kind):
     expected = metric(**case.arguments)
     with jax.set_mesh(mesh := mesh_of(AxisType[kind])):
         np.testing.assert_equal(metric(**case.arguments | sharded(case.batch, mesh)), expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in posthoc.__all__ if name.startswith("fit_")])
+def test_a_rule_is_fitted_on_sharded_arrays(name):
+    case = Case(name, fit := getattr(posthoc, name), on_host=True)
+    expected = fit(**case.arguments)
+    with jax.set_mesh(mesh := mesh_of(AxisType.Explicit)):
+        assert fit(**case.arguments | sharded(case.batch, mesh)) == expected
+
+
+@pytest.mark.slow
+@cases("metrics.")
+def test_psum_merges_the_states_of_shards(case):
+    expected, mesh = case.expected.compute(), mesh_of(AxisType.Explicit)
+    merged = jax.shard_map(
+        lambda batch: jax.lax.psum(case(batch), "rows"),
+        mesh=mesh,
+        in_specs=P("rows"),
+        out_specs=P(),
+    )
+    with jax.set_mesh(mesh):
+        state = jax.jit(merged)(sharded(case.batch, mesh, ["rows"]))
+        np.testing.assert_equal(
+            state.merge(jax.tree.map(jnp.zeros_like, state)).compute(), expected
+        )
+
+
+def largest_gather(function, batch, kind):
+    """The most numbers that one all-gather of the compiled program gives a device."""
+    with jax.set_mesh(mesh := mesh_of(AxisType[kind])):
+        program = jax.jit(function).lower(sharded(batch, mesh)).compile().as_text()
+    results = " ".join(re.findall(r"= (.*) all-gather(?:-start)?\(", program))
+    shapes = re.findall(r"\[([\d,]+)\]", results)
+    return max((math.prod(map(int, shape.split(","))) for shape in shapes), default=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["Explicit", "Auto"])
+@cases("decisions.", "rule.", "posthoc.", "verify.", "metrics.CalibrationState")
+def test_scores_are_not_gathered(case, kind):
+    if "knots" in case.name or re.search("learnt_deferral-", case.name):
+        pytest.skip("it has two classes, or reads a link that parts classes from experts")
+    # An argmax gathers one candidate for each row from each device.
+    assert largest_gather(case, case.batch, kind) < N // 2 * K
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("entry", [-np.inf, -1e30, 1e30])
+@cases("rule.", "decisions.augmented", "decisions.cost_sensitive", "decisions.p_norm")
+def test_no_step_makes_a_nan_of_a_class_that_is_ruled_out_or_certain(case, entry):
+    logits = case.batch["logits"].copy()
+    logits[::2, 0] = logits[1, 1:] = entry
+    with jax.debug_nans(True):
+        results = case({"logits": jnp.asarray(logits)})
+    assert not any(np.isnan(result).any() for result in jax.tree.leaves(results))
+
+
+@pytest.mark.parametrize("name", ["risk", "set"])
+def test_only_a_cpu_decides_many_rows_in_blocks(name):
+    def loops(platform):
+        logits = jax.ShapeDtypeStruct((1_000_000, K), np.float32)
+        exported = export.export(jax.jit(lambda u: RULES[name](u)), platforms=[platform])(logits)
+        return "stablehlo.while" in exported.mlir_module()
+
+    assert loops("cpu")
+    assert not loops("cuda")
+    assert not loops("tpu")

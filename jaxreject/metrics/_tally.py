@@ -5,7 +5,7 @@ Float32 stops counting at 2**24; integers add exactly and in any order. The spar
 to 65,536 tallies be added, as `psum` does, before a carry is needed.
 """
 
-import math
+import functools
 from typing import Any
 
 import chex  # type: ignore[import-untyped]
@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
+
+from jaxreject import _meshes
 
 _BITS = 15
 _BASE = 2**_BITS
@@ -35,17 +37,21 @@ def carried(tally: Array) -> Array:
 
 def add_up(values: Array, groups: Any = 0, num_groups: int = 1) -> Array:
     """`[num_groups]` tallies of booleans, or of numbers in [0, 1] rounded to 2**-30."""
+    add = functools.partial(_add_up, num_groups=num_groups)
+    return _meshes.auto_sharded(add, values, jnp.asarray(groups), keep=0)
+
+
+def _add_up(values: Array, groups: Array, num_groups: int) -> Array:
     if values.dtype == bool:
         digits = {_FRACTION_DIGITS: values}
     else:
         fixed = jnp.round(values * float(_BASE**_FRACTION_DIGITS)).astype(jnp.int32)
         digits = {0: fixed & (_BASE - 1), 1: fixed >> _BITS}
-    # No block is long enough for a digit's sum to overflow.
-    blocks = jnp.arange(values.size) >> _BITS
-    groups = jnp.broadcast_to(groups, values.shape).ravel()
-    sums = zeros(math.ceil(values.size / _BASE), num_groups)
+    # No block is long enough for a digit's sum to overflow. Flattening would gather sharded values.
+    blocks = jnp.arange(values.size).reshape(values.shape) >> _BITS
+    sums = zeros(values.size // _BASE + 1, num_groups)
     for place, digit in digits.items():
-        sums = sums.at[blocks, groups, place].add(digit.ravel().astype(jnp.int32))
+        sums = sums.at[blocks, groups, place].add(digit.astype(jnp.int32))
     return carried(carried(sums).sum(axis=0, dtype=jnp.int32))
 
 

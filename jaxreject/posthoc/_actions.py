@@ -4,14 +4,13 @@ import abc
 import dataclasses
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
 from jaxreject import _checks
-from jaxreject.decisions import REJECT
+from jaxreject.decisions import REJECT, top_two
 from jaxreject.posthoc._goal import Goal, Rows
 from jaxreject.posthoc._judgement import Promise, mean_interval
 from jaxreject.posthoc._rule import Rule, apply_rule
@@ -19,8 +18,8 @@ from jaxreject.posthoc._rule import Rule, apply_rule
 
 def margin(scores: ArrayLike) -> Array:
     """The highest score of each row less the next."""
-    top, _ = jax.lax.top_k(_checks.class_scores("logits", scores), 2)
-    return top[..., 0] - top[..., 1]
+    top, second = top_two(_checks.class_scores("logits", scores))
+    return top - second
 
 
 class Threshold(NamedTuple):

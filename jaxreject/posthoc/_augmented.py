@@ -43,7 +43,9 @@ def shift_reject_logit(
     old = _checks.scalar("trained_cost", trained_cost, _SHIFTABLE, u.dtype)
     new = _checks.in_range("cost", _checks.cost_shape(cost, u.shape[:-1]), _checks.COST, u.dtype)
     power = 1 - _checks.scalar("gamma", gamma, _SHIFTABLE, u.dtype)
-    return u.at[..., -1].add((jnp.log1p(-new) - jnp.log1p(-old)) / power)
+    shift = jnp.broadcast_to((jnp.log1p(-new) - jnp.log1p(-old)) / power, u.shape[:-1])
+    is_reject = jax.lax.broadcasted_iota(jnp.int32, u.shape, u.ndim - 1) == u.shape[-1] - 1
+    return u + jnp.where(is_reject, shift[..., None], 0)
 
 
 @jax.tree_util.register_dataclass
@@ -73,7 +75,8 @@ class AugmentedRule(Rule):
         return decisions.augmented_confidence(logits)
 
     def best_class(self, logits: ArrayLike) -> Array:
-        return jnp.argmax(_checks.class_scores("logits", logits)[..., :-1], axis=-1)
+        u = _checks.class_scores("logits", logits)
+        return jnp.argmax(decisions.split_outputs(u, u.shape[-1] - 1)[0], axis=-1)
 
     @property
     def own_cost(self) -> float | None:

@@ -3,39 +3,55 @@
 A CPU otherwise stores each step's result for all rows, which takes about three times as long.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, export
 from numpy.typing import NDArray
+
+from jaxreject._backend import by_backend
 
 _BLOCK_CELLS, _PIECE_CELLS = 200_000, 1_000_000
 
 
-@jax.jit
-def first_largest(logits: Array) -> Array:
-    """`argmax` over the last axis, by two plain reductions: on a CPU, faster for many classes."""
+def _argmax(logits: Array) -> Array:
+    return jnp.argmax(logits, axis=-1).astype(jnp.int32)
+
+
+def _argmax_by_maxima(logits: Array) -> Array:
+    """By two plain reductions: on a CPU, faster for many classes."""
     columns = jax.lax.broadcasted_iota(jnp.float32, logits.shape, logits.ndim - 1)
     is_lower = logits < jnp.max(logits, axis=-1, keepdims=True)
     first = -jnp.max(jnp.where(is_lower, -jnp.inf, -columns), axis=-1)
     # XLA may compute the logits anew for each pass, even behind a barrier, and round them
     # differently. A row's largest can then seem lower than itself, and none is found.
-    return jax.lax.cond(
-        jnp.all(first < jnp.inf),
-        lambda: first.astype(jnp.int32),
-        lambda: jnp.argmax(logits, axis=-1).astype(jnp.int32),
-    )
+    found = jnp.all(first < jnp.inf)
+    return jax.lax.cond(found, lambda: first.astype(jnp.int32), lambda: _argmax(logits))
+
+
+@jax.jit
+def first_largest(logits: Array) -> Array:
+    """`argmax` over the last axis."""
+    return by_backend(logits, cpu=_argmax_by_maxima, default=_argmax)
 
 
 def in_blocks(decide: Callable[[Array], Array], logits: Array) -> Array:
     """`decide(logits)`, for a function that treats each row on its own."""
-    size = max(_BLOCK_CELLS // logits.shape[-1], 1)
-    if logits.ndim != 2 or len(logits) < 20 * size or jax.default_backend() != "cpu":
+    is_symbolic = any(map(export.is_symbolic_dim, logits.shape))
+    # On a mesh, each block would be gathered from the devices that hold its rows.
+    if logits.ndim != 2 or is_symbolic or not jax.typeof(logits).sharding.mesh.empty:
         return decide(logits)
+    size = max(_BLOCK_CELLS // logits.shape[-1], 1)
+    if len(logits) < 20 * size:
+        return decide(logits)
+    return by_backend(logits, cpu=functools.partial(_loop, decide, size), default=decide)
 
+
+def _loop(decide: Callable[[Array], Array], size: int, logits: Array) -> Array:
     def step(block: int, decided: Array) -> Array:
         # The last block is moved back to fit, for reading and for writing alike.
         rows = jax.lax.dynamic_slice_in_dim(logits, block * size, size)

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
-from jaxreject import _checks, _softmax
+from jaxreject import _checks, _meshes, _softmax
 from jaxreject._errors import check_choice
 from jaxreject.posthoc._class_bias import fit_class_bias
 from jaxreject.posthoc._monotone import fit_knots
@@ -39,9 +39,9 @@ class Calibration(NamedTuple):
         u = _checks.class_scores("logits", logits)
         if self.knots is not None:
             places, heights = jnp.asarray(self.knots, u.dtype)
-            _checks.shape("logits", u, (*u.shape[:-1], 2), meaning="as when the rule was fitted")
-            log_odds = jnp.clip(u[..., 1] - u[..., 0], places[0], places[-1])
-            mapped = jnp.where(jnp.isnan(log_odds), jnp.nan, jnp.interp(log_odds, places, heights))
+            log_odds = jnp.sum(u * for_each_class(np.array([-1, 1]), u), axis=-1)
+            mapped = _meshes.interp(jnp.clip(log_odds, places[0], places[-1]), places, heights)
+            mapped = jnp.where(jnp.isnan(log_odds), jnp.nan, mapped)
             return jnp.stack([jnp.zeros_like(mapped), mapped], axis=-1)
         u = u / _checks.scalar("temperature", self.temperature, _checks.POSITIVE, u.dtype)
         return u if self.bias is None else u + for_each_class(self.bias, u)

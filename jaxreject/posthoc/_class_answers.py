@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
-from jaxreject import _checks
+from jaxreject import _checks, _meshes
 from jaxreject.decisions import REJECT
 from jaxreject.posthoc._calibration import Choice, for_each_class
 from jaxreject.posthoc._certificate import Ranked, accepted_rows_needed, certify, pilot_size
@@ -44,7 +44,7 @@ class ClassAnswersRule(RankedRule):
         refuse_cost(cost, "it keeps to an error budget")
         u = _checks.class_scores("logits", logits)
         thresholds = for_each_class(self.thresholds, u).ravel()
-        return self._answers(u, lambda best: thresholds[best])
+        return self._answers(u, lambda best: _meshes.look_up(thresholds, best))
 
     def _own_goal(self) -> Goal:
         return AnswersBudget(float(self.max_risk), float(self.delta))

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from jaxreject import _checks, _softmax
-from jaxreject.decisions import REJECT
+from jaxreject.decisions import REJECT, top_two
 from jaxreject.posthoc._blocks import in_pieces
 from jaxreject.posthoc._calibration import Choice, for_each_class
 from jaxreject.posthoc._certificate import accepted_rows_needed
@@ -53,7 +53,7 @@ class ClassMissesRule(ScaledRule):
     def confidence(self, logits: ArrayLike) -> Array:
         """How far the second class to be ruled out is past its threshold."""
         room = self._room(logits)
-        return jnp.where(jnp.isnan(room).any(axis=-1), jnp.nan, -jax.lax.top_k(room, 2)[0][..., 1])
+        return jnp.where(jnp.isnan(room).any(axis=-1), jnp.nan, -top_two(room)[1])
 
     def best_class(self, logits: ArrayLike) -> Array:
         """The likeliest class that is not ruled out, if there is one."""
@@ -78,7 +78,7 @@ class ClassMissesRule(ScaledRule):
 def _scores(logits: Array, labels: Array) -> tuple[Array, Array, Array]:
     """The surprises, that of the true class, and the runner-up's where the best class is wrong."""
     every = surprises(logits)
-    runner_up = -jax.lax.top_k(-every, 2)[0][:, 1]
+    runner_up = -top_two(-every)[1]
     is_wrong = jnp.argmin(every, axis=-1) != labels
     return every, _softmax.pick(every, labels), jnp.where(is_wrong, runner_up, 0)
 

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from numpy.typing import NDArray
 from scipy import special
 
-from jaxreject import _checks, decisions
+from jaxreject import _checks, _meshes, decisions
 from jaxreject._errors import InputError
 from jaxreject.posthoc._actions import ActionGoal, margin
 from jaxreject.posthoc._calibration import Choice
@@ -103,7 +103,7 @@ class DeferralRule(Rule):
         _checks.shape("logits", u, (*u.shape[:-1], len(by_class)), meaning="as when it was fitted")
         terms = jnp.stack(_terms(margin(u), self.largest_margin), axis=-1)
         shared = jnp.matmul(terms, jnp.asarray(self.weights), precision="highest")
-        return jax.nn.sigmoid(shared + by_class[self.best_class(u)])
+        return jax.nn.sigmoid(shared + _meshes.look_up(by_class, self.best_class(u)))
 
     def confidence(self, logits: ArrayLike) -> Array:
         """What answering is expected to save over asking the best expert."""

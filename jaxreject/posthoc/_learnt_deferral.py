@@ -46,9 +46,9 @@ class LearntDeferralRule(Rule):
         if self.estimates is not None:
             check_choice("`estimates`", self.estimates, _ESTIMATES)
 
-    def _split(self, logits: ArrayLike) -> list[Array]:
+    def _split(self, logits: ArrayLike) -> tuple[Array, Array]:
         u = _checks.class_scores("logits", logits, least=2 + self.num_experts)
-        return jnp.split(u, [u.shape[-1] - self.num_experts], axis=-1)
+        return decisions.split_outputs(u, u.shape[-1] - self.num_experts)
 
     def _chances(self, logits: ArrayLike) -> tuple[Array, Array]:
         """The best class's and the best expert's."""
@@ -66,8 +66,7 @@ class LearntDeferralRule(Rule):
 
     def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
         refuse_cost(cost, "it defers at a fee")
-        classes, experts = self._split(logits)
-        expert = classes.shape[-1] + decisions.best_action(experts)
+        expert = decisions.best_action(self._split(logits)[1])
         answers = self.confidence(logits) > 0
         return jnp.where(answers, self.best_class(logits), expert).astype(jnp.int32)
 

@@ -98,8 +98,8 @@ class ActionRule(_ByTable):
         return margin(logits)
 
     def best_class(self, logits: ArrayLike) -> Array:
-        classes = _checks.class_scores("logits", logits)[..., : np.shape(self.table)[0]]
-        return jnp.argmax(classes, axis=-1)
+        u = _checks.class_scores("logits", logits)
+        return jnp.argmax(decisions.split_outputs(u, np.shape(self.table)[0])[0], axis=-1)
 
 
 def fit_table_rule(

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from scipy import special
 
-from jaxreject import _checks, _numerics
+from jaxreject import _checks, _meshes, _numerics
 from jaxreject._errors import InputError
 
 
@@ -20,7 +20,7 @@ def piecewise_linear(x: Array, knots: ArrayLike, values: ArrayLike, end_slopes: 
     below, above = x < at[0], x > at[-1]
     inside = jnp.where(below, at[0], jnp.where(above, at[-1], x))
     beyond = _numerics.weighted(jnp.where(below, slopes[0], slopes[1]), x - inside)
-    return jnp.interp(inside.ravel(), at, heights).reshape(x.shape) + beyond
+    return _meshes.interp(inside, at, heights) + beyond
 
 
 @jax.tree_util.register_dataclass
