@@ -1,11 +1,12 @@
 """Many logits, a block of rows at a time.
 
-A CPU otherwise stores each step's result for all rows, which takes about three times as long.
+A fit then needs little memory beside the logits. And a CPU decides in a third of the time that it
+takes to store each step's result for all rows.
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,8 @@ from numpy.typing import NDArray
 
 from jaxreject._backend import by_backend
 
-_BLOCK_CELLS, _PIECE_CELLS = 200_000, 1_000_000
+_BLOCK_CELLS, _PIECE_CELLS, _KEPT_CELLS = 200_000, 1_000_000, 10_000_000
+_Block = TypeVar("_Block")
 
 
 def _argmax(logits: Array) -> Array:
@@ -64,8 +66,26 @@ def _loop(decide: Callable[[Array], Array], size: int, logits: Array) -> Array:
 def in_pieces(compiled: Callable[..., Any], scores: NDArray[Any], *others: NDArray[Any]) -> Any:
     """`compiled(scores, *others)` in NumPy, with no copy of all the scores on the device."""
     size = max(_PIECE_CELLS // scores.shape[1], 1)
+    # Waiting for each piece keeps the later ones from queueing on the device.
     pieces = [
-        compiled(*(array[start : start + size] for array in (scores, *others)))
+        jax.device_get(compiled(*(array[start : start + size] for array in (scores, *others))))
         for start in range(0, len(scores), size)
     ]
     return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
+
+
+def row_blocks(rows: NDArray[Any], num_classes: int) -> list[NDArray[Any]]:
+    """These indices of rows, in blocks."""
+    size = max(_BLOCK_CELLS // num_classes, 1)
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def many_passes(
+    prepare: Callable[[NDArray[Any]], _Block], rows: NDArray[Any], num_classes: int
+) -> Callable[[], Iterator[_Block]]:
+    """Each call goes over `prepare` of the `row_blocks`, which is kept only if it is small."""
+    blocks = row_blocks(rows, num_classes)
+    if len(rows) * num_classes > _KEPT_CELLS:
+        return lambda: map(prepare, blocks)
+    kept = [*map(prepare, blocks)]
+    return lambda: iter(kept)

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from jaxreject import _checks, _meshes, _softmax
 from jaxreject._errors import check_choice
+from jaxreject.posthoc._blocks import row_blocks
 from jaxreject.posthoc._class_bias import fit_class_bias
 from jaxreject.posthoc._monotone import fit_knots
 from jaxreject.posthoc._rule import ValueRule
-from jaxreject.posthoc._temperature import fit_temperature, zero_share
+from jaxreject.posthoc._temperature import temperature_on, zero_share
 
 Choice = Literal["auto", "temperature", "none"]
 
@@ -106,6 +107,7 @@ def for_each_class(values: ArrayLike, logits: Array) -> Array:
 
 def _log_loss(fitted: Calibration, scores: NDArray[Any], classes: NDArray[Any]) -> float:
     """In total, and in NumPy, so that no fold is compiled for."""
+    scores = scores.astype(np.float64)
     if fitted.knots is not None:
         log_odds = np.interp(scores[:, 1] - scores[:, 0], *np.asarray(fitted.knots))
         return float(np.logaddexp(0, np.where(classes, -log_odds, log_odds)).sum())
@@ -133,28 +135,35 @@ def fit_calibration(
     check_calibration(choice)
     if choice == "none":
         return Calibration()
-    scores, share = scores.astype(np.float64, copy=False), zero_share(scores, classes)
+    share = zero_share(scores, classes)
 
-    def with_bias(u: NDArray[Any], y: NDArray[Any]) -> Calibration:
-        temperature, bias = fit_class_bias(u, y)
+    def with_bias(rows: NDArray[Any]) -> Calibration:
+        temperature, bias = fit_class_bias(scores, classes, rows)
         return Calibration(temperature, share, bias)
 
-    fits: list[Callable[[NDArray[Any], NDArray[Any]], Calibration]] = [
-        lambda u, y: Calibration(1.0, share),
-        lambda u, y: Calibration(fit_temperature(u, y), share),
+    def with_knots(rows: NDArray[Any]) -> Calibration:
+        log_odds = np.subtract(scores[rows, 1], scores[rows, 0], dtype=np.float64)
+        return Calibration(knots=fit_knots(log_odds, classes[rows]))
+
+    # Each is given indices, since a fold's rows would be a copy of most of the logits.
+    fits: list[Callable[[NDArray[Any]], Calibration]] = [
+        lambda rows: Calibration(1.0, share),
+        lambda rows: Calibration(temperature_on(scores, classes, rows), share),
     ]
     if can_fit_bias(scores):
         fits.append(with_bias)
     if monotone and scores.shape[1] == 2:
-        fits.append(lambda u, y: Calibration(knots=fit_knots(u[:, 1] - u[:, 0], y)))
+        fits.append(with_knots)
+    every = np.arange(len(classes))
     if choice == "temperature":
-        return fits[1](scores, classes)
+        return fits[1](every)
     # Each class is dealt evenly to the folds, so that none lacks a rare one.
     shuffled = np.random.default_rng(0).permutation(len(classes))
     order = shuffled[np.argsort(classes[shuffled], kind="stable")]
     losses = _EVIDENCE * np.arange(len(fits))
     for fold in range(min(_FOLDS, len(order) - 1, max(_CELLS // scores.size, 1))):
         held, rest = order[fold::_FOLDS], np.delete(order, slice(fold, None, _FOLDS))
-        fitted_on, tested_on = (scores[rest], classes[rest]), (scores[held], classes[held])
-        losses += [_log_loss(fit(*fitted_on), *tested_on) for fit in fits]
-    return fits[losses.argmin()](scores, classes)
+        fitted = [fit(rest) for fit in fits]
+        for block in row_blocks(held, scores.shape[1]):
+            losses += [_log_loss(each, scores[block], classes[block]) for each in fitted]
+    return fits[losses.argmin()](every)

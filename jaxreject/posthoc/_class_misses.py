@@ -5,6 +5,7 @@ ruled out. That is monotone in the class's threshold, and an order statistic bou
 """
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -75,12 +76,17 @@ class ClassMissesRule(ScaledRule):
 
 
 @jax.jit
-def _scores(logits: Array, labels: Array) -> tuple[Array, Array, Array]:
-    """The surprises, that of the true class, and the runner-up's where the best class is wrong."""
+def _scores(logits: Array, labels: Array) -> tuple[Array, Array]:
+    """The true class's surprise, and the runner-up's where the best class is wrong."""
     every = surprises(logits)
     runner_up = -top_two(-every)[1]
     is_wrong = jnp.argmin(every, axis=-1) != labels
-    return every, _softmax.pick(every, labels), jnp.where(is_wrong, runner_up, 0)
+    return _softmax.pick(every, labels), jnp.where(is_wrong, runner_up, 0)
+
+
+@jax.jit
+def _is_answered(thresholds: Array, logits: Array) -> Array:
+    return jnp.sum(surprises(logits) <= thresholds[None], axis=1) <= 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,7 +109,7 @@ class MissesBudget(ClassBudget):
     def fit(self, logits: NDArray[Any], rows: Rows, calibration: Choice = "auto") -> Fitted:
         scores, classes = checked_rows(logits, rows.labels)
         num_classes, half = scores.shape[1], self.delta / 2
-        every, *parts = in_pieces(_scores, scores, classes)
+        parts = in_pieces(_scores, scores, classes)
         own, shared = (by_class(part, classes, num_classes) for part in parts)
         if num_classes == 2:
             thresholds = self._bounds(own, half)
@@ -114,7 +120,7 @@ class MissesBudget(ClassBudget):
             thresholds = max(
                 common,
                 self._bounds(own, half / num_classes),
-                key=lambda tried: np.sum(np.sum(every <= tried, axis=1) <= 1),
+                key=lambda tried: in_pieces(functools.partial(_is_answered, tried), scores).sum(),
             )
         rule = ClassMissesRule(thresholds, float(self.max_risk), float(self.delta))
         counts, needed = np.array([*map(len, own)]), accepted_rows_needed(self.max_risk, half)

@@ -14,10 +14,11 @@ from scipy import special
 from jaxreject import _checks, _meshes, decisions
 from jaxreject._errors import InputError
 from jaxreject.posthoc._actions import ActionGoal, margin
+from jaxreject.posthoc._blocks import in_pieces
 from jaxreject.posthoc._calibration import Choice
 from jaxreject.posthoc._goal import Fitted, Goal, Rows
 from jaxreject.posthoc._rule import Rule, refuse_cost
-from jaxreject.posthoc._temperature import held_out
+from jaxreject.posthoc._temperature import checked_rows
 
 FEE = _checks.Interval(0, 1, advice="It is the price of asking, where a mistake costs 1.")
 _FOLDS, _MOST_STEPS = 5, 100
@@ -226,10 +227,10 @@ def fit_deferral_rule(
     """
     _checks.shape("fee", np.asarray(fee), (), meaning="one number")
     FEE.check("fee", fee)
-    scores, classes = held_out(logits, labels)
+    scores, classes = checked_rows(logits, labels)
     num_classes = scores.shape[1]
     answers = checked_answers(experts, np.shape(labels), num_classes)
-    predicted, margins = scores.argmax(1), np.asarray(margin(scores), np.float64)
+    predicted, margins = scores.argmax(1), in_pieces(jax.jit(margin), scores).astype(np.float64)
     informative = margins[np.isfinite(margins) & (margins > 0)]
     largest = float(np.quantile(informative, 0.95)) if informative.size else 1.0
     right = np.column_stack([predicted, answers]) == classes[:, None]

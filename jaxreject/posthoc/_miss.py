@@ -153,7 +153,8 @@ def checked_labels(
     if scores.ndim < 2:
         raise InputError(f"`logits` needs a row of scores for each example; got {scores.shape}.")
     _checks.shape("labels", truth, scores.shape, meaning="one for each logit")
-    _checks.UNIT.check("labels", truth := metrics.checked_numbers("labels", truth, known))
+    truth = metrics.checked_numbers("labels", truth, known)
+    _checks.UNIT.check("labels", [truth.min(), truth.max()])
     flat = (-1, scores.shape[-1])
     known = None if known is None else np.broadcast_to(known, scores.shape).reshape(flat)
     return scores.reshape(flat), Labelled(truth.reshape(flat), known=known)

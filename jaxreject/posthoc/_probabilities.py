@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import jax
@@ -16,6 +16,7 @@ from scipy import special
 
 from jaxreject import _checks, _numerics, decisions, links, metrics, verify
 from jaxreject._errors import InputError
+from jaxreject.posthoc._blocks import in_pieces, many_passes
 from jaxreject.posthoc._rule import Rule
 
 Link = Callable[[Array], Array]
@@ -131,26 +132,32 @@ class PerLabelRule(ProbabilityRule):
         return self.cost
 
 
-def _scale_and_bias(z: NDArray[np.float64], y: NDArray[Any]) -> tuple[float, float, float]:
-    """The logistic fit of labels on log-odds, and the log loss that it saves, in total."""
+def _scale_and_bias(
+    blocks: Callable[[], Iterator[NDArray[np.float64]]], size: int
+) -> tuple[float, float, float]:
+    """The logistic fit to `size` log-odds and labels, and the log loss that it saves, in total."""
+    total, positives = sum(block.sum(axis=1) for block in blocks())
+    mean = total / size
+    spread = np.sqrt(sum(np.sum((z - mean) ** 2) for z, _ in blocks()) / size) or 1.0
     # Platt's (1999) targets keep the fit finite on separable data.
-    positives = y.sum()
-    targets = y * (positives + 1) / (positives + 2) + (1 - y) / (len(y) - positives + 2)
-    spread = z.std() or 1.0
-    unit = (z - z.mean()) / spread
+    low, high = 1 / (size - positives + 2), (positives + 1) / (positives + 2)
 
     def objective(point: NDArray[Any]) -> tuple[float, NDArray[Any]]:
-        fitted = point[0] * unit + point[1]
-        residuals = special.expit(fitted) - targets
-        loss = np.logaddexp(0, fitted).sum() - targets @ fitted
-        return loss, np.array([residuals @ unit, residuals.sum()])
+        loss, slopes = 0.0, np.zeros(2)
+        for z, y in blocks():
+            unit, targets = (z - mean) / spread, low + y * (high - low)
+            fitted = point[0] * unit + point[1]
+            residuals = special.expit(fitted) - targets
+            loss += np.logaddexp(0, fitted).sum() - targets @ fitted
+            slopes += residuals @ unit, residuals.sum()
+        return loss, slopes
 
-    start = [1.0, special.logit(targets.mean())]
+    start = [1.0, special.logit(low + positives / size * (high - low))]
     bounds = [(1e-6, None), (None, None)]
     best = scipy.optimize.minimize(objective, start, jac=True, bounds=bounds)
     scale = best.x[0] / spread
-    saved = objective(np.array([spread, z.mean()]))[0] - best.fun
-    return float(scale), float(best.x[1] - scale * z.mean()), saved
+    saved = objective(np.array([spread, mean]))[0] - best.fun
+    return float(scale), float(best.x[1] - scale * mean), saved
 
 
 def fit_probability_rule(
@@ -175,13 +182,21 @@ def fit_probability_rule(
     known = metrics.checked_mask(where)
     scores = metrics.checked_numbers("logits", logits, known)
     _checks.shape("labels", _checks.as_numpy(labels), scores.shape, meaning="one for each logit")
-    y = metrics.checked_numbers("labels", labels, known).astype(np.float64)
-    _checks.UNIT.check("labels", y)
-    z = np.asarray(_log_odds(probability, _checks.floats(scores)), np.float64)
-    metrics.checked_numbers("logit(probability(logits))", z, known)
-    used = np.isfinite(z) if known is None else np.isfinite(z) & known
-    if used.any() and np.ptp(y[used]):
-        scale, bias, saved = _scale_and_bias(z[used], y[used])
-        if saved > np.log(used.sum()):
+    y = metrics.checked_numbers("labels", labels, known)
+    _checks.UNIT.check("labels", [y.min(), y.max()])
+    flat = (-1, scores.shape[-1] if scores.ndim > 1 else 1)
+    z = in_pieces(lambda v: _log_odds(probability, _checks.floats(v)), scores.reshape(flat))
+    metrics.checked_numbers("logit(probability(logits))", z.reshape(scores.shape), known)
+    y, used = y.reshape(flat), np.isfinite(z)
+    if known is not None:
+        used &= np.broadcast_to(known, scores.shape).reshape(flat)
+
+    def prepare(rows: NDArray[Any]) -> NDArray[np.float64]:
+        return np.array([z[rows][used[rows]], y[rows][used[rows]]], np.float64)
+
+    if y.min(where=used, initial=1) < y.max(where=used, initial=0):
+        blocks, size = many_passes(prepare, np.arange(len(z)), z.shape[1]), int(used.sum())
+        scale, bias, saved = _scale_and_bias(blocks, size)
+        if saved > np.log(size):
             return ProbabilityRule(probability, scale, bias)
     return ProbabilityRule(probability)

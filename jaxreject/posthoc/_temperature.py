@@ -1,6 +1,7 @@
 """Temperature scaling (Guo et al., 2017)."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxreject import _checks
 from jaxreject._errors import InputError
+from jaxreject.posthoc._blocks import many_passes, row_blocks
 
 # The search covers this many e-folds of temperature on each side of the logits' typical gap.
 _REACH = 30.0
@@ -17,8 +19,9 @@ _REACH = 30.0
 def checked_rows(logits: ArrayLike, labels: ArrayLike) -> tuple[NDArray[Any], NDArray[Any]]:
     """Checked logits `[N, K]` and their labels `[N]`. Float32 logits are not copied."""
     scores, classes = _checks.as_numpy(logits), _checks.as_numpy(labels)
-    if scores.dtype != np.float32:
-        scores = scores.astype(np.float64, copy=False)
+    scores = scores.astype(
+        np.float32 if np.can_cast(scores.dtype, np.float32) else np.float64, copy=False
+    )
     if scores.ndim < 2 or scores.shape[-1] < 2 or scores.size == 0:
         raise InputError(
             f"`logits` needs one or more rows of two or more classes; got shape {scores.shape}."
@@ -39,16 +42,21 @@ def held_out(logits: ArrayLike, labels: ArrayLike) -> tuple[NDArray[np.float64],
     return scores.astype(np.float64, copy=False), classes
 
 
-def typical_gap(gaps: NDArray[Any]) -> float:
+def gaps_of(scores: NDArray[Any]) -> NDArray[np.float64]:
+    """How far each logit is below its row's largest."""
+    return np.subtract(scores.max(axis=1, keepdims=True), scores, dtype=np.float64)
+
+
+def typical_gap(blocks: Iterable[NDArray[Any]]) -> float:
     """The median of each row's smallest gap: a huge negative logit that masks a class is none."""
-    nearest = np.min(gaps, axis=1, where=gaps > 0, initial=np.inf)
+    nearest = np.concatenate([np.min(g, axis=1, where=g > 0, initial=np.inf) for g in blocks])
     return float(np.median(nearest[finite])) if (finite := np.isfinite(nearest)).any() else 1.0
 
 
 def zero_share(scores: NDArray[Any], classes: NDArray[Any]) -> float:
     """Of the rows that give some class a probability of 0, the share in which that one is true."""
-    zero = np.isneginf(scores)
-    return float(zero[np.arange(len(zero)), classes].sum() / max(zero.any(axis=1).sum(), 1))
+    true = scores[np.arange(len(scores)), classes]
+    return float(np.isneginf(true).sum() / max(np.isneginf(scores.min(axis=1)).sum(), 1))
 
 
 def _crossing(rising: Callable[[float], float]) -> float:
@@ -84,25 +92,41 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> float:
     References:
         Guo et al. (2017).
     """
-    scores, classes = held_out(logits, labels)
-    gaps = scores.max(axis=1, keepdims=True) - scores
-    label_gaps = gaps[np.arange(len(gaps)), classes]
-    gaps, label_gaps = gaps[np.isfinite(label_gaps)], label_gaps[np.isfinite(label_gaps)]
-    informative = np.isfinite(gaps) & (gaps > 0)
-    if not informative.any():
+    scores, classes = checked_rows(logits, labels)
+    return temperature_on(scores, classes, np.arange(len(classes)))
+
+
+def temperature_on(scores: NDArray[Any], classes: NDArray[Any], rows: NDArray[Any]) -> float:
+    """`fit_temperature` on some of the checked rows."""
+    rows = rows[np.isfinite(scores[rows, classes[rows]])]
+    if not rows.size:
         return 1.0
-    scale, finite_gaps = typical_gap(gaps), np.where(informative, gaps, 0)
+    blocks = row_blocks(rows, scores.shape[1])
+    tops = np.concatenate([scores[block].max(axis=1) for block in blocks])
+    label_gap = np.subtract(tops, scores[rows, classes[rows]], dtype=np.float64).mean()
 
-    def mean_of(values: NDArray[Any], log_sharpness: float) -> float:
-        """The mean over rows of the softmax's expectation of `values`."""
-        with np.errstate(over="ignore"):
-            weights = np.exp(gaps * (-np.exp(log_sharpness) / scale))
-        return float(np.mean(np.einsum("nk,nk->n", weights, values) / weights.sum(axis=1)))
+    def prepare(block: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The gaps, and what is averaged: those or, where no row is wrong, the doubt."""
+        gaps = gaps_of(scores[block])
+        return gaps, np.where(gaps < np.inf, gaps if label_gap else gaps > 0, 0)
 
-    if label_gaps.any():
+    prepared = many_passes(prepare, rows, scores.shape[1])
+    if not any(values.any() for _, values in prepared()):
+        return 1.0
+    scale = typical_gap(gaps for gaps, _ in prepared())
+
+    @functools.cache  # The search asks for each end twice.
+    def expected(log_sharpness: float) -> float:
+        """The mean over rows of the softmax's expectation of those values."""
+        total = 0.0
+        for gaps, values in prepared():
+            with np.errstate(over="ignore"):
+                weights = np.exp(gaps * (-np.exp(log_sharpness) / scale))
+            total += np.sum(np.einsum("nk,nk->n", weights, values) / weights.sum(axis=1))
+        return total / len(rows)
+
+    if label_gap:
         # The log loss is convex in 1 / T, and this is its slope.
-        return scale / float(
-            np.exp(_crossing(lambda s: label_gaps.mean() - mean_of(finite_gaps, s)))
-        )
-    doubt = 1 / (len(gaps) + 2)
-    return min(1.0, scale / float(np.exp(_crossing(lambda s: doubt - mean_of(informative, s)))))
+        return scale / float(np.exp(_crossing(lambda s: label_gap - expected(s))))
+    doubt = 1 / (len(rows) + 2)
+    return min(1.0, scale / float(np.exp(_crossing(lambda s: doubt - expected(s)))))
