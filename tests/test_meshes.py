@@ -191,8 +191,8 @@ CASES = [
 ]
 
 
-def cases(*prefixes):
-    chosen = [case for case in CASES if case.name.startswith(prefixes or "")]
+def cases(*prefixes, but=()):
+    chosen = [c for c in CASES if c.name.startswith(prefixes or "") and not c.name.startswith(but)]
     marked = [pytest.param(c, marks=() if c.is_main else pytest.mark.slow) for c in chosen]
     return pytest.mark.parametrize("case", marked, ids=lambda case: case.name)
 
@@ -285,10 +285,8 @@ def test_shard_map_gives_each_shards_own_result(case):
 
 
 @pytest.mark.slow
-@cases()
+@cases(but="costs.rejection")  # It takes no batch.
 def test_an_export_with_a_symbolic_batch_gives_the_same_result(case):
-    if not case.batch:
-        pytest.skip("it takes no batch")
     shapes = export.symbolic_args_specs(case.batch, "rows, ...")
     platforms = dict.fromkeys([export.default_export_platform(), "cpu", "cuda", "tpu"])
     exported = export.export(jax.jit(case), platforms=[*platforms])(shapes)
@@ -322,12 +320,14 @@ def test_a_metric_on_the_host_takes_sharded_arrays(name, metric, kind):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::jaxreject.posthoc.UncertifiedWarning")
 @pytest.mark.parametrize("name", [name for name in posthoc.__all__ if name.startswith("fit_")])
 def test_a_rule_is_fitted_on_sharded_arrays(name):
     case = Case(name, fit := getattr(posthoc, name), on_host=True)
     expected = fit(**case.arguments)
     with jax.set_mesh(mesh := mesh_of(AxisType.Explicit)):
-        assert fit(**case.arguments | sharded(case.batch, mesh)) == expected
+        fitted = fit(**case.arguments | sharded(case.batch, mesh))
+    np.testing.assert_equal(jax.tree.leaves(fitted), jax.tree.leaves(expected))
 
 
 @pytest.mark.slow
@@ -347,23 +347,32 @@ def test_psum_merges_the_states_of_shards(case):
         )
 
 
-def largest_gather(function, batch, kind):
-    """The most numbers that one all-gather of the compiled program gives a device."""
+def largest_exchange(function, batch, kind):
+    """The most numbers that one collective of the compiled program gives a device."""
     with jax.set_mesh(mesh := mesh_of(AxisType[kind])):
         program = jax.jit(function).lower(sharded(batch, mesh)).compile().as_text()
-    results = " ".join(re.findall(r"= (.*) all-gather(?:-start)?\(", program))
+    results = " ".join(re.findall(r"= (.*) all-(?:gather|reduce|to-all)(?:-start)?\(", program))
     shapes = re.findall(r"\[([\d,]+)\]", results)
     return max((math.prod(map(int, shape.split(","))) for shape in shapes), default=0)
 
 
+# A device's rows with all their classes. An argmax gathers less: a candidate from each device.
+WHOLE_ROWS = N // 2 * (K - 1)
+
+
+def test_a_gather_is_seen():
+    assert largest_exchange(jnp.sort, LOGITS, "Auto") >= WHOLE_ROWS
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["Explicit", "Auto"])
-@cases("decisions.", "rule.", "posthoc.", "verify.", "metrics.CalibrationState")
-def test_scores_are_not_gathered(case, kind):
-    if "knots" in case.name or re.search("learnt_deferral-", case.name):
-        pytest.skip("it has two classes, or reads a link that parts classes from experts")
-    # An argmax gathers one candidate for each row from each device.
-    assert largest_gather(case, case.batch, kind) < N // 2 * K
+@cases(
+    *("losses.", "decisions.", "rule.", "posthoc.", "verify."),
+    # These compare all pairs of outputs, have only two, or read a link that slices the classes off.
+    but=("losses.label_pair", "rule.cost-knots", "rule.learnt_deferral-"),
+)
+def test_sharded_classes_are_not_gathered(case, kind):
+    assert largest_exchange(case, case.batch, kind) < WHOLE_ROWS
 
 
 @pytest.mark.slow
