@@ -34,7 +34,11 @@ def test_it_predicts_what_it_did(version, name, case):
             assert list(found[column][: len(expected)]) == expected
 
 
-@pytest.mark.parametrize("version", sorted(STORED.iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "version",
+    [run.parent for run in sorted(STORED.glob("*/unfinished"))],
+    ids=lambda path: path.name,
+)
 def test_an_unfinished_run_resumes(version, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(version, tmp_path / "copy"))
     read, messages = data.ReadOptions(label="kind"), []

@@ -1,7 +1,9 @@
 """From K logits to calibrated probabilities, by the simplest map that held-out rows call for."""
 
+import dataclasses
+import functools
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +17,7 @@ from jaxreject._errors import check_choice
 from jaxreject.posthoc._blocks import row_blocks
 from jaxreject.posthoc._class_bias import fit_class_bias
 from jaxreject.posthoc._monotone import fit_knots
-from jaxreject.posthoc._rule import ValueRule
+from jaxreject.posthoc._rule import WIDTH, ValueRule, check_width
 from jaxreject.posthoc._temperature import temperature_on, zero_share
 
 Choice = Literal["auto", "temperature", "none"]
@@ -27,17 +29,21 @@ _CELLS = 2_000_000
 _EVIDENCE = 2.0
 
 
-class Calibration(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Calibration:
     """`softmax(logits / temperature + bias)`, or for two classes the map through `knots`."""
 
     temperature: float = 1.0
     zero_share: float = 0.0
     bias: ArrayLike | None = None
     knots: ArrayLike | None = None
+    num_classes: int | None = dataclasses.field(default=None, metadata=WIDTH)
 
     def logits(self, logits: ArrayLike) -> Array:
         """Logits whose softmax is calibrated, but for `zero_share`."""
         u = _checks.class_scores("logits", logits)
+        check_width(u, self.num_classes)
         if self.knots is not None:
             places, heights = jnp.asarray(self.knots, u.dtype)
             log_odds = jnp.sum(u * for_each_class(np.array([-1, 1]), u), axis=-1)
@@ -79,12 +85,16 @@ def _probabilities(calibration: Calibration, u: Array) -> Array:
     return p * (1 - share * (zeros > 0)) + zero * share / jnp.maximum(zeros, 1)
 
 
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class CalibratedRule(ValueRule):
     """A rule that has the fields of a `Calibration`, and decides by its probabilities."""
 
+    num_classes: int | None = dataclasses.field(default=None, metadata=WIDTH)
+
     @property
     def _calibration(self) -> Calibration:
-        return Calibration(**{k: v for k, v in vars(self).items() if k in Calibration._fields})
+        names = Calibration.__dataclass_fields__
+        return Calibration(**{k: v for k, v in vars(self).items() if k in names})
 
     def probabilities(self, logits: ArrayLike) -> Array:
         """The calibrated class probabilities."""
@@ -100,8 +110,7 @@ class CalibratedRule(ValueRule):
 def for_each_class(values: ArrayLike, logits: Array) -> Array:
     """A rule's `[K]` numbers, at the rank of the logits, which must have as many classes."""
     values = jnp.asarray(values, logits.dtype)
-    wanted = (*logits.shape[:-1], values.size)
-    _checks.shape("logits", logits, wanted, meaning="as when the rule was fitted")
+    check_width(logits, values.size)
     return values.reshape(*(1,) * (logits.ndim - 1), -1)
 
 
@@ -133,22 +142,23 @@ def fit_calibration(
 ) -> Calibration:
     """For checked rows. With "auto", cross-validation chooses among the maps."""
     check_calibration(choice)
+    calibration = functools.partial(Calibration, num_classes=scores.shape[1])
     if choice == "none":
-        return Calibration()
+        return calibration()
     share = zero_share(scores, classes)
 
     def with_bias(rows: NDArray[Any]) -> Calibration:
         temperature, bias = fit_class_bias(scores, classes, rows)
-        return Calibration(temperature, share, bias)
+        return calibration(temperature, share, bias)
 
     def with_knots(rows: NDArray[Any]) -> Calibration:
         log_odds = np.subtract(scores[rows, 1], scores[rows, 0], dtype=np.float64)
-        return Calibration(knots=fit_knots(log_odds, classes[rows]))
+        return calibration(knots=fit_knots(log_odds, classes[rows]))
 
     # Each is given indices, since a fold's rows would be a copy of most of the logits.
     fits: list[Callable[[NDArray[Any]], Calibration]] = [
-        lambda rows: Calibration(1.0, share),
-        lambda rows: Calibration(temperature_on(scores, classes, rows), share),
+        lambda rows: calibration(1.0, share),
+        lambda rows: calibration(temperature_on(scores, classes, rows), share),
     ]
     if can_fit_bias(scores):
         fits.append(with_bias)

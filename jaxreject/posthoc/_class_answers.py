@@ -64,7 +64,9 @@ class AnswersBudget(ClassBudget):
         scores, classes = checked_rows(logits, rows.labels)
         num_classes, max_risk = scores.shape[1], float(self.max_risk)
         pilot, tested = split(len(classes), pilot_size(len(classes), max_risk, self.delta))
-        rule = ClassAnswersRule(np.zeros(0, np.float32), max_risk, float(self.delta))
+        rule = ClassAnswersRule(
+            np.zeros(0, np.float32), max_risk, float(self.delta), num_classes=num_classes
+        )
         rule = rule._chosen_on(scores[pilot], classes[pilot], calibration)
         confidence, best = rule._ranked(scores)
         ranked, counts = Ranked(confidence, best != classes), np.bincount(best, None, num_classes)

@@ -122,7 +122,9 @@ class MissesBudget(ClassBudget):
                 self._bounds(own, half / num_classes),
                 key=lambda tried: in_pieces(functools.partial(_is_answered, tried), scores).sum(),
             )
-        rule = ClassMissesRule(thresholds, float(self.max_risk), float(self.delta))
+        rule = ClassMissesRule(
+            thresholds, float(self.max_risk), float(self.delta), num_classes=num_classes
+        )
         counts, needed = np.array([*map(len, own)]), accepted_rows_needed(self.max_risk, half)
         if (counts >= needed).all():
             return Fitted(rule)

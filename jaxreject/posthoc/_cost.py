@@ -41,6 +41,7 @@ class CostRule(CalibratedRule):
         bias: `[K]`, or None.
         knots: For two classes, `[2, M]` in place of the temperature and bias: the model's log-odds
             of class 1, and the calibrated ones there. Straight lines join them.
+        num_classes: K. Where it is given, as every fit does, rows of another length are refused.
     """
 
     cost: float | None
@@ -95,7 +96,7 @@ def fit_cost_rule(
     costs = _checks.cost_shape(cost, np.shape(labels))
     _checks.COST.check("cost", costs)
     own = None if costs.ndim else float(costs)
-    return CostRule(own, *fit_calibration(*checked_rows(logits, labels), calibration))
+    return CostRule(own, **vars(fit_calibration(*checked_rows(logits, labels), calibration)))
 
 
 @dataclasses.dataclass(frozen=True)

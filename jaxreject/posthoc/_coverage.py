@@ -33,7 +33,7 @@ class CoverageRule(RankedRule):
         threshold: The lowest confidence that is answered.
         coverage: The chance that a row is answered.
         fitted_on: The number of rows that set the threshold.
-        temperature: With `bias` and `p_norm`, as for `RiskRule`.
+        temperature: With `bias`, `p_norm` and `num_classes`, as for `RiskRule`.
     """
 
     threshold: float
@@ -67,7 +67,7 @@ class Coverage(Goal):
         needed = rows_needed(self.coverage)
         size = min(len(classes) // 2, _LARGEST_PILOT, len(classes) - 10 * needed)
         pilot, rest = split(len(classes), size * (size >= LEAST_PILOT and calibration != "none"))
-        rule = CoverageRule(-FAR, float(self.coverage), len(rest))
+        rule = CoverageRule(-FAR, float(self.coverage), len(rest), num_classes=scores.shape[1])
         rule = rule._chosen_on(scores[pilot], classes[pilot], calibration)
         if len(rest) < needed:
             note = (

@@ -17,7 +17,7 @@ from jaxreject.posthoc._actions import ActionGoal, margin
 from jaxreject.posthoc._blocks import in_pieces
 from jaxreject.posthoc._calibration import Choice
 from jaxreject.posthoc._goal import Fitted, Goal, Rows
-from jaxreject.posthoc._rule import Rule, refuse_cost
+from jaxreject.posthoc._rule import Rule, check_width, refuse_cost
 from jaxreject.posthoc._temperature import checked_rows
 
 FEE = _checks.Interval(0, 1, advice="It is the price of asking, where a mistake costs 1.")
@@ -101,10 +101,14 @@ class DeferralRule(Rule):
         u, by_class = _checks.class_scores("logits", logits), jnp.asarray(self.class_weights)
         if not by_class.size:
             raise InputError("This rule has not been fitted. It needs validation data.")
-        _checks.shape("logits", u, (*u.shape[:-1], len(by_class)), meaning="as when it was fitted")
         terms = jnp.stack(_terms(margin(u), self.largest_margin), axis=-1)
         shared = jnp.matmul(terms, jnp.asarray(self.weights), precision="highest")
         return jax.nn.sigmoid(shared + _meshes.look_up(by_class, self.best_class(u)))
+
+    def best_class(self, logits: ArrayLike) -> Array:
+        u = _checks.class_scores("logits", logits)
+        check_width(u, np.shape(self.class_weights)[0] or None)
+        return jnp.argmax(u, axis=-1)
 
     def confidence(self, logits: ArrayLike) -> Array:
         """What answering is expected to save over asking the best expert."""

@@ -29,7 +29,7 @@ from jaxreject.posthoc._goal import (
 from jaxreject.posthoc._judgement import Promise, mean_interval
 from jaxreject.posthoc._probabilities import Link, ProbabilityRule, fit_probability_rule
 from jaxreject.posthoc._ranking import FAR
-from jaxreject.posthoc._rule import Rule, apply_rule, refuse_cost
+from jaxreject.posthoc._rule import WIDTH, Rule, apply_rule, check_width, refuse_cost
 
 
 @jax.tree_util.register_dataclass
@@ -43,17 +43,20 @@ class MissRule(ProbabilityRule):
         threshold: The lowest score that is flagged, before any link.
         max_miss_rate: The expected share of an example's labels that are not flagged.
         fitted_on: The number of examples that set the threshold.
+        num_labels: Where it is given, as the fit does, rows of another length are refused.
     """
 
     threshold: float
     max_miss_rate: float
     fitted_on: int
+    num_labels: int | None = dataclasses.field(default=None, metadata=WIDTH)
 
     gives_sets = True
 
     def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
         refuse_cost(cost, "it keeps to a miss rate")
-        return ~(jnp.maximum(_checks.floats(logits), -FAR) < self.threshold)
+        check_width(scores := _checks.floats(logits), self.num_labels)
+        return ~(jnp.maximum(scores, -FAR) < self.threshold)
 
     def _own_goal(self) -> Goal:
         return MissRate(float(self.max_miss_rate))
@@ -108,6 +111,7 @@ class MissRate(Goal):
             threshold=float(highest),
             max_miss_rate=float(self.max_miss_rate),
             fitted_on=size,
+            num_labels=logits.shape[-1],
         )
         note = (
             f"{size:,} held-out examples with a label are too few for a miss rate of "

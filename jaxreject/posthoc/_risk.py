@@ -36,7 +36,7 @@ class RiskRule(RankedRule):
         threshold: The lowest confidence that is answered. None rejects everything.
         max_risk: The error rate among the answers that was certified.
         delta: The chance that the certificate is wrong.
-        temperature: With `bias`, as for `CostRule`.
+        temperature: With `bias` and `num_classes`, as for `CostRule`.
         p_norm: If it is given, the confidence is `decisions.p_norm_confidence` with this p.
     """
 
@@ -73,7 +73,7 @@ class ErrorBudget(Goal):
 
     def fit(self, logits: NDArray[Any], rows: Rows, calibration: Choice = "auto") -> Fitted:
         scores, classes = checked_rows(logits, rows.labels)
-        blank = RiskRule(None, float(self.max_risk), float(self.delta))
+        blank = RiskRule(None, float(self.max_risk), float(self.delta), num_classes=scores.shape[1])
 
         @functools.cache
         def piloted(size: int) -> tuple[RiskRule, Ranked]:

@@ -116,6 +116,15 @@ class Rule(abc.ABC):
 
 # Marks a field that a file leaves out at its default, so that earlier releases can read that file.
 OPTIONAL = {"optional": True}
+# Marks the number of logits in the rows that a rule was fitted on. Earlier releases stored none.
+WIDTH = OPTIONAL | {"static": True}
+
+
+def check_width(logits: Array, width: int | None) -> None:
+    """Refuses rows of another length than the rule's, if it knows one."""
+    if width is not None:
+        wanted = (*logits.shape[:-1], width)
+        _checks.shape("logits", logits, wanted, meaning="as when the rule was fitted")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -1,12 +1,8 @@
 """The table of rules, and their versioned JSON files: numbers and names, never code."""
 
-import dataclasses
 import json
 import pathlib
-from typing import Any, NamedTuple, TypeVar, cast
-
-import jax
-import numpy as np
+from typing import Any, NamedTuple, TypeVar
 
 from jaxreject import _storage
 from jaxreject._errors import InputError
@@ -17,6 +13,7 @@ from jaxreject.posthoc._cost import CostRule
 from jaxreject.posthoc._cost_sensitive import CostSensitiveRule
 from jaxreject.posthoc._coverage import CoverageRule
 from jaxreject.posthoc._deferral import DeferralRule
+from jaxreject.posthoc._fields import check_fields
 from jaxreject.posthoc._learnt_deferral import LearntDeferralRule
 from jaxreject.posthoc._miss import MissRule
 from jaxreject.posthoc._probabilities import PerLabelRule, ProbabilityRule
@@ -28,7 +25,7 @@ from jaxreject.posthoc._table import ActionRule, TableRule
 RuleClass = TypeVar("RuleClass", bound=type[Rule])
 
 _FORMAT = "jaxreject-rule"
-_VERSION = 2
+_VERSION = 3
 # What version 1 has. Such a rule is still written so, and any other tells old releases to upgrade.
 _FIRST_FIELDS = {
     "augmented": {"trained_cost", "gamma"},
@@ -93,7 +90,7 @@ def rule_text(rule: Reading, **notes: Any) -> str:
         if "kind" in fields:
             raise ValueError("the file uses the field `kind` itself")
         stored = json.loads(json.dumps(fields, allow_nan=False))
-        type(rule).from_json(stored)
+        _restored(type(rule), stored)
     except (TypeError, ValueError) as error:
         raise InputError(
             f"{type(rule).__name__} does not go into a file and back ({error}). Give it fields "
@@ -120,7 +117,7 @@ class RuleFile(NamedTuple):
             version = int(record["version"])
         except OSError as error:
             raise InputError(f"Cannot read the rule {path}: {error.strerror}.") from None
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, OverflowError, TypeError, ValueError) as error:
             raise _not_whole(path, error) from None
         _storage.check_version(path, version, _VERSION)
         return cls(path, record)
@@ -129,8 +126,8 @@ class RuleFile(NamedTuple):
         try:
             fields = dict(self.record["rule"])
             if (kind := fields.pop("kind")) in _RULES:
-                return _checked(_RULES[kind].from_json(fields))
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+                return _restored(_RULES[kind], fields)
+        except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
             raise _not_whole(self.path, error) from None
         raise InputError(
             f"{self.path} holds a rule of the kind {kind!r}, which is not known here. If it is "
@@ -138,19 +135,10 @@ class RuleFile(NamedTuple):
         )
 
 
-def _checked(rule: Rule) -> Rule:
-    """Refuses anything else where one of our rules declares a number, or computes with one."""
-    if not type(rule).__module__.startswith(f"{__package__}."):
-        return rule
-    for field in dataclasses.fields(cast(Any, rule)):
-        value = getattr(rule, field.name)
-        is_optional = field.type == float | None
-        is_number = isinstance(value, int | float) or (is_optional and value is None)
-        if (field.type in (float, int) or is_optional) and not is_number:
-            raise ValueError(f"its {field.name} is {value!r:.40}, which is no number")
-    for path, leaf in jax.tree.leaves_with_path(rule):
-        if isinstance(leaf, str | np.ndarray) and np.asarray(leaf).dtype.kind not in "biuf":
-            raise ValueError(f"its {jax.tree_util.keystr(path)[1:]} is {leaf!r:.40}, and no number")
+def _restored(rule_class: type[Rule], fields: dict[str, Any]) -> Rule:
+    rule = rule_class.from_json(fields)
+    if rule_class.__module__.startswith(f"{__package__}."):
+        check_fields(rule, stored=fields)
     return rule
 
 

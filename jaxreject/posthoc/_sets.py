@@ -61,7 +61,7 @@ class SetRule(ScaledRule):
             above this.
         coverage: The chance that the set holds the true class.
         fitted_on: Shaped like `thresholds`, the number of rows that set each.
-        temperature: With `bias`, as for `CostRule`.
+        temperature: With `bias` and `num_classes`, as for `CostRule`.
     """
 
     thresholds: ArrayLike
@@ -141,7 +141,8 @@ class Sets(_SetGoal):
 
     def fit(self, logits: NDArray[Any], rows: Rows, calibration: Choice = "auto") -> Fitted:
         scores, classes = checked_rows(logits, rows.labels)
-        needed, rule = rows_needed(self.sets), SetRule(0.0, float(self.sets), 0)
+        needed = rows_needed(self.sets)
+        rule = SetRule(0.0, float(self.sets), 0, num_classes=scores.shape[1])
         size = min(len(classes) // 5, _PILOT_CELLS // scores.shape[1], len(classes) - 10 * needed)
         pilot, rest = split(len(classes), size * (size >= LEAST_PILOT and calibration != "none"))
         rule = rule._calibrated(scores[pilot], classes[pilot], calibration)
@@ -184,7 +185,8 @@ class ClassSets(_SetGoal):
     def fit(self, logits: NDArray[Any], rows: Rows, calibration: Choice = "auto") -> Fitted:
         # No row is spared for a calibration: the thresholds do the work of a bias.
         scores, classes = checked_rows(logits, rows.labels)
-        needed, rule = rows_needed(self.class_sets), SetRule(0.0, float(self.class_sets), 0)
+        needed = rows_needed(self.class_sets)
+        rule = SetRule(0.0, float(self.class_sets), 0, num_classes=scores.shape[1])
         groups = by_class(rule._true_surprises(scores, classes), classes, scores.shape[1])
         thresholds = np.array([*map(self._threshold, groups)], np.float32)
         counts = np.array([*map(len, groups)], np.int32)

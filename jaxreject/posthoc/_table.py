@@ -15,7 +15,7 @@ from jaxreject._errors import InputError
 from jaxreject.posthoc._actions import ActionGoal, margin
 from jaxreject.posthoc._calibration import CalibratedRule, Choice, fit_calibration
 from jaxreject.posthoc._goal import Fitted, Goal, Rows
-from jaxreject.posthoc._rule import OPTIONAL, Rule, refuse_cost
+from jaxreject.posthoc._rule import OPTIONAL, Rule, check_width, refuse_cost
 from jaxreject.posthoc._temperature import checked_rows
 
 
@@ -92,14 +92,18 @@ class ActionRule(_ByTable):
 
     def __call__(self, logits: ArrayLike, *, cost: ArrayLike | None = None) -> Array:
         refuse_cost(cost, "its model has learnt a table")
-        return decisions.best_action(logits)
+        return decisions.best_action(self._checked(logits))
 
     def confidence(self, logits: ArrayLike) -> Array:
-        return margin(logits)
+        return margin(self._checked(logits))
 
     def best_class(self, logits: ArrayLike) -> Array:
-        u = _checks.class_scores("logits", logits)
-        return jnp.argmax(decisions.split_outputs(u, np.shape(self.table)[0])[0], axis=-1)
+        classes, _ = decisions.split_outputs(self._checked(logits), np.shape(self.table)[0])
+        return jnp.argmax(classes, axis=-1)
+
+    def _checked(self, logits: ArrayLike) -> Array:
+        check_width(u := _checks.class_scores("logits", logits), np.shape(self.table)[1])
+        return u
 
 
 def fit_table_rule(
@@ -126,4 +130,4 @@ def fit_table_rule(
             f"`table` must have a row for each of the {np.shape(logits)[-1]} classes; got shape "
             f"{checked.shape}."
         )
-    return TableRule(checked, *fit_calibration(*rows, calibration))
+    return TableRule(checked, **vars(fit_calibration(*rows, calibration)))

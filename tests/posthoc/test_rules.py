@@ -37,7 +37,7 @@ def test_a_rule_answers_its_most_confident_rows_with_their_best_class(rule):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"format": "jaxreject-rule", "version": 3, "kind": "cost"}', "Upgrade jaxreject"),
+        ('{"format": "jaxreject-rule", "version": 4, "kind": "cost"}', "Upgrade jaxreject"),
         ('{"format": "jaxreject-rule", "version": 1, "rule": {"kind": "cost"}}', "not a whole"),
         ('{"format": "jaxrej', "not a whole"),
         ("[1]", "not a whole"),
