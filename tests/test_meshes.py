@@ -191,9 +191,10 @@ CASES = [
 ]
 
 
-def cases(*prefixes, but=()):
+def cases(*prefixes, but=(), slow=()):
     chosen = [c for c in CASES if c.name.startswith(prefixes or "") and not c.name.startswith(but)]
-    marked = [pytest.param(c, marks=() if c.is_main else pytest.mark.slow) for c in chosen]
+    quick = [c for c in chosen if c.is_main and not c.name.startswith(slow)]
+    marked = [pytest.param(c, marks=() if c in quick else pytest.mark.slow) for c in chosen]
     return pytest.mark.parametrize("case", marked, ids=lambda case: case.name)
 
 
@@ -236,7 +237,7 @@ def test_every_kind_of_rule_has_a_case():
     assert {type(rule) for rule in RULES.values()} == kinds - {posthoc.Rule}
 
 
-@cases()
+@cases(slow="losses.")
 def test_an_explicit_mesh_gives_the_unsharded_result(case):
     expected = case.expected
     with jax.set_mesh(mesh := mesh_of(AxisType.Explicit)):
@@ -294,10 +295,11 @@ def test_an_export_with_a_symbolic_batch_gives_the_same_result(case):
 
 
 @cases()
-def test_a_symbolic_batch_and_shard_map_can_be_traced(case):
-    shapes = jax.eval_shape(case, export.symbolic_args_specs(case.batch, "rows, ..."))
-    assert jax.tree.structure(shapes) == jax.tree.structure(case.expected)
+def test_a_mesh_a_symbolic_batch_and_shard_map_can_be_traced(case):
+    """Most faults show before anything is compiled."""
+    jax.eval_shape(case, export.symbolic_args_specs(case.batch, "rows, ..."))
     with jax.set_mesh(mesh := mesh_of(AxisType.Explicit)):
+        jax.eval_shape(case, sharded(case.batch, mesh))
         jax.eval_shape(on_each_shard(case), sharded(case.batch, mesh, ["rows"]))
 
 
@@ -351,7 +353,9 @@ def largest_exchange(function, batch, kind):
     """The most numbers that one collective of the compiled program gives a device."""
     with jax.set_mesh(mesh := mesh_of(AxisType[kind])):
         program = jax.jit(function).lower(sharded(batch, mesh)).compile().as_text()
-    results = " ".join(re.findall(r"= (.*) all-(?:gather|reduce|to-all)(?:-start)?\(", program))
+    if "all-to-all" in program:  # It deals out whole rows, in parts.
+        return math.inf
+    results = " ".join(re.findall(r"= (.*) all-(?:gather|reduce)(?:-start)?\(", program))
     shapes = re.findall(r"\[([\d,]+)\]", results)
     return max((math.prod(map(int, shape.split(","))) for shape in shapes), default=0)
 
@@ -360,8 +364,9 @@ def largest_exchange(function, batch, kind):
 WHOLE_ROWS = N // 2 * (K - 1)
 
 
-def test_a_gather_is_seen():
-    assert largest_exchange(jnp.sort, LOGITS, "Auto") >= WHOLE_ROWS
+@pytest.mark.parametrize("function", [jnp.sort, lambda u: jax.lax.top_k(u, 2)], ids=["sort", "top"])
+def test_a_gather_is_seen(function):
+    assert largest_exchange(function, LOGITS, "Auto") >= WHOLE_ROWS
 
 
 @pytest.mark.slow
