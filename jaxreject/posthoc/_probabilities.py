@@ -136,7 +136,7 @@ def _scale_and_bias(
     blocks: Callable[[], Iterator[NDArray[np.float64]]], size: int
 ) -> tuple[float, float, float]:
     """The logistic fit to `size` log-odds and labels, and the log loss that it saves, in total."""
-    total, positives = sum(block.sum(axis=1) for block in blocks())
+    total, positives = np.sum([block.sum(axis=1) for block in blocks()], axis=0)
     mean = total / size
     spread = np.sqrt(sum(np.sum((z - mean) ** 2) for z, _ in blocks()) / size) or 1.0
     # Platt's (1999) targets keep the fit finite on separable data.
