@@ -22,8 +22,9 @@ def fit(logits, labels=LABELS, **keywords):
 
 
 def test_the_simplest_map_that_will_do_is_taken():
-    assert fit(LOGITS) == posthoc.CostRule(0.1)
-    assert fit(3 * LOGITS) == posthoc.CostRule(0.1, posthoc.fit_temperature(3 * LOGITS, LABELS))
+    assert fit(LOGITS) == posthoc.CostRule(0.1, num_classes=3)
+    temperature = posthoc.fit_temperature(3 * LOGITS, LABELS)
+    assert fit(3 * LOGITS) == posthoc.CostRule(0.1, temperature, num_classes=3)
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1, 2), (1e-4, 2), (1e4, 2), (0.5, 40)])
@@ -82,7 +83,7 @@ def test_a_file_has_the_first_version_unless_it_needs_more():
 
     assert version(posthoc.CostRule(0.1, 2.0)) == version(posthoc.RiskRule(1.0, 0.02, 0.05)) == 1
     assert (
-        version(posthoc.CostRule(0.1, bias=np.ones(2))) == version(posthoc.SetRule(1, 0.9, 9)) == 2
+        version(posthoc.CostRule(0.1, bias=np.ones(2))) == version(posthoc.SetRule(1, 0.9, 9)) == 3
     )
 
 
