@@ -29,4 +29,6 @@ def look_up(table: Array, indices: Array) -> Array:
 
 def interp(x: Array, knots: Array, values: Array) -> Array:
     """`jnp.interp`."""
+    # Inside `shard_map`, JAX 0.7 searches only knots that vary over the axes that `x` does.
+    knots = knots + jnp.zeros_like(x, knots.dtype, shape=())
     return auto_sharded(jnp.interp, x, knots, values, keep=x.ndim)

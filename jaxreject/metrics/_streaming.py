@@ -160,7 +160,8 @@ class CalibrationState(NamedTuple):
         valid = _checks.PROBABILITY.contains(p) & ((labels == 0) | (labels == 1))
         p = jnp.where(counted & valid, jnp.clip(p, 0, 1), 0)
         inner_edges = _calibration.equal_width_edges(num_bins, given.dtype)[1:-1].astype(p.dtype)
-        groups: Any = jnp.searchsorted(inner_edges, p, method="compare_all")
+        # Inside `shard_map`, JAX 0.7 refuses `searchsorted`.
+        groups: Any = jnp.sum(p[..., None] > inner_edges[(None,) * p.ndim], -1, jnp.int32)
         shape = (p.shape[-1], num_bins) if per_label else (num_bins,)
         if per_label:
             groups += num_bins * jax.lax.broadcasted_iota(groups.dtype, p.shape, p.ndim - 1)
