@@ -1,7 +1,9 @@
 """From K logits to calibrated probabilities, by the simplest map that held-out rows call for."""
 
+import dataclasses
+import functools
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +12,13 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
-from jaxreject import _checks, _softmax
+from jaxreject import _checks, _meshes, _softmax
 from jaxreject._errors import check_choice
+from jaxreject.posthoc._blocks import row_blocks
 from jaxreject.posthoc._class_bias import fit_class_bias
 from jaxreject.posthoc._monotone import fit_knots
-from jaxreject.posthoc._rule import ValueRule
-from jaxreject.posthoc._temperature import fit_temperature, zero_share
+from jaxreject.posthoc._rule import WIDTH, ValueRule, check_width
+from jaxreject.posthoc._temperature import temperature_on, zero_share
 
 Choice = Literal["auto", "temperature", "none"]
 
@@ -26,22 +29,26 @@ _CELLS = 2_000_000
 _EVIDENCE = 2.0
 
 
-class Calibration(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Calibration:
     """`softmax(logits / temperature + bias)`, or for two classes the map through `knots`."""
 
     temperature: float = 1.0
     zero_share: float = 0.0
     bias: ArrayLike | None = None
     knots: ArrayLike | None = None
+    num_classes: int | None = dataclasses.field(default=None, metadata=WIDTH)
 
     def logits(self, logits: ArrayLike) -> Array:
         """Logits whose softmax is calibrated, but for `zero_share`."""
         u = _checks.class_scores("logits", logits)
+        check_width(u, self.num_classes)
         if self.knots is not None:
             places, heights = jnp.asarray(self.knots, u.dtype)
-            _checks.shape("logits", u, (*u.shape[:-1], 2), meaning="as when the rule was fitted")
-            log_odds = jnp.clip(u[..., 1] - u[..., 0], places[0], places[-1])
-            mapped = jnp.where(jnp.isnan(log_odds), jnp.nan, jnp.interp(log_odds, places, heights))
+            log_odds = jnp.sum(u * for_each_class(np.array([-1, 1]), u), axis=-1)
+            mapped = _meshes.interp(jnp.clip(log_odds, places[0], places[-1]), places, heights)
+            mapped = jnp.where(jnp.isnan(log_odds), jnp.nan, mapped)
             return jnp.stack([jnp.zeros_like(mapped), mapped], axis=-1)
         u = u / _checks.scalar("temperature", self.temperature, _checks.POSITIVE, u.dtype)
         return u if self.bias is None else u + for_each_class(self.bias, u)
@@ -78,12 +85,16 @@ def _probabilities(calibration: Calibration, u: Array) -> Array:
     return p * (1 - share * (zeros > 0)) + zero * share / jnp.maximum(zeros, 1)
 
 
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class CalibratedRule(ValueRule):
     """A rule that has the fields of a `Calibration`, and decides by its probabilities."""
 
+    num_classes: int | None = dataclasses.field(default=None, metadata=WIDTH)
+
     @property
     def _calibration(self) -> Calibration:
-        return Calibration(**{k: v for k, v in vars(self).items() if k in Calibration._fields})
+        names = Calibration.__dataclass_fields__
+        return Calibration(**{k: v for k, v in vars(self).items() if k in names})
 
     def probabilities(self, logits: ArrayLike) -> Array:
         """The calibrated class probabilities."""
@@ -99,13 +110,13 @@ class CalibratedRule(ValueRule):
 def for_each_class(values: ArrayLike, logits: Array) -> Array:
     """A rule's `[K]` numbers, at the rank of the logits, which must have as many classes."""
     values = jnp.asarray(values, logits.dtype)
-    wanted = (*logits.shape[:-1], values.size)
-    _checks.shape("logits", logits, wanted, meaning="as when the rule was fitted")
+    check_width(logits, values.size)
     return values.reshape(*(1,) * (logits.ndim - 1), -1)
 
 
 def _log_loss(fitted: Calibration, scores: NDArray[Any], classes: NDArray[Any]) -> float:
     """In total, and in NumPy, so that no fold is compiled for."""
+    scores = scores.astype(np.float64)
     if fitted.knots is not None:
         log_odds = np.interp(scores[:, 1] - scores[:, 0], *np.asarray(fitted.knots))
         return float(np.logaddexp(0, np.where(classes, -log_odds, log_odds)).sum())
@@ -131,30 +142,38 @@ def fit_calibration(
 ) -> Calibration:
     """For checked rows. With "auto", cross-validation chooses among the maps."""
     check_calibration(choice)
+    calibration = functools.partial(Calibration, num_classes=scores.shape[1])
     if choice == "none":
-        return Calibration()
-    scores, share = scores.astype(np.float64, copy=False), zero_share(scores, classes)
+        return calibration()
+    share = zero_share(scores, classes)
 
-    def with_bias(u: NDArray[Any], y: NDArray[Any]) -> Calibration:
-        temperature, bias = fit_class_bias(u, y)
-        return Calibration(temperature, share, bias)
+    def with_bias(rows: NDArray[Any]) -> Calibration:
+        temperature, bias = fit_class_bias(scores, classes, rows)
+        return calibration(temperature, share, bias)
 
-    fits: list[Callable[[NDArray[Any], NDArray[Any]], Calibration]] = [
-        lambda u, y: Calibration(1.0, share),
-        lambda u, y: Calibration(fit_temperature(u, y), share),
+    def with_knots(rows: NDArray[Any]) -> Calibration:
+        log_odds = np.subtract(scores[rows, 1], scores[rows, 0], dtype=np.float64)
+        return calibration(knots=fit_knots(log_odds, classes[rows]))
+
+    # Each is given indices, since a fold's rows would be a copy of most of the logits.
+    fits: list[Callable[[NDArray[Any]], Calibration]] = [
+        lambda rows: calibration(1.0, share),
+        lambda rows: calibration(temperature_on(scores, classes, rows), share),
     ]
     if can_fit_bias(scores):
         fits.append(with_bias)
     if monotone and scores.shape[1] == 2:
-        fits.append(lambda u, y: Calibration(knots=fit_knots(u[:, 1] - u[:, 0], y)))
+        fits.append(with_knots)
+    every = np.arange(len(classes))
     if choice == "temperature":
-        return fits[1](scores, classes)
+        return fits[1](every)
     # Each class is dealt evenly to the folds, so that none lacks a rare one.
     shuffled = np.random.default_rng(0).permutation(len(classes))
     order = shuffled[np.argsort(classes[shuffled], kind="stable")]
     losses = _EVIDENCE * np.arange(len(fits))
     for fold in range(min(_FOLDS, len(order) - 1, max(_CELLS // scores.size, 1))):
         held, rest = order[fold::_FOLDS], np.delete(order, slice(fold, None, _FOLDS))
-        fitted_on, tested_on = (scores[rest], classes[rest]), (scores[held], classes[held])
-        losses += [_log_loss(fit(*fitted_on), *tested_on) for fit in fits]
-    return fits[losses.argmin()](scores, classes)
+        fitted = [fit(rest) for fit in fits]
+        for block in row_blocks(held, scores.shape[1]):
+            losses += [_log_loss(each, scores[block], classes[block]) for each in fitted]
+    return fits[losses.argmin()](every)

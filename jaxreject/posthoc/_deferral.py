@@ -11,13 +11,14 @@ from jax.typing import ArrayLike
 from numpy.typing import NDArray
 from scipy import special
 
-from jaxreject import _checks, decisions
+from jaxreject import _checks, _meshes, decisions
 from jaxreject._errors import InputError
 from jaxreject.posthoc._actions import ActionGoal, margin
+from jaxreject.posthoc._blocks import in_pieces
 from jaxreject.posthoc._calibration import Choice
 from jaxreject.posthoc._goal import Fitted, Goal, Rows
-from jaxreject.posthoc._rule import Rule, refuse_cost
-from jaxreject.posthoc._temperature import held_out
+from jaxreject.posthoc._rule import Rule, check_width, refuse_cost
+from jaxreject.posthoc._temperature import checked_rows
 
 FEE = _checks.Interval(0, 1, advice="It is the price of asking, where a mistake costs 1.")
 _FOLDS, _MOST_STEPS = 5, 100
@@ -100,10 +101,14 @@ class DeferralRule(Rule):
         u, by_class = _checks.class_scores("logits", logits), jnp.asarray(self.class_weights)
         if not by_class.size:
             raise InputError("This rule has not been fitted. It needs validation data.")
-        _checks.shape("logits", u, (*u.shape[:-1], len(by_class)), meaning="as when it was fitted")
         terms = jnp.stack(_terms(margin(u), self.largest_margin), axis=-1)
         shared = jnp.matmul(terms, jnp.asarray(self.weights), precision="highest")
-        return jax.nn.sigmoid(shared + by_class[self.best_class(u)])
+        return jax.nn.sigmoid(shared + _meshes.look_up(by_class, self.best_class(u)))
+
+    def best_class(self, logits: ArrayLike) -> Array:
+        u = _checks.class_scores("logits", logits)
+        check_width(u, np.shape(self.class_weights)[0] or None)
+        return jnp.argmax(u, axis=-1)
 
     def confidence(self, logits: ArrayLike) -> Array:
         """What answering is expected to save over asking the best expert."""
@@ -226,10 +231,10 @@ def fit_deferral_rule(
     """
     _checks.shape("fee", np.asarray(fee), (), meaning="one number")
     FEE.check("fee", fee)
-    scores, classes = held_out(logits, labels)
+    scores, classes = checked_rows(logits, labels)
     num_classes = scores.shape[1]
     answers = checked_answers(experts, np.shape(labels), num_classes)
-    predicted, margins = scores.argmax(1), np.asarray(margin(scores), np.float64)
+    predicted, margins = scores.argmax(1), in_pieces(jax.jit(margin), scores).astype(np.float64)
     informative = margins[np.isfinite(margins) & (margins > 0)]
     largest = float(np.quantile(informative, 0.95)) if informative.size else 1.0
     right = np.column_stack([predicted, answers]) == classes[:, None]
