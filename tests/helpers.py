@@ -34,6 +34,11 @@ def float64():
         yield
 
 
+def use_form(monkeypatch, module, form):
+    """Makes `module` compute its `cpu` or its `default` form. What is jitted would remember it."""
+    monkeypatch.setattr(module, "by_backend", lambda *operands, **forms: forms[form](*operands))
+
+
 def four_devices():
     """Accelerators if there are enough, and else the simulated CPUs."""
     return jax.devices(None if jax.device_count() >= 4 else "cpu")[:4]
@@ -135,14 +140,16 @@ def assert_same_run(first, second):
     np.testing.assert_equal(content(first), content(second))
 
 
-def small_loop(optimizer, *, validation=None, devices=None, average_weights=0, snapshot=None):
+def small_loop(
+    optimizer, *, method=GCE, validation=None, devices=None, average_weights=0, snapshot=None
+):
     """Two epochs of ten steps."""
     fixed = {"epochs": 2, "batch_size": 16, "seed": 0, "keep_epoch": "best", "precision": "float32"}
     feed = training.Shuffled(gaussians(160)[0], batch_size=16, seed=0)
     task, goal = _tasks.pose(feed.sample, posthoc.Cost(0.2))
     return training.Loop(
         models.MLP(2, 4, widths=(4,), rngs=nnx.Rngs(0)),
-        training.Problem(task, goal, methods.gce(cost=0.2), feed, validation),
+        training.Problem(task, goal, method, feed, validation),
         optimizer=optimizer,
         settings=training.Settings(**fixed, average_weights=average_weights),
         devices=training.Devices(devices or jax.devices()[:1]),

@@ -8,7 +8,9 @@ from flax import nnx
 from jax import export
 
 from jaxreject import InputError, models
+from jaxreject.models import _cnn
 from jaxreject.models._convolution import Conv3x3
+from tests.helpers import use_form
 
 
 def normal(*shape, seed=0):
@@ -122,7 +124,9 @@ def plain_cnn(model, x, pooled):
     return model.head(normalise(model.dense(x.reshape(len(x), -1)), model.norm))
 
 
-def test_the_cnn_matches_plain_layers_where_pooled_values_tie():
+@pytest.mark.parametrize("form", ["cpu", "default"])
+def test_the_cnn_matches_plain_layers_where_pooled_values_tie(monkeypatch, form):
+    use_form(monkeypatch, _cnn, form)
     options = {"channels": (8,), "depth": 2, "hidden": 6, "dropout": 0}
     model = models.CNN((11, 8, 1), 3, **options, rngs=nnx.Rngs(0))
     graph, params, rest = nnx.split(model, nnx.Param, ...)
@@ -138,6 +142,16 @@ def test_the_cnn_matches_plain_layers_where_pooled_values_tie():
 
     expected = results(lambda model: plain_cnn(model, images, pooled=[False, True]))
     assert_close(results(lambda model: model(images)), expected, 1e-4)
+
+
+@pytest.mark.parametrize("form", ["cpu", "default"])
+def test_a_block_keeps_its_running_statistics(monkeypatch, form):
+    use_form(monkeypatch, _cnn, form)
+    block, images = _cnn._Block(1, 3, pool=True, rngs=nnx.Rngs(0)), normal(2, 4, 6, 1)
+    maps = np.asarray(nnx.max_pool(block.conv(images), (2, 2), (2, 2)))
+    nnx.jit(lambda block: block(images))(block)
+    np.testing.assert_allclose(block.norm.mean[...], 0.1 * maps.mean((0, 1, 2)), rtol=1e-4)
+    np.testing.assert_allclose(block.norm.var[...], 0.9 + 0.1 * maps.var((0, 1, 2)), rtol=1e-4)
 
 
 def test_depth_is_the_number_of_convolutions_in_a_stage():

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
-from jaxreject import _checks
+from jaxreject import _checks, _meshes
 from jaxreject._errors import InputError, check_choice
 
 # ImageNet's usual 8% would often leave out the object that a label names.
@@ -17,7 +17,7 @@ _SMALLEST_AREA = 0.35
 _WIDEST_RATIO = 4 / 3
 
 
-def _resized_crop(key: Array, image: Array) -> Array:
+def _resized_crop(image: Array, key: Array) -> Array:
     sides = jnp.array(image.shape[:2])
     area, ratio, corner = jnp.split(jax.random.uniform(key, (4,)), [1, 2])
     area = _SMALLEST_AREA + (1 - _SMALLEST_AREA) * area
@@ -29,18 +29,18 @@ def _resized_crop(key: Array, image: Array) -> Array:
     )
 
 
-def _crop(key: Array, image: Array) -> Array:
+def _crop(image: Array, key: Array) -> Array:
     rows, columns = (math.ceil(side / 8) for side in image.shape[:2])
     top, left = jax.random.randint(key, (2,), 0, 2 * jnp.array([rows, columns]) + 1)
     padded = jnp.pad(image, ((rows, rows), (columns, columns), (0, 0)))
     return jax.lax.dynamic_slice(padded, (top, left, jnp.zeros_like(top)), image.shape)
 
 
-def _flip(key: Array, image: Array) -> Array:
+def _flip(image: Array, key: Array) -> Array:
     return jnp.where(jax.random.bernoulli(key), image[:, ::-1], image)
 
 
-def _cutout(key: Array, image: Array) -> Array:
+def _cutout(image: Array, key: Array) -> Array:
     def covered(side: int, centre: Array) -> Array:
         offset = jnp.arange(side) - (centre - side // 4)
         return (offset >= 0) & (offset < side // 2)
@@ -101,8 +101,8 @@ class Augmented(nnx.Module):
         images = _checks.floats(images)
         if not self.deterministic:
             for name in self.names:
-                keys = jax.random.split(self.rngs(), len(images))
-                images = jax.vmap(AUGMENTATIONS[name])(keys, images)
+                keys = jax.random.split(self.rngs(), images.shape[0])
+                images = _meshes.auto_sharded(jax.vmap(AUGMENTATIONS[name]), images, keys, keep=1)
             # Or XLA may redo these changes inside each operation that reads the images.
             images = jax.lax.optimization_barrier(images)
         elif "averaged_flip" in self.names:

@@ -8,10 +8,11 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from jaxreject import _checks
+from jaxreject import _checks, _meshes
+from jaxreject._backend import by_backend
 from jaxreject._errors import InputError
 from jaxreject.models._backbone import LARGEST_SMALL_SIDE, Backbone, Options, Shape, is_image
-from jaxreject.models._convolution import Conv3x3, batch_first, batch_last
+from jaxreject.models._convolution import Conv3x3, batch_first, batch_last, is_whole_batch
 
 # A feature map is halved only while both of its sides are at least this long.
 _SHORTEST_POOLED_SIDE = 6
@@ -35,26 +36,46 @@ def _window_max_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Arra
 
 
 def max_pool(x: Array) -> Array:
-    """2 x 2 pooling over the first two axes. On a CPU, `nnx.max_pool`'s gradient is very slow."""
+    """2 x 2 pooling over the first two axes.
+
+    The gradient of `nnx.max_pool` is very slow on a CPU, and a scatter on a GPU.
+    """
     height, width = x.shape[0] // 2, x.shape[1] // 2
     windows = x[: 2 * height, : 2 * width].reshape(height, 2, width, 2, -1)
     return _window_max(windows).reshape(height, width, *x.shape[2:])
 
 
 class _Block(nnx.Module):
-    """Convolution, pooling, batch normalisation and ReLU. Early pooling saves most work.
-
-    Its maps are (height, width, channels, batch), the order that suits a CPU's convolution.
-    """
+    """Convolution, pooling, batch normalisation and ReLU. Early pooling saves most work."""
 
     def __init__(self, inputs: int, outputs: int, *, pool: bool, rngs: nnx.Rngs) -> None:
         self.conv = Conv3x3(inputs, outputs, rngs=rngs)
-        self.norm = nnx.BatchNorm(outputs, axis=2, momentum=0.9, rngs=rngs)
+        self.norm = nnx.BatchNorm(outputs, momentum=0.9, rngs=rngs)
         self.pool = pool
 
-    def __call__(self, x: Array) -> Array:
-        x = batch_last(self.conv(batch_first(x)))
-        return nnx.relu(self.norm(max_pool(x) if self.pool else x))
+    def _activated(self, maps: Array, channels: int) -> tuple[Array, nnx.State]:
+        """With the new statistics, since a branch may not change variables."""
+        norm = nnx.clone(self.norm)
+        norm.axis = channels
+        return nnx.relu(norm(maps)), nnx.state(norm, nnx.BatchStat)
+
+    def _plain(self, maps: Array) -> tuple[Array, nnx.State]:
+        if self.pool:
+            maps = _meshes.auto_sharded(jax.vmap(max_pool), maps, keep=1)
+        return self._activated(maps, channels=3)
+
+    def _on_cpu(self, maps: Array) -> tuple[Array, nnx.State]:
+        """In the order of the CPU's convolution, so that the transposes between them cancel."""
+        maps = batch_last(maps)
+        maps, statistics = self._activated(max_pool(maps) if self.pool else maps, channels=2)
+        return batch_first(maps), statistics
+
+    def __call__(self, images: Array) -> Array:
+        on_cpu = self._on_cpu if is_whole_batch(images) else self._plain
+        maps, statistics = by_backend(self.conv(images), cpu=on_cpu, default=self._plain)
+        if not self.norm.use_running_average:
+            nnx.update(self.norm, statistics)
+        return maps
 
 
 class CNN(nnx.Module):
@@ -100,10 +121,10 @@ class CNN(nnx.Module):
         self.head = nnx.Linear(hidden, num_outputs, rngs=rngs)
 
     def __call__(self, images: Array) -> Array:
-        x = batch_last(images)
+        x = images
         for block in self.blocks:
             x = block(x)
-        x = nnx.relu(self.norm(self.dense(batch_first(x).reshape(len(images), -1))))
+        x = nnx.relu(self.norm(self.dense(x.reshape(x.shape[0], -1))))
         return self.head(self.dropout(x))
 
 

@@ -6,7 +6,7 @@ channels, batch). Where a caller holds its maps in that order too, the transpose
 """
 
 import functools
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,8 @@ import numpy as np
 from flax import nnx
 from jax import Array, lax
 
+from jaxreject import _meshes
+from jaxreject._backend import by_backend
 from jaxreject._errors import check_choice
 
 # Gauss's product of complex numbers takes three real products: of the real parts, the imaginary
@@ -25,6 +27,11 @@ _JOIN = np.array([[1, -1], [-1, -1], [0, 1]])
 _FEWEST_CHANNELS, _FEWEST_EXAMPLES, _LONGEST_SIDE = 8, 8, 40
 
 _MARGINS = {"SAME": 1, "VALID": 0}  # The pixels of zeros on each side.
+
+
+def is_whole_batch(x: Array) -> bool:
+    """Whether a CPU's form may regroup it: its length is not symbolic, and no mesh splits it."""
+    return isinstance(x.shape[0], int) and not any(jax.typeof(x).sharding.spec)
 
 
 def batch_last(x: Array) -> Array:
@@ -100,9 +107,16 @@ def _by_patches(x: Array, kernel: Array, margin: int) -> Array:
     return jnp.broadcast_to(matrix, (height, width, *matrix.shape)) @ patches
 
 
-def _native(images: Array, kernel: Array, padding: str) -> Array:
-    layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(images, kernel, (1, 1), padding, dimension_numbers=layout)
+def native(images: Array, kernel: Array, strides: Any, padding: Any, **options: Any) -> Array:
+    """`lax.conv_general_dilated`. An explicit mesh would refuse the gradient of its kernel."""
+    convolve = functools.partial(
+        lax.conv_general_dilated, window_strides=strides, padding=padding, **options
+    )
+    return _meshes.auto_sharded(convolve, images, kernel, keep=1)
+
+
+def _by_xla(images: Array, kernel: Array, padding: str) -> Array:
+    return native(images, kernel, (1, 1), padding, dimension_numbers=("NHWC", "HWIO", "NHWC"))
 
 
 def _on_cpu(images: Array, kernel: Array, padding: str) -> Array:
@@ -110,8 +124,8 @@ def _on_cpu(images: Array, kernel: Array, padding: str) -> Array:
     convolve = _by_patches if inputs < _FEWEST_CHANNELS else _by_spectra
     is_too_large = convolve is _by_spectra and max(height, width) > _LONGEST_SIDE
     is_empty = min(height, width) + 2 * _MARGINS[padding] < len(kernel)
-    if batch < _FEWEST_EXAMPLES or is_too_large or is_empty:
-        return _native(images, kernel, padding)
+    if not is_whole_batch(images) or batch < _FEWEST_EXAMPLES or is_too_large or is_empty:
+        return _by_xla(images, kernel, padding)
     # The native convolution also sums in float32 at least, and rounds once.
     wide = jnp.promote_types(images.dtype, jnp.float32)
     maps = convolve(batch_last(images).astype(wide), kernel.astype(wide), _MARGINS[padding])
@@ -120,8 +134,8 @@ def _on_cpu(images: Array, kernel: Array, padding: str) -> Array:
 
 @functools.partial(jax.jit, static_argnames="padding")
 def _convolve(images: Array, kernel: Array, padding: str) -> Array:
-    on_cpu, native = (functools.partial(way, padding=padding) for way in (_on_cpu, _native))
-    return lax.platform_dependent(images, kernel, cpu=on_cpu, default=native)
+    on_cpu, by_xla = (functools.partial(way, padding=padding) for way in (_on_cpu, _by_xla))
+    return by_backend(images, kernel, cpu=on_cpu, default=by_xla)
 
 
 class Conv3x3(nnx.Conv):

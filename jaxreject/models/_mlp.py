@@ -41,7 +41,7 @@ class MLP(nnx.Module):
         self.head = nnx.Linear(sizes[-1], num_outputs, rngs=rngs)
 
     def __call__(self, inputs: Array) -> Array:
-        return self.head(self.hidden(inputs.reshape(len(inputs), -1)))
+        return self.head(self.hidden(inputs.reshape(inputs.shape[0], -1)))
 
 
 def _affordable(width: int, examples: Examples) -> int:

@@ -1,5 +1,6 @@
 """Residual networks (He et al., 2016), laid out as timm's are."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -11,8 +12,10 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from jaxreject import _checks
+from jaxreject import _checks, _meshes
+from jaxreject._backend import by_backend
 from jaxreject._errors import check_choice
+from jaxreject.models._convolution import is_whole_batch, native
 
 STEMS = ("imagenet", "small")
 _POSITIONS_AT_ONCE = 2 * 56 * 56
@@ -49,12 +52,17 @@ def _convolve(x: Array, kernel: Array, strides: Any, padding: Any, **options: An
     There XLA's own gradient is up to 50 times slower.
     """
     _, height, width, _ = x.shape
-    if jax.default_backend() != "cpu" or max(height, width) > _LONGEST_SIDE_BY_PATCHES:
-        return jax.lax.conv_general_dilated(x, kernel, strides, padding, **options)
-    x, (down, across) = jnp.pad(x, ((0, 0), *padding, (0, 0))), strides
-    offsets = np.ndindex(kernel.shape[:2])
-    patches = [x[:, i : i + height : down, j : j + width : across] for i, j in offsets]
-    return jnp.concatenate(patches, -1) @ kernel.reshape(-1, kernel.shape[-1])
+    by_xla = functools.partial(native, strides=strides, padding=padding, **options)
+
+    def by_patches(x: Array, kernel: Array) -> Array:
+        x, (down, across) = jnp.pad(x, ((0, 0), *padding, (0, 0))), strides
+        offsets = np.ndindex(kernel.shape[:2])
+        patches = [x[:, i : i + height : down, j : j + width : across] for i, j in offsets]
+        return jnp.concatenate(patches, -1) @ kernel.reshape(-1, kernel.shape[-1])
+
+    if max(height, width) > _LONGEST_SIDE_BY_PATCHES:
+        return by_xla(x, kernel)
+    return by_backend(x, kernel, cpu=by_patches, default=by_xla)
 
 
 class ConvNorm(nnx.Module):
@@ -84,11 +92,37 @@ class _ChannelAttention(nnx.Module):
 
     def __init__(self, channels: int, rngs: nnx.Rngs) -> None:
         size = max(int((math.log2(channels) + 1) / 2) | 1, 3)
-        self.conv = nnx.Conv(1, 1, (size,), use_bias=False, rngs=rngs)
+        self.conv = nnx.Conv(1, 1, (size,), use_bias=False, conv_general_dilated=native, rngs=rngs)
 
     def __call__(self, x: Array) -> Array:
         gate = nnx.sigmoid(self.conv(x.mean((1, 2))[..., None]))
         return x * gate[:, None, None, :, 0]
+
+
+@jax.custom_jvp
+def _max_pool(x: Array) -> Array:
+    """Over 3 x 3 windows, at a stride of 2. The gradient goes to the first of equals."""
+    return nnx.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+
+
+@_max_pool.defjvp
+def _max_pool_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """Keeps each winner's place in a byte. XLA keeps four whole indices, and scatters by them."""
+
+    def places(x: Array, fill: float) -> list[Array]:
+        batch, height, width, channels = x.shape
+        x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=fill)
+        return [
+            jax.lax.slice(x, (0, i, j, 0), (batch, i + height, j + width, channels), (1, 2, 2, 1))
+            for i, j in np.ndindex(3, 3)
+        ]
+
+    top, *others = places(*primals, -np.inf)
+    winner = jnp.zeros_like(top, jnp.int8)
+    for place, value in enumerate(others, 1):
+        top, winner = jnp.maximum(top, value), jnp.where(value > top, place, winner)
+    won = (jnp.where(winner == place, t, 0) for place, t in enumerate(places(*tangents, 0)))
+    return top, functools.reduce(jnp.add, won)
 
 
 def _average_pool(x: Array) -> Array:
@@ -135,7 +169,9 @@ class Block(nnx.Module):
         if self.attention is not None:
             y = self.attention(y)
         if self.shortcut is not None:
-            x = self.shortcut(_average_pool(x) if self.averages else x)
+            if self.averages:
+                x = _meshes.auto_sharded(_average_pool, x, keep=1)
+            x = self.shortcut(x)
         return nnx.relu(x + y)
 
 
@@ -194,7 +230,7 @@ class ResNet(nnx.Module):
         for layer in self.stem:
             x = nnx.relu(layer(x))
         if self.pools:
-            x = nnx.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+            x = _max_pool(x)
         for block in (*self.stages[0], *self.stages[1]):
             x = block(x)
         return x
@@ -205,19 +241,25 @@ class ResNet(nnx.Module):
         x = x.mean((1, 2))
         return x if self.norm is None else self.norm(x)
 
-    def features(self, images: Array) -> Array:
-        """What the head reads: the last stage's channels, averaged over the image."""
-        # Frozen statistics do not suffice: the gradient through pieces is many times slower.
-        predicts = self.deterministic and self.stem[0].norm.use_running_average
-        if jax.default_backend() != "cpu" or not predicts:
-            return self._second_half(self._first_half(images))
-        # With no batch statistics, a CPU can take a few images at a time and stay in its cache.
+    def _at_once(self, images: Array) -> Array:
+        return self._second_half(self._first_half(images))
+
+    def _few_at_a_time(self, images: Array) -> Array:
+        """With no batch statistics, a CPU can take a few images at a time and stay in its cache."""
         # The second half has small maps and large kernels, so it takes more of them.
         positions = math.prod(images.shape[1:3]) // (16 if self.pools else 1)
         few = max(_POSITIONS_AT_ONCE // max(positions, 1), 1)
         return _in_pieces(
             lambda x: self._second_half(_in_pieces(self._first_half, x, few)), images, 8 * few
         )
+
+    def features(self, images: Array) -> Array:
+        """What the head reads: the last stage's channels, averaged over the image."""
+        # Frozen statistics do not suffice: the gradient through pieces is many times slower.
+        predicts = self.deterministic and self.stem[0].norm.use_running_average
+        if not (predicts and is_whole_batch(images)):
+            return self._at_once(images)
+        return by_backend(images, cpu=self._few_at_a_time, default=self._at_once)
 
     def __call__(self, images: Array) -> Array:
         return self.head(self.features(images))

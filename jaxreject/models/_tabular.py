@@ -111,7 +111,7 @@ class _Deep(nnx.Module):
             ramps = _GATE * self.ramp_gates[...]
             gates = jnp.pad(ramps, ((0, 0), (1, 0)), constant_values=_INPUT_GAIN)
             gated = numbers * (_GATE * self.number_gates[...] * gates)[None]
-            total += self.numbers(gated.reshape(len(gated), -1))
+            total += self.numbers(gated.reshape(gated.shape[0], -1))
         if parts.others is not None:
             gates = _INPUT_GAIN * _GATE * self.other_gates[...]
             total += parts.weighted(self.others.kernel[...], gates)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
+from jax import export
 from PIL import Image
 
 from jaxreject import models
@@ -16,6 +17,7 @@ from jaxreject._errors import InputError
 from jaxreject.models import _resnet
 from jaxreject.models._pretrained import Weights
 from jaxreject.training._mode import TrainingMode
+from tests.helpers import use_form
 from tests.models import weights
 
 PINNED = "491b427b45c94c7fb0e78b5474cc919aff584bbf"
@@ -47,25 +49,29 @@ def test_predicting_in_pieces_changes_nothing(narrow, tmp_path, monkeypatch):
     Weights(weights.save(tmp_path / "w", weights.tensors())).copy_to(narrow)
     narrow.eval()
     images = np.random.default_rng(0).normal(size=(12, 8, 8, 3)).astype(np.float32)
+    use_form(monkeypatch, _resnet, "default")
     whole = jax.jit(lambda x: narrow.features(x))(images)
+    use_form(monkeypatch, _resnet, "cpu")
     monkeypatch.setattr(_resnet, "_POSITIONS_AT_ONCE", 1)
     np.testing.assert_allclose(jax.jit(lambda x: narrow.features(x))(images), whole, atol=1e-5)
     assert whole.std(0).max() > 0.01
 
 
-@pytest.mark.parametrize("trains", [False, True])
-def test_only_a_prediction_goes_in_pieces_though_statistics_are_frozen(narrow, monkeypatch, trains):
+@pytest.mark.parametrize(("trains", "form"), [(False, "cpu"), (True, "cpu"), (False, "default")])
+def test_only_a_cpus_prediction_goes_in_pieces(narrow, monkeypatch, trains, form):
+    use_form(monkeypatch, _resnet, form)
     monkeypatch.setattr(_resnet, "_POSITIONS_AT_ONCE", 1)
     model = nnx.clone(narrow)
     model.eval()
     if trains:
         model = TrainingMode(freeze_statistics=True).applied_to(model)
     has_loop = "scan" in str(jax.make_jaxpr(lambda x: model(x))(jnp.ones((12, 8, 8, 3))))
-    assert has_loop == (not trains and jax.default_backend() == "cpu")
+    assert has_loop == (not trains and form == "cpu")
 
 
 @pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (1, 2)])
-def test_small_maps_are_convolved_as_xla_does(size, stride):
+def test_small_maps_are_convolved_as_xla_does(monkeypatch, size, stride):
+    use_form(monkeypatch, _resnet, "cpu")
     x = np.random.default_rng(0).normal(size=(2, 5, 2, 3)).astype(np.float32)
     conv = _resnet.ConvNorm(3, 4, size, stride, nnx.Rngs(0)).conv
     expected = jax.lax.conv_general_dilated(
@@ -76,6 +82,24 @@ def test_small_maps_are_convolved_as_xla_does(size, stride):
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
     )
     np.testing.assert_allclose(jax.jit(lambda x: conv(x))(x), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("platform", "native"), [("cpu", False), ("cuda", True), ("tpu", True)])
+def test_the_form_follows_the_programs_platform_and_not_the_hosts(platform, native):
+    conv = _resnet.ConvNorm(3, 4, 3, 1, nnx.Rngs(0)).conv
+    exported = export.export(jax.jit(lambda x: conv(x)), platforms=[platform])
+    assert ("stablehlo.convolution" in exported(np.ones((2, 4, 4, 3))).mlir_module()) == native
+
+
+@pytest.mark.parametrize("sides", [(7, 6), (1, 2)])
+def test_the_stems_pooling_has_flaxs_gradient_where_values_tie(sides):
+    def value_and_gradient(pool):
+        y, backward = jax.vjp(pool, x)
+        return y, *backward(jnp.arange(y.size, dtype=y.dtype).reshape(y.shape))
+
+    x = np.random.default_rng(0).integers(-3, 1, (2, *sides, 3)).astype(np.float32)
+    pools = _resnet._max_pool, lambda x: nnx.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+    np.testing.assert_equal(*jax.device_get(jax.jit(lambda: [*map(value_and_gradient, pools)])()))
 
 
 @pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
