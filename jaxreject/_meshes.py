@@ -1,11 +1,23 @@
 """Steps that an explicit mesh refuses: gathers, scatters and products over a sharded axis."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.sharding import NamedSharding, PartitionSpec, auto_axes
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, auto_axes
+
+
+@contextlib.contextmanager
+def unset() -> Iterator[None]:
+    """Puts the caller's mesh aside, for work that chooses its own devices. Also a decorator."""
+    if jax.sharding.get_abstract_mesh().empty:
+        yield
+        return
+    with jax.set_mesh(Mesh(np.empty((), object), ())):  # JAX 0.7 does not take None.
+        yield
 
 
 def auto_sharded(function: Callable[..., Array], x: Array, *others: Array, keep: int) -> Array:

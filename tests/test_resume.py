@@ -14,12 +14,15 @@ import pytest
 
 from jaxreject import InputError, runs, workflows
 from jaxreject.runs import _checkpoints
+from jaxreject.training import _step
 from tests.helpers import (
+    GCE,
     assert_same_run,
     command,
     saved_steps,
     small_loop,
     snapshot,
+    use_form,
     write_points,
 )
 
@@ -172,7 +175,9 @@ def test_a_snapshot_holds_its_moment_while_training_goes_on(tmp_path):
     np.testing.assert_equal(second.snapshot()() | {"seconds": 0}, later[-1]() | {"seconds": 0})
 
 
-def test_a_diverged_state_is_never_a_checkpoint():
+@pytest.mark.parametrize("form", ["cpu", "default"])
+def test_a_diverged_state_is_never_a_checkpoint(monkeypatch, form):
+    use_form(monkeypatch, _step, form)
     diverging, later = (
         small_loop(optax.sgd(lambda step: jax.numpy.where(step < 2, 0.1, np.inf))),
         [],
@@ -182,6 +187,23 @@ def test_a_diverged_state_is_never_a_checkpoint():
     assert later[1]()["state.step"] == 2
     with pytest.raises(FloatingPointError):
         later[2]()
+
+
+@pytest.mark.parametrize("form", ["cpu", "default"])
+def test_a_step_whose_loss_alone_is_not_finite_is_neither_saved_nor_kept(monkeypatch, form):
+    """Its gradient is finite, so an accelerator takes the step and the weights look sound."""
+
+    def loss(logits, labels):
+        return GCE.loss(logits, labels) + np.inf
+
+    use_form(monkeypatch, _step, form)
+    loop = small_loop(optax.sgd(0.1), method=dataclasses.replace(GCE, loss=loss))
+    steps = loop.steps()
+    next(steps)
+    with pytest.raises(FloatingPointError):
+        loop.snapshot()()
+    with pytest.raises(FloatingPointError, match="diverged by step 1"):
+        list(steps)
 
 
 def test_the_command_on_a_finished_run_prints_its_results_and_changes_nothing(tmp_path):

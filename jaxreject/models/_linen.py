@@ -9,6 +9,7 @@ from flax import core, linen, nnx, traverse_util
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxreject import _meshes
 from jaxreject._errors import InputError
 
 Model = nnx.Module | linen.Module
@@ -89,6 +90,7 @@ class LinenModel(nnx.Module):
         return outputs
 
 
+@_meshes.unset()
 def as_nnx(model: Model, inputs: ArrayLike, seed: int) -> nnx.Module:
     """`model` itself, unless it is Linen's."""
     if isinstance(model, linen.Module):

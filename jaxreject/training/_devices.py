@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from jaxreject import _meshes
 from jaxreject.training import _hosts
 
 Tree = TypeVar("Tree")
@@ -65,9 +66,13 @@ class Devices:
         return self
 
     def compile(self, function: Callable[..., Any], *, donate: bool = False) -> Callable[..., Any]:
-        """`function` run on every device. With `donate`, it consumes its first argument."""
+        """`function` run on every device. With `donate`, it consumes its first argument.
+
+        Call it under `_meshes.unset()`, since `pmap` makes a mesh of its own.
+        """
         return jax.pmap(function, AXIS, devices=self.all, donate_argnums=(0,) * donate)
 
+    @_meshes.unset()
     def replicate(self, tree: Tree) -> Tree:
         """A copy of `tree` on each device. This form works on every supported JAX."""
         copy = jax.pmap(lambda _, tree: tree, AXIS, in_axes=(0, None), devices=self.all)
@@ -93,6 +98,7 @@ class OneDevice(Devices):
     def compile(self, function: Callable[..., Any], *, donate: bool = False) -> Callable[..., Any]:
         return jax.jit(jax.vmap(function, (None, 0), axis_name=AXIS))
 
+    @_meshes.unset()
     def replicate(self, tree: Tree) -> Tree:
         return jax.device_put(jax.device_get(tree), self.local[0])
 
@@ -106,6 +112,7 @@ def _to_host(shard: Array, shape: tuple[int, ...]) -> Any:
     return (jnp.copy(shard) if is_key else np.array(shard)).reshape(shape[1:])
 
 
+@_meshes.unset()
 def first_replica(tree: Tree) -> Tree:
     """A NumPy copy of the first local device's share."""
     return jax.tree.map(lambda x: _to_host(_first_shard(x), x.shape), tree)
@@ -116,6 +123,7 @@ def _copy(shards: list[Array]) -> list[Array]:
     return [jnp.copy(shard) for shard in shards]
 
 
+@_meshes.unset()
 def first_replica_later(tree: Tree) -> Callable[[], Tree]:
     """`first_replica(tree)` without waiting for it. The next step may consume `tree` meanwhile."""
     leaves, structure = jax.tree.flatten(tree)

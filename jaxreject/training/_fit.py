@@ -97,7 +97,8 @@ def fit(
 ) -> FitResult:
     """Trains `model` on all devices. An NNX module is changed in place, and left in eval mode.
 
-    After `jax.distributed.initialize`, make the same call on every host.
+    After `jax.distributed.initialize`, make the same call on every host. A mesh that is set does
+    not change the result: each device holds the whole model.
 
     Args:
         model: Any NNX or Linen module from a batch of inputs to `method.num_outputs(K)` logits. Its

@@ -13,7 +13,7 @@ from flax import nnx
 from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
-from jaxreject import posthoc
+from jaxreject import _meshes, posthoc
 from jaxreject._errors import InputError
 from jaxreject._tasks import Outputs, Task
 from jaxreject.data import Dataset, checked_inputs
@@ -24,6 +24,7 @@ from jaxreject.training._history import Epoch, History
 from jaxreject.training._step import Variables, split_model, streams_for
 
 
+@_meshes.unset()
 def evaluation_function(
     model: nnx.Module, *, stacked: bool = False
 ) -> Callable[[Variables, Array], Array]:
@@ -51,6 +52,7 @@ class Forward:
         self._apply = devices.compile(evaluation_function(model, stacked=stacked))
         self._model, self._devices, self._batch_size = model, devices, devices.round_up(batch_size)
 
+    @_meshes.unset()
     def __call__(
         self, variables: Variables, inputs: Any, rows: NDArray[Any] | None = None
     ) -> NDArray[Any]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, cast
 import jax
 import optax
 from flax import nnx
+from jax.sharding import NamedSharding
 
 from jaxreject import models, posthoc, runs
 from jaxreject._tasks import Outputs, Task
@@ -19,7 +20,7 @@ from jaxreject.training._history import Epoch, History, check_finite
 from jaxreject.training._inference import FitResult, Forward, fit_result
 from jaxreject.training._mode import TrainingMode
 from jaxreject.training._settings import Settings
-from jaxreject.training._step import TrainState, Variables, first_state, make_step
+from jaxreject.training._step import TrainState, Variables, first_state, make_step, split_model
 from jaxreject.training._stepping import Stepping
 
 
@@ -31,6 +32,12 @@ class Problem(NamedTuple):
     method: Method
     feed: Feed
     validation: Dataset | None
+
+
+def _placed_like(new: Any, old: Any) -> jax.Array:
+    """A variable that lay on a mesh goes back there."""
+    sharding = getattr(old, "sharding", None)
+    return jax.device_put(new, sharding if isinstance(sharding, NamedSharding) else None)
 
 
 class Loop(Stepping):
@@ -99,6 +106,8 @@ class Loop(Stepping):
     def result(self, held_out: Outputs | None) -> FitResult:
         """Gives the model the kept epoch's variables, and fits its rule."""
         task, _, method, feed, _ = self._problem
-        nnx.update(self._model, *jax.device_put(self._history.kept_variables))
+        _, params, _, statistics = split_model(self._model)
+        kept = jax.tree.map(_placed_like, self._history.kept_variables, (params, statistics))
+        nnx.update(self._model, *kept)
         history, devices = self._history, self.devices
         return fit_result(self._model, task, method, feed.sample, held_out, history, devices)

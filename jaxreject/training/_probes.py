@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from flax import nnx
 
-from jaxreject import posthoc
+from jaxreject import _meshes, posthoc
 from jaxreject.data import Dataset
 from jaxreject.methods import Method
 from jaxreject.training._batches import targets
@@ -32,6 +32,7 @@ def loss_probe(method: Method, data: Dataset) -> float:
         return _as_number(jax.jit(method.loss)(logits, fixed.astype(labels.dtype), **keywords))
 
 
+@_meshes.unset()
 def optimizer_probe(optimizer: optax.GradientTransformation, model: nnx.Module) -> float:
     """The length of its first steps down a bowl, on parameters shaped like the model's."""
     like, update = nnx.state(model, nnx.Param), optax.with_extra_args_support(optimizer).update
@@ -51,4 +52,4 @@ def optimizer_probe(optimizer: optax.GradientTransformation, model: nnx.Module) 
         return jax.lax.scan(descend, (params, optimizer.init(params)), length=_UPDATES)[1]
 
     with posthoc.full_products():
-        return _as_number(lengths(like))
+        return _as_number(lengths(jax.device_get(like)))

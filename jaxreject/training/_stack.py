@@ -14,7 +14,7 @@ from flax import nnx
 from jax import Array
 from numpy.typing import NDArray
 
-from jaxreject import models, posthoc, runs
+from jaxreject import _meshes, models, posthoc, runs
 from jaxreject._tasks import Outputs, Task
 from jaxreject.data import Dataset, fold_numbers
 from jaxreject.methods import Method
@@ -136,6 +136,7 @@ def _floats(options: Mapping[str, float]) -> dict[str, Any]:
     return {name: np.float32(value) for name, value in options.items()}
 
 
+@_meshes.unset()
 def _stacked_step(
     stack: nnx.Module, study: Study, optimizer: Optimizer, settings: Settings
 ) -> tuple[Step, TrainState]:

@@ -10,6 +10,8 @@ import optax
 from flax import nnx
 from jax import Array
 
+from jaxreject import _meshes
+from jaxreject._backend import by_backend
 from jaxreject.methods import Method
 from jaxreject.training import _devices
 from jaxreject.training._mode import TrainingMode
@@ -50,10 +52,12 @@ def split_model(model: nnx.Module) -> Any:
     return nnx.split(model, nnx.Param, nnx.RngState, ...)
 
 
+@_meshes.unset()
 def first_state(
     model: nnx.Module, optimizer: optax.GradientTransformation, average_weights: float = 0.0
 ) -> TrainState:
     _, params, _, statistics = split_model(model)
+    params, statistics = jax.device_get((params, statistics))  # Off any mesh that they lie on.
     average = (params, statistics) if average_weights else None
     return TrainState(np.int32(0), params, statistics, optimizer.init(params), average)
 
@@ -99,6 +103,7 @@ def _as_function(value_and_grad: Callable[[Any], Any]) -> Callable[[Any], Array]
     return value
 
 
+@_meshes.unset()
 def make_step(
     model: nnx.Module,
     method: Method,
@@ -147,11 +152,13 @@ def step_of(
             updates, optimizer_state = update(grads, optimizer_state, params, **extras)
             return optax.apply_updates(params, updates), optimizer_state
 
-        # The loop stops at a loss that is not finite. The branch is for speed: inside one, XLA
-        # updates the donated arrays in place, and outside it copies each of them.
+        # The loop stops at a loss that is not finite. The branch is for speed: a CPU updates the
+        # donated arrays in place only inside one. A GPU would wait for the host to choose it, so
+        # elsewhere the condition is a constant, and the branch is compiled away.
         whole = loss if members is None else jax.lax.pmean(loss, members)  # One branch for all.
+        descends = by_backend(whole, cpu=jnp.isfinite, default=lambda _: True)
         params, optimizer_state = jax.lax.cond(
-            jnp.isfinite(whole), descend, lambda *old: old, state.params, state.optimizer
+            descends, descend, lambda *old: old, state.params, state.optimizer
         )
         average = state.average and _averaged(
             state.average, (params, statistics), average_weights, state.step

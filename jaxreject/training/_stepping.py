@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxreject import runs
+from jaxreject import _meshes, runs
 from jaxreject._tasks import Task
 from jaxreject.methods import Method
 from jaxreject.training import _devices
@@ -39,19 +39,24 @@ class Stepping(abc.ABC):
         """`methods` is as `Watch` takes it."""
         self.total_steps = epochs * feed.epoch_steps
         self._watch = Watch(methods, feed.sample, self.total_steps)
-        is_watched = self._watch.is_needed
+        self._step_function = step
+        self._train_step = self.step_on(devices)
+        self._task, self._feed, self.devices = task, feed, devices
+        self._in_flight: collections.deque[Any] = collections.deque()
+        # A host asks the others to stop through `wants_to_stop`, which travels with the next step.
+        # They all see it after the same step, and none has waited for it.
+        self.wants_to_stop = self._hosts_agree_to_stop = False
+
+    def step_on(self, devices: Devices) -> Callable[..., Any]:
+        """The program that each of `devices` runs for a batch. It consumes the state."""
+        step, is_watched = self._step_function, self._watch.is_needed
 
         def train_step(state: TrainState, batch: Batch, vote: Any) -> tuple[TrainState, Any, Any]:
             state, (loss, logits) = step(state, batch)
             votes = None if vote is None else _devices.largest(vote)
             return state, (loss, votes), logits if is_watched else None
 
-        self._train_step = devices.compile(train_step, donate=True)
-        self._task, self._feed, self.devices = task, feed, devices
-        self._in_flight: collections.deque[Any] = collections.deque()
-        # A host asks the others to stop through `wants_to_stop`, which travels with the next step.
-        # They all see it after the same step, and none has waited for it.
-        self.wants_to_stop = self._hosts_agree_to_stop = False
+        return devices.compile(train_step, donate=True)
 
     def _start_from(self, state: TrainState, loss_sum: Any, seconds: float) -> None:
         """`loss_sum` is over the steps of the epoch in progress."""
@@ -99,7 +104,8 @@ class Stepping(abc.ABC):
         feed, remaining = self._feed, self.total_steps - self.step
         for batch in itertools.islice(feed.batches(self.step, self.devices), remaining):
             shards = self.devices.shard(batch)
-            self._state, result, logits = self._train_step(self._state, shards, self._votes())
+            with _meshes.unset():
+                self._state, result, logits = self._train_step(self._state, shards, self._votes())
             self._in_flight.append(result)
             self.step += 1
             self._settle(leaving=_devices.CALLS_IN_FLIGHT)

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from jaxreject import _checks, posthoc
+from jaxreject import _checks, _meshes, posthoc
 from jaxreject._errors import InputError
 from jaxreject._tasks import Outputs, Task
 from jaxreject.data import Dataset
@@ -16,11 +17,17 @@ from jaxreject.training._batches import first_input, targets
 from jaxreject.training._history import Epoch
 
 
+@_meshes.unset()
 def output_shape(model: nnx.Module, inputs: Any) -> jax.ShapeDtypeStruct:
     """Of the outputs for one example. Nothing is computed."""
     probe = nnx.clone(model)
     probe.eval()
-    return nnx.eval_shape(lambda model, batch: model(batch), probe, first_input(inputs))
+    graph, state = nnx.split(probe)
+    # Without their shardings, which the loop does not follow.
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(np.shape(x), jnp.result_type(x)), state)
+    return jax.eval_shape(
+        lambda state, batch: nnx.merge(graph, state, copy=True)(batch), shapes, first_input(inputs)
+    )
 
 
 def check_data(
