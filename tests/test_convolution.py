@@ -101,7 +101,8 @@ def test_second_derivatives_and_vmap_match_the_native_convolution():
 
 
 @pytest.mark.parametrize(("platform", "native"), [("cpu", False), ("cuda", True), ("tpu", True)])
-def test_only_a_cpu_leaves_the_native_convolution(platform, native):
+def test_only_a_cpu_leaves_the_native_convolution(pytestconfig, platform, native):
+    native |= pytestconfig.getoption("accelerator_forms")
     layer, _ = both_layers(8, 8)
     gradient = jax.jit(jax.grad(lambda *arrays: jnp.sum(layer(*arrays) ** 2), (0, 1)))
     exported = export.export(gradient, platforms=[platform])

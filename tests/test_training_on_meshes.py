@@ -10,7 +10,7 @@ from flax import linen, nnx
 from jax.sharding import AxisType
 
 from jaxreject import methods, training, workflows
-from tests.helpers import FOUR, GCE, ONE, POINTS, fit, gaussians, write_points
+from tests.helpers import FOUR, ONE, POINTS, fit, gaussians, write_points
 
 HELD = gaussians(64, seed=1)[0]
 each_mesh = pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def partitioned(shape=(2,), outputs=4, *, rngs):
 
 def partitioned_linen():
     first = linen.Dense(8, kernel_init=start(linen, None, "model"))
-    second = linen.Dense(4, kernel_init=start(linen, "model", None))
+    second = linen.Dense(3, kernel_init=start(linen, "model", None))
     return linen.Sequential([first, linen.relu, second])
 
 
@@ -63,17 +63,15 @@ def assert_same_under(axis_type, work):
     ("build", "options"),
     [
         (lambda: partitioned(rngs=nnx.Rngs(0)), {"devices": FOUR, "average_weights": 0.9}),
-        (partitioned_linen, {"devices": ONE, "method": methods.cs(cost=0.2)}),
+        pytest.param(
+            partitioned_linen, {"method": methods.cs(cost=0.2)}, marks=pytest.mark.extended
+        ),
     ],
     ids=["nnx", "linen"],
 )
 def test_fit_and_predict(axis_type, build, options):
     def work():
-        outputs = options.get("method", GCE).num_outputs(3)
-        model = build()
-        if outputs != 4:
-            model = linen.Sequential([model, linen.Dense(outputs)])
-        result = fit(model, validation=HELD, **options)
+        result = fit(build(), validation=HELD, **options)
         return answers(result), result.history
 
     assert_same_under(axis_type, work)

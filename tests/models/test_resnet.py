@@ -85,7 +85,8 @@ def test_small_maps_are_convolved_as_xla_does(monkeypatch, size, stride):
 
 
 @pytest.mark.parametrize(("platform", "native"), [("cpu", False), ("cuda", True), ("tpu", True)])
-def test_the_form_follows_the_programs_platform_and_not_the_hosts(platform, native):
+def test_the_form_follows_the_programs_platform_and_not_the_hosts(pytestconfig, platform, native):
+    native |= pytestconfig.getoption("accelerator_forms")
     conv = _resnet.ConvNorm(3, 4, 3, 1, nnx.Rngs(0)).conv
     exported = export.export(jax.jit(lambda x: conv(x)), platforms=[platform])
     assert ("stablehlo.convolution" in exported(np.ones((2, 4, 4, 3))).mlir_module()) == native

@@ -114,7 +114,7 @@ def test_it_exports_with_a_symbolic_batch(name):
 @pytest.mark.parametrize(
     ("axis_type", "trains"),
     [
-        (AxisType.Explicit, False),
+        pytest.param(AxisType.Explicit, False, marks=pytest.mark.extended),
         pytest.param(AxisType.Explicit, True, marks=pytest.mark.extended),
         pytest.param(AxisType.Auto, False, marks=pytest.mark.slow),
         pytest.param(AxisType.Auto, True, marks=pytest.mark.slow),
