@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +33,15 @@ def auto_sharded(function: Callable[..., Array], x: Array, *others: Array, keep:
         return function(x, *others)
     result = NamedSharding(mesh, PartitionSpec(*tuple(shardings[0].spec)[:keep]))
     return auto_axes(function, axes=mesh.explicit_axes, out_sharding=result)(x, *others)
+
+
+def like(x: Any, reference: Array) -> Array:
+    """x, sharded as `reference` is on the leading axes that they share, as `jnp.where` demands."""
+    x = jnp.asarray(x)
+    if not x.ndim:
+        return x
+    keep = x.ndim if x.shape == reference.shape[: x.ndim] else x.ndim - 1
+    return auto_sharded(lambda _, same: same, reference, x, keep=keep)
 
 
 def look_up(table: Array, indices: Array) -> Array:

@@ -109,11 +109,7 @@ def in_one_pass(
         carried = None if power is None else jnp.maximum(a[1], b[1])
         return merge(a[0], b[0], carried), carried
 
-    # Adding these zeros gives all operands one sharding.
     zeros, zero = jnp.zeros_like(logits), jnp.zeros((), logits.dtype)
-    if weights is not None:
-        zeros += jnp.zeros_like(weights)
-        logits, weights = logits + zeros, weights + zeros
     entries = single(logits, columns(logits), weights, zeros)
     nothing = single(zero - jnp.inf, jnp.int32(-1), zero, zero)
     carried = (None, None) if power is None else (zeros + power, zero)

@@ -94,18 +94,26 @@ def deep_gamblers(u, y, payoff):
 
 
 def realizable_deferral(u, y, experts):
-    return hedged(u, y, int(experts[0] == y))
+    return (experts[0] >= 0) * hedged(u, y, int(experts[0] == y))
 
 
 def _right_actions(u, y, experts):
     return [y, *(len(u) - len(experts) + j for j, answer in enumerate(experts) if answer == y)]
 
 
+def _without_those_not_asked(u, experts):
+    asks = zip(u[-len(experts) :], experts, strict=True)
+    asked = [(logit, answer) for logit, answer in asks if answer >= 0]
+    return [*u[: -len(experts)], *(logit for logit, _ in asked)], [answer for _, answer in asked]
+
+
 def softmax_deferral(u, y, experts):
+    u, experts = _without_those_not_asked(u, experts)
     return mp.fsum(cross_entropy(u, action) for action in _right_actions(u, y, experts))
 
 
 def one_vs_all_deferral(u, y, experts):
+    u, experts = _without_those_not_asked(u, experts)
     right = _right_actions(u, y, experts)
     return mp.fsum(binary_cross_entropy(x, j in right) for j, x in enumerate(u))
 
@@ -115,7 +123,8 @@ def _asymmetric_log_odds(u):
 
 
 def asymmetric_softmax_deferral(u, y, experts):
-    return cross_entropy(u[:-1], y) + binary_cross_entropy(_asymmetric_log_odds(u), experts[0] == y)
+    asking = binary_cross_entropy(_asymmetric_log_odds(u), experts[0] == y)
+    return cross_entropy(u[:-1], y) + (experts[0] >= 0) * asking
 
 
 def softmax_deferral_estimates(u):

@@ -1,8 +1,8 @@
 """Losses that teach a model when to ask an expert.
 
 Notation: u is a row of K + J logits, the classes and then the experts, and y is its label. s is the
-softmax of all of them, and p that of the K classes. e_j is 1 if expert j answered y, and 0 if the
-answer was wrong or missing.
+softmax of all of them, and p that of the K classes. e_j is 1 if expert j answered y, and 0 if not.
+An expert who was not asked says nothing about their accuracy, so their output gets no gradient.
 """
 
 import jax.numpy as jnp
@@ -22,6 +22,12 @@ def _logistic(log_odds: Array, right: Array, wrong: Array) -> Array:
     return positive + _numerics.weighted_sum(wrong, _numerics.softplus(log_odds))
 
 
+def _weights_if_wrong(x: _inputs.Inputs, e: _inputs.Experts) -> Array:
+    """Soft labels as wide as the logits, with 0 at the one expert's answer. NaN stays."""
+    weights = x.padded_weights()
+    return jnp.where(_softmax.one_hot(e.answers[..., 0], weights), 0 * weights, weights)
+
+
 def _only_one(name: str, answers: Array) -> None:
     if answers.shape[-1] != 1:
         raise InputError(
@@ -39,14 +45,14 @@ def softmax_deferral(
     L(u, y) = -\log s_y - \sum_j e_j \log s_{K + j}
     $$
 
-    Here $s$ is the softmax of all the logits, and $e_j$ is 1 if expert $j$ is right and 0 if not.
-    The loss is consistent. Read it with `decisions.best_action`, or take its probabilities from
-    `links.softmax_deferral_estimates`.
+    Here $s$ is the softmax of the logits of the classes and of the experts who were asked, and
+    $e_j$ is 1 if expert $j$ is right and 0 if not. The loss is consistent. Read it with
+    `decisions.best_action`, or take its probabilities from `links.softmax_deferral_estimates`.
 
     Args:
         logits: `[..., K + J]`. Output K + j asks expert j.
         labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
-        experts: `[..., J]`, each expert's answer: a class, or -1 for none, which counts as wrong.
+        experts: `[..., J]`, each expert's answer: a class, or -1 where not asked.
         where: `[...]`, false for examples that get zero value and gradient.
 
     Returns:
@@ -59,13 +65,16 @@ def softmax_deferral(
     References:
         Mozannar and Sontag (2020), at alpha = 1. For several experts, Verma et al. (2023).
     """
-    x, asked = _inputs.deferral(logits, labels, experts, where)
+    x, e = _inputs.deferral(logits, labels, experts, where)
+    count = e.answers.shape[-1]
+    classes = jnp.ones((*e.answers.shape[:-1], x.logits.shape[-1] - count), bool)
+    present = jnp.where(x.joined(classes, e.asked), x.logits, -jnp.inf)
     if x.is_soft:
-        return x.finish(weighted_softmax_loss(x.logits, x.padded_weights(asked.right), None))
-    row, asks = _softmax.summarise(x.logits), _softmax.last(x.logits, asked.answers.shape[-1])
-    own = _softmax.negative_log_softmax(x.logits, x.labels, _softmax.pick(x.logits, x.labels), row)
-    log_s = _softmax.log_odds_against(asks, x.logits, row)
-    return x.finish(own - _numerics.weighted_sum(asked.right, log_s))
+        return x.finish(weighted_softmax_loss(present, x.padded_weights(e.right), None))
+    row, label = _softmax.summarise(present), _softmax.pick(x.logits, x.labels)
+    own = _softmax.negative_log_softmax(present, x.labels, label, row)
+    log_s = _softmax.log_odds_against(_softmax.last(x.logits, count), present, row)
+    return x.finish(own - _numerics.weighted_sum(e.right, log_s))
 
 
 def one_vs_all_deferral(
@@ -77,14 +86,14 @@ def one_vs_all_deferral(
     L(u, y) = \sum_{k < K} b(u_k, [k = y]) + \sum_j b(u_{K + j}, e_j)
     $$
 
-    Here $b$ is `binary_cross_entropy`, and $e_j$ is 1 if expert $j$ is right and 0 if not. The loss
-    is consistent. Read it with `decisions.best_action`, or take its probabilities from
-    `links.one_vs_all_deferral_estimates`.
+    Here $b$ is `binary_cross_entropy`, and $e_j$ is 1 if expert $j$ is right and 0 if not. An
+    expert who was not asked has no term. The loss is consistent. Read it with
+    `decisions.best_action`, or take its probabilities from `links.one_vs_all_deferral_estimates`.
 
     Args:
         logits: `[..., K + J]`. Output K + j asks expert j.
         labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
-        experts: `[..., J]`, each expert's answer: a class, or -1 for none, which counts as wrong.
+        experts: `[..., J]`, each expert's answer: a class, or -1 where not asked.
         where: `[...]`, false for examples that get zero value and gradient.
 
     Returns:
@@ -97,16 +106,17 @@ def one_vs_all_deferral(
     References:
         Verma and Nalisnick (2022). For several experts, Verma et al. (2023).
     """
-    x, asked = _inputs.deferral(logits, labels, experts, where)
-    count = asked.answers.shape[-1]
+    x, e = _inputs.deferral(logits, labels, experts, where)
+    count = e.answers.shape[-1]
     classes, asks = _softmax.without_last(x.logits, count), _softmax.last(x.logits, count)
     if x.is_soft:
         weights = x.padded_weights()
-        own = _logistic(classes, weights, _numerics.sum_of_others(weights))
+        others = _numerics.sum_of_others(weights)
+        own, wrong = _logistic(classes, weights, others), _softmax.take(others, e.answers)
     else:
         against = jnp.where(_softmax.one_hot(x.labels, classes), -classes, classes)
-        own = jnp.sum(_numerics.softplus(against), axis=-1)
-    return x.finish(own + _logistic(asks, asked.right, asked.wrong))
+        own, wrong = jnp.sum(_numerics.softplus(against), axis=-1), 1 - e.right
+    return x.finish(own + _logistic(asks, e.right, jnp.where(e.asked, wrong, 0)))
 
 
 def asymmetric_softmax_deferral(
@@ -122,14 +132,14 @@ def asymmetric_softmax_deferral(
     $$
 
     Here $p$ is the softmax of the class logits, $m$ the class with the largest, and $b$ is
-    `binary_cross_entropy`. $e$ is 1 if the expert is right and 0 if not. The loss is consistent.
-    Read it with `decisions.best_action`. `links.asymmetric_softmax_deferral_estimates` gives
-    probabilities that are always valid.
+    `binary_cross_entropy`. $e$ is 1 if the expert is right and 0 if not. If the expert was not
+    asked, that term is left out. The loss is consistent. Read it with `decisions.best_action`.
+    `links.asymmetric_softmax_deferral_estimates` gives probabilities that are always valid.
 
     Args:
         logits: `[..., K + 1]`. The last output asks the expert.
         labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
-        experts: `[..., 1]`, the expert's answer: a class, or -1 for none, which counts as wrong.
+        experts: `[..., 1]`, the expert's answer: a class, or -1 where not asked.
         where: `[...]`, false for examples that get zero value and gradient.
 
     Returns:
@@ -142,20 +152,21 @@ def asymmetric_softmax_deferral(
     References:
         Cao et al. (2023).
     """
-    x, asked = _inputs.deferral(logits, labels, experts, where)
-    _only_one("asymmetric_softmax_deferral", asked.answers)
+    x, e = _inputs.deferral(logits, labels, experts, where)
+    _only_one("asymmetric_softmax_deferral", e.answers)
     classes, ask = _softmax.without_last(x.logits, 1), _softmax.last(x.logits, 1)
     leader, runner_up = _softmax.argmax_and_runner_up(classes)
     rest = _softmax.without(classes, leader)
     if x.is_soft:
         own = weighted_softmax_loss(classes, x.padded_weights(), None)
+        wrong = jnp.sum(_weights_if_wrong(x, e), axis=-1, keepdims=True)
     else:  # The sum over the rest gives -log p_y too, which saves a pass.
         top = _softmax.pick(x.logits, leader)
         behind = jnp.where(x.labels == leader, 0, top - _softmax.pick(x.logits, x.labels))
         lead = _softmax.log_odds_against(top[..., None], rest, runner_up)[..., 0]
-        own = behind + _numerics.softplus(-lead)
+        own, wrong = behind + _numerics.softplus(-lead), 1 - e.right
     log_odds = _softmax.log_odds_against(ask, rest, runner_up)
-    return x.finish(own + _logistic(log_odds, asked.right, asked.wrong))
+    return x.finish(own + _logistic(log_odds, e.right, jnp.where(e.asked, wrong, 0)))
 
 
 def realizable_deferral(
@@ -168,7 +179,7 @@ def realizable_deferral(
     $$
 
     Here $s$ is the softmax of all the logits, and $e$ is 1 if the expert is right and 0 if not.
-    Read it with `decisions.best_action`.
+    An example on which the expert was not asked adds 0. Read it with `decisions.best_action`.
 
     It is made for problems on which the model and the expert together can be always right. On
     others its minimiser can take the wrong action. It gives no probabilities.
@@ -176,7 +187,7 @@ def realizable_deferral(
     Args:
         logits: `[..., K + 1]`. The last output asks the expert.
         labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
-        experts: `[..., 1]`, the expert's answer: a class, or -1 for none, which counts as wrong.
+        experts: `[..., 1]`, the expert's answer: a class, or -1 where not asked.
         where: `[...]`, false for examples that get zero value and gradient.
 
     Returns:
@@ -189,13 +200,12 @@ def realizable_deferral(
     References:
         Mozannar et al. (2023), at alpha = 1.
     """
-    x, asked = _inputs.deferral(logits, labels, experts, where)
-    _only_one("realizable_deferral", asked.answers)
-    if not x.is_soft:
-        return x.finish(hedged_at(x.logits, x.labels, jnp.where(asked.right == 1, 0, -jnp.inf)))
-    # Every label but the expert's answer pays cross entropy.
-    answer, weights = asked.answers[..., 0], x.padded_weights()
-    others = jnp.where(_softmax.one_hot(answer, weights), 0 * weights, weights)
-    hedged = hedged_at(x.logits, jnp.maximum(answer, 0), jnp.zeros_like(asked.right))
-    hedged = _numerics.weighted(asked.right[..., 0], hedged)
-    return x.finish(hedged + weighted_softmax_loss(x.logits, others, None))
+    x, e = _inputs.deferral(logits, labels, experts, where)
+    _only_one("realizable_deferral", e.answers)
+    if x.is_soft:  # Every label but the expert's answer pays cross entropy.
+        hedged = hedged_at(x.logits, e.answers[..., 0], jnp.zeros_like(e.right))
+        values = weighted_softmax_loss(x.logits, _weights_if_wrong(x, e), None)
+        values += _numerics.weighted(e.right[..., 0], hedged)
+    else:
+        values = hedged_at(x.logits, x.labels, jnp.where(e.right == 1, 0, -jnp.inf))
+    return x.finish(_numerics.weighted(e.asked[..., 0].astype(values.dtype), values))

@@ -8,8 +8,9 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
-from jaxreject import _checks, _meshes, _numerics, _softmax, _summary
+from jaxreject import _checks, _meshes, _numerics, _softmax
 from jaxreject._errors import InputError
+from jaxreject._meshes import like
 
 
 class Inputs(NamedTuple):
@@ -32,7 +33,7 @@ class Inputs(NamedTuple):
         cost = _checks.cost_shape(cost, self.logits.shape[:-1])
         if np.ndim(cost):
             cost = _blank(cost, self.where)
-        return _checks.in_range("cost", cost, interval, self.logits.dtype)
+        return like(_checks.in_range("cost", cost, interval, self.logits.dtype), self.logits)
 
     def faults_in_weights(self) -> "Inputs":
         """Soft labels with NaN for a bad weight, in place of a pass over them to find `valid`.
@@ -49,24 +50,31 @@ class Inputs(NamedTuple):
         if extra is None:
             count = self.logits.shape[-1] - self.labels.shape[-1]
             extra = jnp.zeros((*self.labels.shape[:-1], count), self.labels.dtype)
+        return self.joined(self.labels, extra)
+
+    def joined(self, classes: Array, extra: Array) -> Array:
+        """A value for each class and for each output after them, sharded as the logits are."""
 
         def join(_: Array, *parts: Array) -> Array:
             return jnp.concatenate(parts, axis=-1)
 
-        return _meshes.auto_sharded(join, self.logits, self.labels, extra, keep=self.logits.ndim)
+        return _meshes.auto_sharded(join, self.logits, classes, extra, keep=self.logits.ndim)
 
     def finish(self, values: Array, *hyperparameters: Array) -> Array:
         """`values`, with NaN where an input was out of range and 0 where masked."""
         values = _checks.spoiled_by(values, *hyperparameters, valid=self.valid)
-        return values if self.where is None else jnp.where(self.where, values, 0)
+        return _blank(values, self.where)
 
 
 def _blank(values: Any, where: Any) -> Any:
     """`values` with 0 where masked, still concrete if both were."""
     if where is None:
         return values
-    choose = jnp.where if _checks.is_traced(values, where) else np.where
-    return choose(where, values, np.zeros((), values.dtype))
+    zero = np.zeros((), values.dtype)
+    if isinstance(values, np.ndarray) and not _checks.is_traced(where):
+        return np.where(where, values, zero)
+    values = jnp.asarray(values)
+    return jnp.where(like(where, values), values, zero)
 
 
 def checked_mask(where: ArrayLike | None, *shapes: _checks.Shape) -> Any:
@@ -110,12 +118,12 @@ def multiclass(
         _checks.integers("labels", targets)
     if mask is not None:
         targets = _blank(targets, mask[..., None] if is_soft else mask)
-        logits = jnp.where(mask[..., None], logits, 0)
+        logits = _blank(logits, mask[..., None])
 
     if is_soft:
         if not _checks.is_traced(targets):
             _WEIGHT.check("labels", targets)
-        weights = jnp.asarray(targets, logits.dtype)
+        weights = like(jnp.asarray(targets, logits.dtype), logits)
         return Inputs(logits, weights, _WEIGHT.contains(weights).all(axis=-1), mask)
 
     advice = "Mask padding with `where`."
@@ -124,17 +132,20 @@ def multiclass(
     known = _checks.Interval(0, num_classes, "[)", advice)
     if not _checks.is_traced(targets):
         known.check("labels", targets)
-    classes = jnp.asarray(targets, int)
+    classes = like(jnp.asarray(targets, int), logits)
     valid = known.contains(classes)
     return Inputs(logits, jnp.where(valid, classes, 0), valid, mask)
 
 
 class Experts(NamedTuple):
-    """Each expert's answer, and the weight of the labels for which it is right and wrong."""
+    """Each expert's answer `[..., J]`, and the weight of the labels for which it is right."""
 
     answers: Array
     right: Array
-    wrong: Array
+
+    @property
+    def asked(self) -> Array:
+        return self.answers >= 0
 
 
 def deferral(
@@ -148,16 +159,14 @@ def deferral(
     meaning = "logit asks the expert" if count == 1 else f"{count} logits ask the experts"
     x = multiclass(logits, labels, where, extra=Extra(count, meaning))
     answers = _blank(answers, None if x.where is None else x.where[..., None])
-    answers, valid = _checks.expert_answers(answers, num_classes)
+    answers, valid = (like(part, logits) for part in _checks.expert_answers(answers, num_classes))
+    answers = jnp.where(valid[..., None], answers, 0)  # Or NaN would not reach their gradients.
     if x.is_soft:
         right = jnp.where(answers < 0, 0, _softmax.take(x.labels, answers))
-        others = _summary.columns(x.logits)[..., None, :] != answers[..., None]
-        wrong = jnp.sum(jnp.where(others, x.padded_weights()[..., None, :], 0), axis=-1)
     else:
         right = (answers == x.labels[..., None]).astype(logits.dtype)
-        wrong = 1 - right
     x = x.faults_in_weights()
-    return x._replace(valid=x.valid & valid), Experts(answers, right, wrong)
+    return x._replace(valid=x.valid & valid), Experts(answers, right)
 
 
 def actions(logits: ArrayLike, costs: ArrayLike, where: ArrayLike | None) -> Inputs:
@@ -166,10 +175,10 @@ def actions(logits: ArrayLike, costs: ArrayLike, where: ArrayLike | None) -> Inp
     _checks.shape("costs", paid, logits.shape, meaning="one for each logit, like `table[labels]`")
     mask = checked_mask(where, logits.shape[:-1])
     if mask is not None:
-        paid, logits = _blank(paid, mask[..., None]), jnp.where(mask[..., None], logits, 0)
+        paid, logits = _blank(paid, mask[..., None]), _blank(logits, mask[..., None])
     if not _checks.is_traced(paid):
         _checks.FINITE_COST.check_cells("costs", paid)
-    paid = jnp.asarray(paid, logits.dtype)
+    paid = like(jnp.asarray(paid, logits.dtype), logits)
     savings = _softmax.row_max(paid) - paid
     # Costs that XLA computes twice may pass their own maximum by rounding.
     savings = jnp.where((savings < 0) & jnp.isfinite(paid), 0, savings)
@@ -184,10 +193,8 @@ def binary(logits: ArrayLike, labels: ArrayLike, where: ArrayLike | None) -> Inp
     logits, targets = _checks.floats(logits), _checks.as_array(labels)
     _checks.shape("labels", targets, logits.shape, meaning="one for each logit")
     mask = checked_mask(where, targets.shape)
-    targets = _blank(targets, mask)
-    if mask is not None:
-        logits = jnp.where(mask, logits, 0)
+    targets, logits = _blank(targets, mask), _blank(logits, mask)
     if not _checks.is_traced(targets):
         _BINARY.check("labels", targets)
-    targets = jnp.asarray(targets, logits.dtype)
+    targets = like(jnp.asarray(targets, logits.dtype), logits)
     return Inputs(logits, targets, _BINARY.contains(targets), mask)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _checks, _numerics, _softmax
+from jaxreject import _checks, _meshes, _numerics, _softmax, _summary
 from jaxreject.losses import _inputs
 from jaxreject.losses._fast_gradient import with_gradient
 
@@ -36,16 +36,14 @@ def _sum_over_pairs(z: Array, positive: Array, negative: Array, *, hard: bool) -
         return total + jax.lax.cond(needed, sum_at, lambda _: jnp.zeros_like(total), i), None
 
     # With each row's positives first, sparse labels leave nothing to do after a few steps.
-    order = jnp.moveaxis(jnp.argsort(positive == 0, axis=-1), -1, 0)
-    return jax.lax.scan(add, jnp.zeros_like(z[..., 0]), order)[0]
+    order = _meshes.auto_sharded(jnp.argsort, positive == 0, keep=z.ndim - 1)
+    return jax.lax.scan(add, jnp.zeros_like(z.sum(axis=-1)), jnp.moveaxis(order, -1, 0))[0]
 
 
 def _value_and_slopes(z: Array, positive: Array, negative: Array) -> _numerics.Pair:
     """`_sum_over_pairs` and its gradient by z, in as many steps as a row has positives."""
     size = z.shape[-1]
-    places = jnp.where(
-        positive == 0, size, jax.lax.broadcasted_iota(jnp.int32, z.shape, z.ndim - 1)
-    )
+    places = jnp.where(positive == 0, size, _summary.columns(z))
 
     def add(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         i, total, slopes = state
@@ -56,7 +54,7 @@ def _value_and_slopes(z: Array, positive: Array, negative: Array) -> _numerics.P
         slopes += jnp.where(_softmax.one_hot(i, z), -pulls.sum(axis=-1, keepdims=True), pulls)
         return jnp.where(places > i[..., None], places, size).min(axis=-1), total, slopes
 
-    start = places.min(axis=-1), jnp.zeros_like(z[..., 0]), jnp.zeros_like(z)
+    start = places.min(axis=-1), jnp.zeros_like(z.sum(axis=-1)), jnp.zeros_like(z)
     return jax.lax.while_loop(lambda state: (state[0] < size).any(), add, start)[1:]
 
 
@@ -99,7 +97,7 @@ def label_pair_regularizer(
     if mask is not None and mask.shape != z.shape:
         mask = mask[..., None].repeat(z.shape[-1], axis=-1)
     x = _inputs.binary(z, labels, mask)
-    negative = 1 - x.labels if mask is None else jnp.where(mask, 1 - x.labels, 0)
+    negative = (1 - x.labels) * (1 if mask is None else _meshes.like(mask, z))
     hard = not jnp.issubdtype(_checks.as_array(labels).dtype, jnp.floating)
     total = _BY_HARDNESS[hard](x.logits, x.labels, negative)
     num_pairs = max(z.shape[-1] * (z.shape[-1] - 1) // 2, 1)

@@ -4,6 +4,7 @@ Notation: v is a logit, p = sigmoid(v) and w the weight. A soft label y pays y t
 positive plus 1 - y times that of a negative.
 """
 
+import contextlib
 import math
 from collections.abc import Callable
 
@@ -110,7 +111,9 @@ def proper(
     """
     x = _inputs.binary(logits, labels, where)
     dtype = x.logits.dtype
-    with jax.ensure_compile_time_eval():  # So that a bad weight raises under `jit` too.
+    # So that a bad weight raises under `jit` too. Inside `shard_map` JAX cannot, and it gives NaN.
+    is_manual = jax.sharding.get_abstract_mesh().manual_axes
+    with contextlib.nullcontext() if is_manual else jax.ensure_compile_time_eval():
         valid, rates = _is_a_weight(weight, dtype), _end_rates(weight, dtype)
 
     def log_density(v: Array) -> Array:

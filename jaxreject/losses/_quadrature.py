@@ -15,7 +15,7 @@ from jax import Array
 from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
-from jaxreject import _numerics
+from jaxreject import _meshes, _numerics
 from jaxreject.losses._fast_gradient import with_own_gradient
 
 LogDensity = Callable[[Array], Array]
@@ -83,7 +83,11 @@ def _interpolate(cubic: Array, v: Array) -> Array:
     place = jnp.clip(v / _STEP, -half, half)
     floor = jnp.minimum(jnp.floor(place), half - 1)
     t, cell = place - floor, (floor + half).astype(jnp.int32)
-    a, b, c, d = (jnp.take(column, cell, mode="clip") for column in cubic)
+
+    def take(at: Array, column: Array) -> Array:
+        return jnp.take(column, at, mode="clip")
+
+    a, b, c, d = (_meshes.auto_sharded(take, cell, column, keep=v.ndim) for column in cubic)
     return jnp.maximum(a + t * (b + t * (c + t * d)), 0)
 
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreject import _checks, _numerics
+from jaxreject import _checks, _meshes, _numerics, _softmax
 
 Base = Callable[[Array, Array], Array]
 Loss = TypeVar("Loss", bound=Callable[..., Array])
@@ -63,10 +63,12 @@ def under_weights(base: Base, logits: Array, weights: Array) -> Array:
 
     @jax.checkpoint  # Or the gradient would keep K arrays as large as the logits.
     def loss_at(label: Array) -> Array:
-        labels = jnp.full(logits.shape[:-1], label)
+        labels = jnp.zeros_like(logits.sum(axis=-1), label.dtype) + label
         return where_weighted(
-            lambda u: call_base(base, u, labels).astype(u.dtype), logits, weights[..., label]
+            lambda u: call_base(base, u, labels).astype(u.dtype),
+            logits,
+            _softmax.pick(weights, labels),
         )
 
     by_label = jax.lax.map(loss_at, jnp.arange(logits.shape[-1]))
-    return _numerics.weighted_sum(weights, jnp.moveaxis(by_label, 0, -1))
+    return _numerics.weighted_sum(weights, _meshes.like(jnp.moveaxis(by_label, 0, -1), weights))

@@ -181,23 +181,27 @@ def test_estimates_are_exact(name):
 @pytest.mark.parametrize("name", WITH_ESTIMATES)
 def test_at_the_minimiser_the_estimates_are_true_and_the_action_is_the_best(name):
     num_experts = len(GRIDS[name][0]["experts"])
-    outcomes = np.array(list(itertools.product(range(3), *[range(-1, 3)] * num_experts)))
-    labels, answers = outcomes[:, 0], outcomes[:, 1:]
-    right = answers == labels[:, None]
+    choices = *[range(3)] * (1 + num_experts), *[(0, 1)] * num_experts
+    outcomes = np.array(list(itertools.product(*choices)))
+    labels, (answers, asked) = outcomes[:, 0], np.split(outcomes[:, 1:], 2, axis=1)
+    right, logged = answers == labels[:, None], np.where(asked, answers, -1)
+    # Each expert is asked on a random 30% of the rows.
+    asking = np.where(asked, 0.3, 0.7).prod(axis=1)[: 2**num_experts]
     keywords = {"num_experts": 2} if num_experts == 2 else {}
 
     @jax.jit
     @jax.value_and_grad
     def risk(u, chances):
         rows = jnp.broadcast_to(u, (len(labels), len(u)))
-        return chances @ getattr(losses, name)(rows, labels, experts=answers)
+        return chances @ getattr(losses, name)(rows, labels, experts=logged)
 
     rng, taken = np.random.default_rng(0), set()
     with float64():
         table = np.asarray(costs.deferral(labels, answers, num_classes=3))
         for _ in range(8):
             skill = rng.normal(1, 1, num_experts)
-            chances = special.softmax(rng.normal(size=len(labels)) + right @ skill)
+            scores = rng.normal(size=3 ** (1 + num_experts)) + right[:: len(asking)] @ skill
+            chances = np.kron(special.softmax(scores), asking)
             start = rng.normal(size=3 + num_experts)
             u = optimize.minimize(risk, start, (chances,), jac=True, tol=1e-10).x
             p, rho = getattr(links, f"{name}_estimates")(u, **keywords)
