@@ -90,7 +90,8 @@ def ce(*, cost: float | None) -> Method:
     cost = _one_cost(cost)
 
     def fit_rule(logits: Array, labels: Array) -> posthoc.CostRule:
-        return posthoc.CostRule(cost, posthoc.fit_temperature(logits, labels))
+        temperature = posthoc.fit_temperature(logits, labels)
+        return posthoc.CostRule(cost, temperature, num_classes=np.shape(logits)[-1])
 
     return Method(
         loss=lambda logits, labels, cost=None: losses.cross_entropy(logits, labels),

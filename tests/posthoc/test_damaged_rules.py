@@ -110,6 +110,7 @@ ROWS = LOGITS, LOGITS.argmax(axis=1)
 FITS = {
     "cost": lambda: posthoc.fit_cost_rule(*ROWS, cost=0.1),
     "uncalibrated": lambda: posthoc.fit_cost_rule(*ROWS, cost=0.1, calibration="none"),
+    "ce": lambda: methods.ce(cost=0.1).fit_rule(*ROWS),
     "risk": lambda: posthoc.fit_risk_rule(*ROWS, max_risk=0.5),
     "answers": lambda: posthoc.fit_risk_rule(*ROWS, max_risk=0.5, per_class="answers"),
     "misses": lambda: posthoc.fit_risk_rule(*ROWS, max_risk=0.5, per_class="misses"),
