@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreject import _numerics
+from jaxreject import _meshes, _numerics
 
 
 class Weights(NamedTuple):
@@ -50,8 +50,7 @@ def below(x: Array, top: Array) -> Array:
 
 def columns(logits: Array) -> Array:
     """Each entry's index in its row, sharded as the logits are."""
-    indices = lax.broadcasted_iota(jnp.int32, logits.shape, logits.ndim - 1)
-    return jnp.zeros_like(logits, jnp.int32) + indices
+    return _meshes.like(lax.broadcasted_iota(jnp.int32, logits.shape, logits.ndim - 1), logits)
 
 
 def merge(a: Summary, b: Summary, power: Array | None = None) -> Summary:

@@ -175,7 +175,7 @@ def _fraction_read(value: Instruction, fused: list[Instruction]) -> float:
     """A fusion reads all of a value, unless it only picks from it."""
 
     def read_by(user: Instruction) -> float:
-        if user.opcode in ("bitcast", "convert"):
+        if user.opcode in ("bitcast", "convert", "select"):
             return _fraction_read(user, fused)
         picks = user.opcode in _PARTIAL_READS and user.operands[0] == value.name
         return user.bytes / value.bytes if picks else 1.0

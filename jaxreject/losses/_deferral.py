@@ -66,14 +66,12 @@ def softmax_deferral(
         Mozannar and Sontag (2020), at alpha = 1. For several experts, Verma et al. (2023).
     """
     x, e = _inputs.deferral(logits, labels, experts, where)
-    count = e.answers.shape[-1]
-    classes = jnp.ones((*e.answers.shape[:-1], x.logits.shape[-1] - count), bool)
-    present = jnp.where(x.joined(classes, e.asked), x.logits, -jnp.inf)
+    present = jnp.where(x.widened(~e.asked, at_end=True), -jnp.inf, x.logits)
     if x.is_soft:
         return x.finish(weighted_softmax_loss(present, x.padded_weights(e.right), None))
     row, label = _softmax.summarise(present), _softmax.pick(x.logits, x.labels)
     own = _softmax.negative_log_softmax(present, x.labels, label, row)
-    log_s = _softmax.log_odds_against(_softmax.last(x.logits, count), present, row)
+    log_s = _softmax.log_odds_against(_softmax.last(x.logits, e.asked.shape[-1]), present, row)
     return x.finish(own - _numerics.weighted_sum(e.right, log_s))
 
 

@@ -47,18 +47,16 @@ class Inputs(NamedTuple):
 
     def padded_weights(self, extra: Array | None = None) -> Array:
         """Soft labels as wide as the logits: the outputs after the classes get `extra`, or 0."""
-        if extra is None:
-            count = self.logits.shape[-1] - self.labels.shape[-1]
-            extra = jnp.zeros((*self.labels.shape[:-1], count), self.labels.dtype)
-        return self.joined(self.labels, extra)
+        weights = self.widened(self.labels, at_end=False)
+        return weights if extra is None else weights + self.widened(extra, at_end=True)
 
-    def joined(self, classes: Array, extra: Array) -> Array:
-        """A value for each class and for each output after them, sharded as the logits are."""
-
-        def join(_: Array, *parts: Array) -> Array:
-            return jnp.concatenate(parts, axis=-1)
-
-        return _meshes.auto_sharded(join, self.logits, classes, extra, keep=self.logits.ndim)
+    def widened(self, values: Array, *, at_end: bool) -> Array:
+        """`values` among zeros, like the logits. A concatenation would move sharded classes."""
+        missing = self.logits.shape[-1] - values.shape[-1]
+        widths = [(0, 0)] * (values.ndim - 1) + [(missing, 0) if at_end else (0, missing)]
+        return _meshes.auto_sharded(
+            lambda _, part: jnp.pad(part, widths), self.logits, values, keep=values.ndim
+        )
 
     def finish(self, values: Array, *hyperparameters: Array) -> Array:
         """`values`, with NaN where an input was out of range and 0 where masked."""

@@ -4,6 +4,7 @@ The leader is known by its index alone: XLA may round the logits differently in 
 Here a class's gap is its logit less the leader's.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -35,7 +36,7 @@ def _loss_of_gaps(gaps: Array, power: Array) -> Array:
     return _numerics.saturate(jnp.where(gaps == _furthest(gaps), jnp.inf, -gaps), power)
 
 
-def _in_passes(logits: Array, weights: Array | None, power: Array, leader: Array) -> Summary:
+def _in_passes(leader: Array, logits: Array, weights: Array | None, power: Array) -> Summary:
     """The summary by plain sums, which a CPU takes, and of which the derivatives are taken.
 
     On a CPU, a `where` inside a sum, or a term that two sums share, costs a temporary as large as
@@ -69,7 +70,7 @@ def _summarise(logits: Array, weights: Array | None, power: Array) -> Summary:
         logits,
         weights,
         power,
-        cpu=lambda *given: _in_passes(*given, _softmax.argmax_on_cpu(given[0])),
+        cpu=lambda *given: _in_passes(_softmax.argmax_on_cpu(given[0]), *given),
         default=lambda *given: _summary.in_one_pass(*given, argmax=True, powers=True),
     )
 
@@ -77,7 +78,7 @@ def _summarise(logits: Array, weights: Array | None, power: Array) -> Summary:
 @_summarise.defjvp
 def _summarise_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Summary, Summary]:
     row = _summarise(*primals)
-    return row, jax.jvp(lambda *given: _in_passes(*given, row.argmax), primals, tangents)[1]
+    return row, jax.jvp(functools.partial(_in_passes, row.argmax), primals, tangents)[1]
 
 
 class Field(NamedTuple):
