@@ -52,7 +52,9 @@ def _convolve(x: Array, kernel: Array, strides: Any, padding: Any, **options: An
     There XLA's own gradient is up to 50 times slower.
     """
     _, height, width, _ = x.shape
-    by_xla = functools.partial(native, strides=strides, padding=padding, **options)
+
+    def by_xla(x: Array, kernel: Array) -> Array:
+        return native(x, kernel, strides, padding, **options)
 
     def by_patches(x: Array, kernel: Array) -> Array:
         x, (down, across) = jnp.pad(x, ((0, 0), *padding, (0, 0))), strides
