@@ -39,7 +39,6 @@ UNPACKING_ERRORS = (
 ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 PARQUET = b"PAR1"
 BINARY = (*ZIP, PARQUET, b"\xd0\xcf\x11\xe0", b"\x93NUMPY")  # The last are .xls and .npy.
-_WORD = re.compile(r"""[^ \t\n,;|"']+""")
 _HEAD = 1 << 18
 FORMATS = "Save it as CSV, TSV, Parquet, xlsx, ARFF, LIBSVM or .npz."
 
@@ -125,12 +124,10 @@ class Text(NamedTuple):
     encoding: str
 
 
-def _words(content: bytes) -> str:
-    """The first few words that are not ASCII. One alone may read alike in two code pages."""
-    starts = itertools.islice(re.finditer(rb"[\x80-\xff]+", content), 50)
-    spans = (content[max(0, at.start() - 40) : at.end() + 40] for at in starts)
-    words = (w for span in spans for w in _WORD.findall(span.decode(errors="ignore")))
-    return listing(list(dict.fromkeys(word for word in words if not word.isascii()))[:3])
+def _letters(content: bytes) -> str:
+    """The first few that are not ASCII. They may reach a report, which whole words must not."""
+    runs = itertools.islice(re.finditer(rb"[\x80-\xff]+", content), 50)
+    return listing(list(dict.fromkeys(run[0].decode(errors="ignore")[:2] for run in runs))[:5])
 
 
 def read_text(path: pathlib.Path, encoding: str | None) -> Text:
@@ -152,7 +149,7 @@ def read_text(path: pathlib.Path, encoding: str | None) -> Text:
     # Joined files carry a mark at each joint, and DOS programs end theirs with Ctrl-Z.
     content = content.replace(codecs.BOM_UTF8, b"").removesuffix(b"\x1a")
     content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    doubt = doubt and f"{path}, read as {actual}, has {_words(content)}. It {doubt}."
+    doubt = doubt and f"{path}, read as {actual}, has {_letters(content)}. It {doubt}."
     return Text(content, doubt, f"{actual} ({why})")
 
 

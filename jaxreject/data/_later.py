@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxreject._errors import InputError
-from jaxreject.data import _images, _load, _readers
+from jaxreject.data import _load, _readers
 from jaxreject.data._dataset import Dataset, NewRows, with_classes
 from jaxreject.data._encoding import Wanted
 from jaxreject.data._names import class_index, listing
@@ -39,9 +39,7 @@ def _read(
             return labelled_of(file, wanted, classes, multilabel=multilabel)
         if isinstance(reader, _readers.PictureReader):
             album, data = reader.read(place.path)[-1]
-            inputs, skipped, notes = _images.stream(
-                album, np.asarray(data.inputs), wanted.encoder.shape, skip=wanted.skip_unreadable
-            )
+            inputs, skipped, notes = wanted.pictures(album, np.asarray(data.inputs))
             rows = NewRows(inputs, None, {}, skipped, notes=notes)
         else:
             options = dataclasses.replace(options, image_size=None, skip_unreadable=False)
@@ -97,6 +95,15 @@ def _in_classes(data: Dataset, classes: Sequence[str]) -> Dataset:
     )
 
 
+def _left_unread(unread: np.ndarray, first: str) -> str:
+    if unread.all():
+        raise InputError(f"No row can be read. In the first, {first}. Mend the rows.")
+    return (
+        f"{unread.sum():,} of {len(unread):,} rows cannot be read. They get no answer, and are "
+        f"left out of the figures. In the first, {first}."
+    )
+
+
 def load_labelled(
     source: Any,
     wanted: Wanted,
@@ -105,21 +112,27 @@ def load_labelled(
     multilabel: bool,
     encoding: str | None = None,
 ) -> tuple[NewRows, Dataset]:
-    """What `load_new_rows` gives, and the encoded examples among them that have a label.
+    """What `load_new_rows` gives, and the encoded examples among them that can be scored.
 
-    Of a source with its own test split, that split is read.
+    Those have a label and can be read. Of a source with its own test split, that split is read.
     """
     raw, data = _read(source, wanted, classes, multilabel, encoding)
     if not isinstance(source, Dataset) and set(data.class_names).isdisjoint(classes):
         data = _load._with_names(data, wanted.options)
     data = _in_classes(_as_kind(data, multilabel), classes)
+    verdict = wanted.encoder._compared(raw.inputs)
     faults = (f"Left out: {fault}." for fault in raw.skipped.values())
     notes = tuple(dict.fromkeys([*raw.notes, *data.notes, *faults]))
     account = tuple(dict.fromkeys([*raw.account, *data.account]))
     data = data.take(~np.isin(np.asarray(data.inputs), list(raw.skipped)))
     places = np.asarray(data.inputs)
     places = places - np.searchsorted(sorted(raw.skipped), places)
-    verdict = wanted.encoder._compared(raw.inputs)
+    outside = dict(verdict.outside)
+    # A `Dataset` is scored whole, as in the run's report.
+    if not isinstance(source, Dataset) and (unread := np.isin(places, verdict.unread)).any():
+        notes += (_left_unread(unread, outside[places[unread.argmax()]]),)
+        data, places = data.take(~unread), places[~unread]
+        outside = {row: outside[row] for row in outside.keys() - set(verdict.unread)}
     inputs = _load._encoded(raw, wanted.encoder)
-    rows = raw._replace(inputs=inputs, changes=verdict.warnings, outside=verdict.outside)
+    rows = raw._replace(inputs=inputs, changes=verdict.warnings, outside=outside)
     return rows, dataclasses.replace(data, inputs=inputs[places], notes=notes, account=account)

@@ -12,6 +12,9 @@ TRUTH = {
     **dict.fromkeys(["1", "true", "t", "yes", "y", "wahr", "ja", "vrai", "oui"], 1.0),
     **dict.fromkeys(["0", "false", "f", "no", "n", "falsch", "nein", "faux", "non"], 0.0),
 }
+MISSING = frozenset(
+    ["", "?", "-", "--", ".", "\u2013", "\u2014", "na", "n/a", "n.a.", "#n/a", "<na>", "nan"]
+) | {"null", "none", "\\n"}
 IDENTIFIER = re.compile(
     r"(.*[ _.-])?(id|idx|index|uuid|key|row)|column 1|unnamed: 0", re.IGNORECASE
 )

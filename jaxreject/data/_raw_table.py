@@ -33,10 +33,12 @@ class Table:
     """One or more columns of equal length, by name. An `Encoder` makes network inputs of them.
 
     `date_orders` has the order of day and month, such as "dmy", for each column that showed one.
+    `stray` has, for a column of dates or of yes and no, which filled cells are neither.
     """
 
     columns: dict[str, Column]
     date_orders: dict[str, str] = dataclasses.field(default_factory=dict)
+    stray: dict[str, NDArray[Any]] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())).values)
@@ -47,4 +49,4 @@ class Table:
 
     def __getitem__(self, rows: NDArray[Any] | slice) -> "Table":
         taken = {name: Column(c.kind, c.values[rows]) for name, c in self.columns.items()}
-        return Table(taken, self.date_orders)
+        return Table(taken, self.date_orders, {name: at[rows] for name, at in self.stray.items()})

@@ -54,7 +54,7 @@ def test_an_open_order_draws_a_message_until_an_option_settles_it(tmp_path):
     rows = table(["01/01/2024", "01/02/2024"])
     found = read(tmp_path, rows)
     assert columns_of(found)["when"][0] == "category"
-    assert "line 3: column 'when' has '01/02/2024'" in found.notes[0]
+    assert "line 3: column 'when' has a date" in found.notes[0]
     assert "--date-order" in found.notes[0]
     for order, gap in (("dmy", 31), ("mdy", 1)):
         assert np.diff(columns_of(read(tmp_path, rows, date_order=order))["when"][1]) == gap

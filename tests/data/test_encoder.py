@@ -1,9 +1,12 @@
 import json
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.preprocessing import StandardScaler
 
 from jaxreject import InputError, data
 from jaxreject.data._encoding import _text
@@ -123,4 +126,79 @@ def test_images_pass_through(tmp_path, encoder):
     with pytest.raises(InputError, match="no column names"):
         data.load_inputs(write(tmp_path, TRAIN), images)
     with pytest.raises(InputError, match="Upgrade"):
-        data.Encoder.from_json(encoder.to_json() | {"version": 3})
+        data.Encoder.from_json(encoder.to_json() | {"version": 4})
+
+
+def test_many_categories_are_stored_as_digests_and_match_as_ever():
+    names = [*(f"user{i}@example.com" for i in range(299)), "07", "007", "02131"]
+    rows = data.load({"mail": names * 2, "y": [0, 1] * len(names)}).train
+    encoder = stored(data.fit_encoder(rows))
+    assert "example" not in json.dumps(encoder.to_json())
+    later = [*names, "USER5@example.com", "2131", "7", "new@example.com"]
+    meant = [*names, "user5@example.com", "02131", None, None]
+    expected = np.equal.outer(np.array(meant, object), np.array(sorted(names), object))
+    np.testing.assert_array_equal(
+        dense(data.load_inputs({"mail": later}, encoder).inputs), expected
+    )
+    for cell, row in zip(later[-8:], expected[-8:], strict=True):
+        np.testing.assert_array_equal(dense(data.load_inputs([[cell]], encoder).inputs)[0], row)
+
+
+@pytest.mark.parametrize("huge", [999999999, -9999, np.geomspace(1e6, 1e12, 1000)])
+@pytest.mark.parametrize("share", [0.002, 0.02, 0.3])
+@pytest.mark.parametrize("as_table", [True, False])
+def test_a_few_huge_values_leave_the_others_their_spread(huge, share, as_table):
+    x = np.random.default_rng(0).normal(size=1000).round(4)
+    is_huge = np.random.default_rng(1).permutation(1000) < 1000 * share
+    cells = np.where(is_huge, huge, x)[:, None]
+    rows = data.Dataset(cells, (x > 0) * 1)
+    rows = data.load({"x": cells[:, 0], "y": rows.labels}).train if as_table else rows
+    encoder = stored(data.fit_encoder(rows))
+    found = encoder(rows).inputs[:, 0]
+    assert np.corrcoef(found[~is_huge], x[~is_huge])[0, 1] > 1 - 1e-9
+    assert found[~is_huge].std() > found.std() / 3
+    assert not (found[~is_huge].min() <= found[is_huge][0] <= found[~is_huge].max())
+    alone = data.load_inputs(cells[is_huge][:1], encoder).inputs
+    np.testing.assert_array_equal(alone[0], found[is_huge][:1])
+    earlier = data.fit_encoder(rows, rescale=False)(rows).inputs[:, 0]
+    assert np.corrcoef(earlier, cells[:, 0])[0, 1] > 1 - 1e-6
+
+
+def test_ordinary_columns_are_not_clipped():
+    rng = np.random.default_rng(0)
+    columns = {
+        "income": rng.lognormal(10, 1, 5000),
+        "gain": rng.uniform(5000, 5100, 5000) * (rng.random(5000) < 0.05),
+        "count": rng.poisson(0.1, 5000),
+        "rare": (np.arange(5000) == 7) * 1e6,
+    }
+    rows = data.load(columns | {"y": np.arange(5000) % 2}).train
+    expected = StandardScaler().fit_transform(np.column_stack(list(columns.values())))
+    np.testing.assert_allclose(data.fit_encoder(rows)(rows).inputs, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("form", ["frame", "arrow", "parquet"])
+@pytest.mark.parametrize("dtype", [int, float, str])
+def test_a_categorical_of_numbers_is_categories(tmp_path, form, dtype):
+    codes = pd.Series([101, 205, 307] * 2).astype(dtype)
+    frame = pd.DataFrame({"store": codes.astype("category"), "plain": codes, "y": [0, 1] * 3})
+    frame.to_parquet(path := tmp_path / "rows.parquet")
+    rows = data.load({"frame": frame, "arrow": pa.table(frame), "parquet": path}[form]).train
+    assert [column.kind for column in rows.inputs.columns.values()] == ["category", "number"]
+    later = data.load_inputs({"store": [307, 101], "plain": [1, 2]}, data.fit_encoder(rows))
+    assert later.inputs[:, :3].tolist() == [[0, 0, 1], [1, 0, 0]]
+    asked = data.load(frame, options=data.ReadOptions(numeric="store")).train
+    assert asked.inputs.columns["store"].kind == "number"
+
+
+@pytest.mark.parametrize("form", ["file", "frame", "arrow"])
+def test_a_name_that_is_ignored_may_repeat(tmp_path, form):
+    names, columns = ["note", "x", "note", "y"], [["p", "q"], [1, 3], ["r", "s"], [0, 1]]
+    table = pa.table(columns, names)
+    path = write(tmp_path, [names, *zip(*columns, strict=True)])
+    source = {"file": path, "frame": table.to_pandas(), "arrow": table}[form]
+    options = data.ReadOptions(ignore="note")
+    encoder = data.fit_encoder(data.load(source, options=options).train)
+    assert data.load_inputs(source, encoder, options=options).inputs.tolist() == [[-1], [1]]
+    with pytest.raises(InputError, match="2 columns called 'note'"):
+        data.load(source)

@@ -63,17 +63,78 @@ def test_one_far_row_is_outside_alone(encoder):
 @pytest.mark.parametrize(
     ("change", "warning"),
     [
-        ({"mass": np.nan}, "'mass' is empty or unreadable in 100%"),
-        ({"zip": ""}, "'zip' is empty or unreadable in 100%"),
-        ({"member": "maybe"}, "'member' is empty or unreadable in 100%"),
         ({"zip": ["MA", "02131"] * 20}, "'zip' matches nothing from training in 50% of the rows"),
         ({"since": "2031-01-01"}, "'since' has moved: 100%"),
     ],
 )
-def test_a_column_that_is_lost_is_named_and_its_rows_are_answered(encoder, change, warning):
+def test_a_column_with_new_values_is_named_and_its_rows_are_answered(encoder, change, warning):
     new = checked(NEW.assign(**change), encoder)
     assert (len(new.changes), new.outside) == (1, {})
     assert warning in new.changes[0]
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "reason"),
+    [
+        ("mass", None, "is empty"),
+        ("mass", "n/a", "is empty"),
+        ("since", "", "is empty"),
+        ("since", "soon", "is no date"),
+        ("since", "2024", "is no date"),
+        ("zip", "", "is empty"),
+        ("zip", "???", "has a placeholder"),
+        ("zip", "N/A", "has a placeholder"),
+        ("member", "maybe", "is neither yes nor no"),
+    ],
+)
+def test_an_unreadable_row_says_why_alone_and_among_others(encoder, column, cell, reason):
+    rows = NEW.astype(str).astype(object)
+    rows.loc[7, column] = cell
+    for some, row in ((rows, 7), (rows[7:8], 0), (rows[7:8].to_dict("list"), 0)):
+        ((found, why),) = checked(some, encoder).outside.items()
+        assert found == row
+        assert why.startswith(f"{column!r} {reason}")
+
+
+def test_what_training_had_too_is_readable():
+    rows = frame(300, 0).astype(str).assign(constant=1)
+    rows.loc[:9, ["mass", "zip"]], rows.loc[10:19, "since"], rows.loc[20:29, "zip"] = (
+        "",
+        "never",
+        "?",
+    )
+    encoder = data.fit_encoder(data.load(rows).train)
+    assert not checked(rows.assign(constant=None), encoder).outside
+    rows.loc[10:19, "since"] = ""
+    later = rows[:30].assign(since=["never"] + [""] * 29)
+    assert list(checked(later, data.fit_encoder(data.load(rows).train)).outside) == [0]
+
+
+def test_one_new_category_is_readable_and_all_at_once_are_not():
+    encoder = data.fit_encoder(data.load(frame(300, 0).assign(size=["S", "M", "L"] * 100)).train)
+    rows = NEW[:3].assign(zip=["Lima", "02131", "Lima"], size=["S", "XL", "XL"])
+    assert checked(rows, encoder).outside == {2: "no category or word is known from training"}
+
+
+def test_a_spreadsheets_serial_numbers_are_read_as_dates(encoder):
+    serials = (NEW.since - pd.Timestamp("1899-12-30")).dt.days
+    assert pd.Timestamp("1899-12-30") + pd.Timedelta(days=44927) == pd.Timestamp("2023-01-01")
+    mixed = serials.astype(str).where(NEW.index % 2 == 0, NEW.since.dt.strftime("%d %b %Y"))
+    for cells in (serials, serials.astype(float), mixed):
+        new = checked(NEW.assign(since=cells), encoder)
+        assert (new.outside, new.notes) == ({}, [])
+        np.testing.assert_array_equal(new.inputs, checked(NEW, encoder).inputs)
+
+
+def test_no_remark_quotes_a_training_cell(tmp_path):
+    rows = frame(300, 0).assign(zip=["Ann Smith", "Bo Müller", "Cy Jones"] * 100).astype(str)
+    rows.loc[5, "since"] = "ask Dee"
+    train = read(tmp_path, rows.to_csv(index=False).encode("cp1252"))
+    new = checked(NEW.assign(mass=4.2, income=-1e9, since="2031-01-01"), data.fit_encoder(train))
+    assert (len(train.notes), len(new.changes)) == (2, 4)
+    said = " ".join([*train.notes, *new.changes, *new.outside.values()])
+    cells = {*rows.zip, "Müller", *rows.since, *(f"{float(cell):.6g}" for cell in rows.income)}
+    assert not [cell for cell in cells if cell in said]
 
 
 def test_a_code_that_lost_its_zeros_matches_if_only_one_fits(encoder, tmp_path):

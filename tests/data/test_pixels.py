@@ -157,12 +157,54 @@ def test_a_damaged_exif_block_is_passed_over(tmp_path, name, block):
     np.testing.assert_allclose(found, QUARTERS, atol=8)
 
 
-@pytest.mark.parametrize(("levels", "warned"), [((60, 220), True), ((60, 22_000), False)])
-def test_dim_16_bit_pictures_draw_a_warning(tmp_path, levels, warned):
+def deep_png(path, values):
+    """Written by hand, since Pillow saves no 16-bit colour."""
+
+    def chunk(kind, body):
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
+
+    head = struct.pack(">IIBBBBB", *values.shape[1::-1], 16, 2 * (values.ndim == 3), 0, 0, 0)
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+    chunks = chunk(b"IHDR", head) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 16])
+@pytest.mark.parametrize("shape", [(8, 8), (8, 8, 3)])
+def test_16_bit_pictures_are_scaled_by_the_training_sets_depth(tmp_path, bits, shape):
+    bright = np.random.default_rng(0).integers(2**bits, size=shape)
+    deep_png(tmp_path / "train/a/x.png", bright)
+    for name in ("train/b/x.png", "test/b/x.png"):
+        deep_png(tmp_path / name, bright // 8)
+    expected = np.stack([bright, bright // 8]).reshape(2, 8, 8, -1) * 256 // 2**bits
+    expected = np.broadcast_to(expected, (2, 8, 8, 3))
+    train, test = data.load(tmp_path)
+    encoder = data.Encoder.from_json(data.fit_encoder(train).to_json())
+    np.testing.assert_array_equal(encoder(train).inputs.read(), expected)
+    for dim in (test.inputs, data.load_inputs(tmp_path / "test", encoder).inputs):
+        np.testing.assert_array_equal(dim.read(), expected[1:])
+    earlier = data.fit_encoder(train, rescale=False)
+    for inputs in (earlier(train).inputs, data.load_inputs(tmp_path / "train", earlier).inputs):
+        np.testing.assert_array_equal(inputs.read(), expected >> (16 - bits))
+
+
+def test_a_picture_far_deeper_than_the_training_ones_is_not_read(tmp_path):
+    for name, level in {"old/a": 200, "old/b": 1000, "new/a": 1030, "new/b": 4000}.items():
+        deep_png(tmp_path / name / "x.png", np.full((8, 8), level))
+    encoder = data.fit_encoder(data.load(tmp_path / "old").train)
+    new = data.load_inputs(tmp_path / "new", encoder, skip_unreadable=True)
+    assert (new.inputs.read() == 255).all()
+    assert new.skipped[1].endswith("uses 12 bits, and training's pictures 10")
+
+
+@pytest.mark.parametrize(("levels", "warned"), [((60, 70, 220), False), ((60, 70, 22_000), True)])
+def test_pictures_that_are_black_beside_the_brightest_draw_a_warning(tmp_path, levels, warned):
     for level in levels:
-        (tmp_path / str(level)).mkdir()
-        PIL.Image.fromarray(np.full((8, 8), level, np.uint16)).save(tmp_path / f"{level}/x.tif")
-    assert ("2 of 2 pictures are black" in str(data.describe(data.load(tmp_path)))) == warned
+        deep_png(tmp_path / f"{level}/x.png", np.full((8, 8), level))
+    assert ("2 of 3 pictures are black" in str(data.describe(data.load(tmp_path)))) == warned
 
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "I;16"])

@@ -14,11 +14,13 @@ CP1250 = data.ReadOptions(encoding="cp1250")
     ("words", "encoding", "shown"),
     [
         (["да", "нет"], "cp1251", "'äà'"),
-        (["Жизнь", "да"], "cp1251", "'Æèçíü'"),
-        (["żółty", "szary"], "cp1250", "'¿ó³ty'"),
+        (["Жизнь", "да"], "cp1251", "'Æè', 'äà'"),
+        (["żółty", "szary"], "cp1250", "'¿ó'"),
     ],
 )
-def test_another_code_page_draws_a_notice_that_shows_a_word(tmp_path, form, words, encoding, shown):
+def test_another_code_page_draws_a_notice_that_shows_letters(
+    tmp_path, form, words, encoding, shown
+):
     content = form.format(*words).encode(encoding)
     (notice,) = read(tmp_path, content, "a.txt").notes
     assert shown in notice

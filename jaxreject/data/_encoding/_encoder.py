@@ -14,13 +14,13 @@ from jaxreject.data import _matrices
 from jaxreject.data._dataset import Dataset, Numbers, checked_inputs
 from jaxreject.data._encoding import _features, _seen
 from jaxreject.data._encoding._one_row import OneRow
-from jaxreject.data._images import Pictures, Resizing
+from jaxreject.data._images import Album, Pictures, Resizing, stream
 from jaxreject.data._names import Names, listing
 from jaxreject.data._options import ReadOptions
 from jaxreject.data._raw_table import NUMERIC, Column, Table
 from jaxreject.data._stream import Stream
 
-_VERSION = 2
+_VERSION = 3
 _ROWS_SAMPLED = 2000
 # Past this many features, unused ones are worth dropping and single ones not worth watching.
 _MANY_FEATURES = 10_000
@@ -44,6 +44,7 @@ class Encoder:
         interpolation: How picture files are resized: `bicubic`, or by default `bilinear`.
         crop_pct: The share of a picture file's shorter side that is kept, at its centre. By
             default the whole picture is stretched.
+        bits: How many bits of a 16-bit picture are in use. By default all.
     """
 
     shape: tuple[int, ...]
@@ -59,12 +60,15 @@ class Encoder:
     width: int | None = dataclasses.field(default=None, repr=False)
     interpolation: str | None = dataclasses.field(default=None, repr=False)
     crop_pct: float | None = dataclasses.field(default=None, repr=False)
+    bits: int | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if self.interpolation is not None:
             check_choice("interpolation", self.interpolation, ("bicubic", "bilinear"))
         if self.crop_pct is not None:
             _checks.Interval(0, 1, "(]").check("crop_pct", self.crop_pct)
+        if self.bits is not None:
+            _checks.Interval(8, 16).check("bits", self.bits)
 
     def __call__(self, data: Dataset) -> Dataset:
         inputs = self.encode(data.inputs)
@@ -77,7 +81,8 @@ class Encoder:
             return _matrices.side_by_side(list(blocks), csr=self.sparse)
         inputs = checked_inputs(inputs)
         if isinstance(inputs, Pictures):
-            inputs = inputs.resized(Resizing(self.interpolation or "bilinear", self.crop_pct))
+            resizing = Resizing(self.interpolation or "bilinear", self.crop_pct, self.bits or 16)
+            inputs = inputs.resized(resizing)
         if self.used is not None and inputs.shape[1:] == (self.width,):
             inputs = _matrices.as_csr(inputs)[:, self.used]
         if inputs.shape[1:] != self.shape:
@@ -87,7 +92,8 @@ class Encoder:
                 "Give data like the training data."
             )
         if self.scales is None:
-            return inputs if isinstance(inputs, np.ndarray | Stream) else inputs.toarray()
+            dense = inputs if isinstance(inputs, np.ndarray | Stream) else inputs.toarray()
+            return self._clipped(dense) if self._limits else dense
         matrix = _matrices.as_csr(inputs)
         # A feature that no training row has would only meet weights that were never trained.
         scales = np.array(self.scales, np.float32)
@@ -95,10 +101,21 @@ class Encoder:
         matrix.eliminate_zeros()
         return matrix
 
+    @functools.cached_property
+    def _limits(self) -> dict[int, list[float]]:
+        return {i: seen["within"] for i, seen in enumerate(self.seen or ()) if "within" in seen}
+
+    def _clipped(self, inputs: np.ndarray | Stream) -> np.ndarray:
+        clipped = np.array(_matrices.as_dense(inputs), np.float32)
+        for index, within in self._limits.items():
+            clipped[:, index] = clipped[:, index].clip(*within)
+        return clipped
+
     def _compared(self, inputs: Numbers | Table) -> _seen.Verdict:
         """How inputs, before they are encoded, differ from the training rows, if it knows those."""
         if self.columns and "seen" in self.columns[0]:
-            return _seen.compare(self.columns, _matched(self.columns, inputs))
+            stray = inputs.stray if isinstance(inputs, Table) else {}
+            return _seen.compare(self.columns, _matched(self.columns, inputs), stray)
         if not self.seen or isinstance(inputs, Table | Stream) or inputs.shape[1:] != self.shape:
             return _seen.Verdict((), {})
         if inputs.shape[0] == 1 and isinstance(inputs, np.ndarray):
@@ -107,7 +124,8 @@ class Encoder:
                 return _seen.Verdict((), {})
         names = self.feature_names or [f"feature {index}" for index in range(len(self.seen))]
         records = [{"name": n, "seen": seen} for n, seen in zip(names, self.seen, strict=True)]
-        return _seen.compare(records, [Column("number", v) for v in _matrices.as_dense(inputs).T])
+        columns = [Column("number", values) for values in _matrices.as_dense(inputs).T]
+        return _seen.compare(records, columns, {})
 
     @functools.cached_property
     def _fences(self) -> np.ndarray:
@@ -146,6 +164,13 @@ class Wanted(NamedTuple):
     keep: Sequence[str]
     skip_unreadable: bool
 
+    def pictures(
+        self, album: Album, indices: np.ndarray
+    ) -> tuple[Pictures, dict[int, str], list[str]]:
+        """As `stream`, in the shape and the depth of the training pictures."""
+        encoder = self.encoder
+        return stream(album, indices, encoder.shape, encoder.bits or 16, skip=self.skip_unreadable)
+
 
 def _matched(records: list[_features.Record], table: object) -> list[Column]:
     """The table's column for each record."""
@@ -166,12 +191,12 @@ def _matched(records: list[_features.Record], table: object) -> list[Column]:
     return columns
 
 
-def _fit_table(table: Table, ngrams: bool) -> Encoder:
+def _fit_table(table: Table, ngrams: bool, clip: bool) -> Encoder:
     wide = len(table.columns) > _matrices.WIDE
     records = [
         {"name": name, "kind": column.kind, **record}
         for name, column in table.columns.items()
-        if (record := _features.fit(column, wide=wide, ngrams=ngrams))
+        if (record := _features.fit(column, wide=wide, ngrams=ngrams, clip=clip))
     ]
     if not records:
         raise InputError(
@@ -180,10 +205,11 @@ def _fit_table(table: Table, ngrams: bool) -> Encoder:
         )
     sample, width, nonzeros = table[:: max(1, len(table) // _ROWS_SAMPLED)], 0, 0
     for record in records:
-        record["seen"] = _seen.of_column(record, table.columns[record["name"]])
-        if order := table.date_orders.get(record["name"]):
+        name = record["name"]
+        record["seen"] = _seen.of_column(record, table.columns[name], table.stray.get(name))
+        if order := table.date_orders.get(name):
             record["order"] = order
-        block = _features.encode(record, sample.columns[record["name"]])
+        block = _features.encode(record, sample.columns[name])
         width, nonzeros = width + block.shape[1], nonzeros + _matrices.nonzeros_in(block)
     is_sparse = _matrices.is_sparse(nonzeros, (len(sample), width))
     return Encoder((width,), is_sparse, records, table_names=list(table.columns))
@@ -200,10 +226,14 @@ def _fit_sparse(inputs: Any, names: list[str] | None, compact: bool) -> Encoder:
     return Encoder((len(used),), True, feature_names=names, scales=kept, used=used, width=width)
 
 
-def _features_seen(inputs: Numbers) -> list[_features.Record] | None:
+def _features_seen(inputs: Numbers, clip: bool) -> list[_features.Record] | None:
     if not isinstance(inputs, np.ndarray) or inputs.ndim != 2 or inputs.shape[1] > _MANY_FEATURES:
         return None
-    return [_seen.of_numbers(values) for values in inputs.T]
+    records = [_seen.of_numbers(values) for values in inputs.T]
+    for record, values in zip(records, inputs.T, strict=True):
+        if clip and (within := _features.limits(values)):
+            record["within"] = within
+    return records
 
 
 def _are_pixels(inputs: Numbers) -> bool:
@@ -213,7 +243,9 @@ def _are_pixels(inputs: Numbers) -> bool:
     return isinstance(inputs, Stream) or bool(inputs.max() > 16)
 
 
-def fit_encoder(train: Dataset, *, compact: bool = False, ngrams: bool = False) -> Encoder:
+def fit_encoder(
+    train: Dataset, *, compact: bool = False, ngrams: bool = False, rescale: bool = True
+) -> Encoder:
     """Fits on the training split, and on nothing else.
 
     In a table, numbers are standardised, with the mean and a flag where they are missing;
@@ -222,7 +254,8 @@ def fit_encoder(train: Dataset, *, compact: bool = False, ngrams: bool = False) 
 
     With `compact`, of over 10,000 sparse features only those that `train` uses are kept, if they
     are under half. With `ngrams`, text also gets pairs of words, and runs of 2 to 5 characters
-    within words.
+    within words. With `rescale`, a few huge values in a dense column are clipped to just beyond the
+    others, and 16-bit pictures are scaled by the bits that they use.
 
     Examples:
         >>> from scipy import sparse
@@ -232,14 +265,15 @@ def fit_encoder(train: Dataset, *, compact: bool = False, ngrams: bool = False) 
     """
     inputs = train.inputs
     if isinstance(inputs, Table):
-        return _fit_table(inputs, ngrams)
+        return _fit_table(inputs, ngrams, rescale)
     shape = tuple(map(int, inputs.shape[1:]))
     names = None if train.feature_names is None else list(train.feature_names)
     if not isinstance(inputs, np.ndarray | Stream):
         return _fit_sparse(inputs, names, compact)
-    seen = _features_seen(inputs)
+    seen = _features_seen(inputs, rescale)
     if names is None:
-        return Encoder(shape, pixels=_are_pixels(inputs), seen=seen)
+        bits = inputs.bits if rescale and isinstance(inputs, Pictures) else None
+        return Encoder(shape, pixels=_are_pixels(inputs), seen=seen, bits=bits)
     if isinstance(inputs, Stream):
         inputs = inputs.read(slice(None, None, max(1, len(inputs) // _ROWS_SAMPLED)))
     return Encoder(shape, feature_names=names, fills=inputs.mean(0, np.float64).tolist(), seen=seen)

@@ -6,6 +6,7 @@ a cell takes a microsecond. Whatever might need a second look is left to that ge
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxreject.data._encoding import _seen
-from jaxreject.data._encoding._features import Record
+from jaxreject.data._encoding._features import Record, category_index
 from jaxreject.data._encoding._text import TfIdf
 from jaxreject.data._matrices import Matrix
 from jaxreject.data._names import truth
@@ -34,6 +35,7 @@ def _is_missing(cell: Any) -> bool:
 def _number(record: Record) -> tuple[int, Cell]:
     width, (floor, ceiling) = 1 + record["flag_missing"], record["seen"]["fence"]
     centre, scale = record["centre"], record["scale"] or math.inf
+    low, high = record.get("within", (-math.inf, math.inf))
     gap = None
     if _seen.misses_often(record["seen"]):
         gap = (0, 1), ((record["fill"] - centre) / scale, 1.0)
@@ -49,14 +51,21 @@ def _number(record: Record) -> tuple[int, Cell]:
             cell = float(cell)
         if not isinstance(cell, _NUMBERS) or not floor <= cell <= ceiling:
             return None
-        return (0,), ((cell - centre) / scale,)
+        return (0,), ((min(max(cell, low), high) - centre) / scale,)
 
     return width, (lambda _: None) if record["kind"] == "date" else entries
 
 
 def _category(record: Record) -> tuple[int, Cell]:
-    known = {name: ((index,), (1.0,)) for index, name in enumerate(record["categories"]) if name}
-    return len(record["categories"]), lambda c: known.get(str(c)) if type(c) in (str, int) else None
+    width, find = category_index(record)
+
+    def entries(cell: Any) -> Entries:
+        text = str(cell) if type(cell) in (str, int) else ""
+        # A reader tidies the spaces and the accents of other cells.
+        is_tidy = text == unicodedata.normalize("NFC", " ".join(text.split()))
+        return ((index,), (1.0,)) if text and is_tidy and (index := find(text)) >= 0 else None
+
+    return width, entries
 
 
 def _text(record: Record) -> tuple[int, Cell]:

@@ -1,7 +1,8 @@
 """What each column looked like in training, and how new rows differ from that."""
 
 import collections
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy import special
 from jaxreject.data import _matrices
 from jaxreject.data._encoding import _features
 from jaxreject.data._encoding._features import Record
-from jaxreject.data._names import listing
+from jaxreject.data._names import MISSING
 from jaxreject.data._raw_table import NUMERIC, Column, as_shown
 
 # A column is named if its share of such rows is higher by this much, and more than chance explains.
@@ -22,10 +23,14 @@ _MOST_NAMED = 10
 
 
 class Verdict(NamedTuple):
-    """What to say of whole columns, and why each row that is far outside is so, by its number."""
+    """What to say of whole columns, and why each row that gets no answer gets none, by its number.
+
+    Of those rows, the `unread` lack an input. The others have a number that is far outside.
+    """
 
     warnings: tuple[str, ...]
     outside: dict[int, str]
+    unread: Sequence[int] = ()
 
 
 def _unmatched(record: Record, column: Column) -> NDArray[Any]:
@@ -52,15 +57,15 @@ def of_numbers(values: NDArray[Any]) -> Record:
     }
 
 
-def of_column(record: Record, column: Column) -> Record:
+def of_column(record: Record, column: Column, stray: NDArray[Any] | None) -> Record:
     if column.kind in NUMERIC:
-        return of_numbers(column.values)
+        return of_numbers(column.values) | ({} if stray is None else {"stray": int(stray.sum())})
     counts = collections.Counter(column.values)
     missing = counts.pop("", 0)
     if column.kind == "category":
         # A category needs two rows, so one that has just two would not match if one were new.
-        known = set(record["categories"])
-        rare = sum(n for value, n in counts.items() if n <= 2 or value not in known)
+        find = _features.category_index(record)[1]
+        rare = sum(n for value, n in counts.items() if n <= 2 or find(value) < 0)
     else:
         rare = int(_unmatched(record, column).sum())
     return {"rows": len(column.values), "missing": missing, "unmatched": rare}
@@ -80,7 +85,12 @@ def misses_often(seen: Record) -> bool:
 
 
 def _span(column: Column, ends: Sequence[float]) -> str:
-    return f"{as_shown(column.kind, ends[0])} to {as_shown(column.kind, ends[-1])}"
+    """Rounded outwards, since the ends are cells of the data and this may reach a report."""
+    low, high = ends[0], ends[-1]
+    if column.kind == "date":
+        return f"{as_shown('date', low)[:-3]} to {as_shown('date', high)[:-3]}"
+    step = 10.0 ** (math.floor(math.log10(high - low or abs(high) or 1)) - 1)
+    return f"{math.floor(low / step) * step:.6g} to {math.ceil(high / step) * step:.6g}"
 
 
 def _moved(name: str, seen: Record, column: Column) -> tuple[NDArray[Any], str | None]:
@@ -104,37 +114,78 @@ def _moved(name: str, seen: Record, column: Column) -> tuple[NDArray[Any], str |
     )
 
 
-def _absences(record: Record, seen: Record, column: Column) -> Iterator[str]:
-    name, rows, missing = record["name"], seen["rows"], column.missing()
-    if _is_more(missing, seen["missing"], rows, _MORE_ABSENT):
-        yield (
-            f"Column {name!r} is empty or unreadable in {missing.mean():.0%} of the rows, and was "
-            f"in {seen['missing'] / rows:.0%} in training. The answers there do without it."
-        )
-    if "unmatched" not in seen:
-        return
-    unmatched = _unmatched(record, column)
-    if _is_more(unmatched, seen["unmatched"], rows, _MORE_ABSENT):
-        known = listing(filter(None, record.get("categories") or record["words"]), 3)
-        yield (
-            f"Column {name!r} matches nothing from training in {unmatched.mean():.0%} of the rows, "
-            f"as with {listing(dict.fromkeys(column.values[unmatched]), 3)}. The answers there do "
-            f"without it. Training had {known}."
-        )
+def _absences(name: str, seen: Record, missing: Any, unmatched: Any) -> Iterator[str]:
+    for found, before, how in (
+        (missing, seen["missing"], "is empty or unreadable"),
+        (unmatched, seen.get("unmatched", 0), "matches nothing from training"),
+    ):
+        if _is_more(found, before, seen["rows"], _MORE_ABSENT):
+            yield (
+                f"Column {name!r} {how} in {found.mean():.0%} of the rows, against "
+                f"{before / seen['rows']:.0%} in training. Check how it is filled in."
+            )
 
 
-def compare(records: Sequence[Record], columns: Sequence[Column]) -> Verdict:
-    """`records` have each column's `name`, and what was `seen` of it."""
+def _is_filler(value: str) -> bool:
+    """Such as `???` or `n/a`. Any other new value may well be a new town or product."""
+    return value.lower() in MISSING or not any(map(str.isalnum, value))
+
+
+def _unread(
+    record: Record, column: Column, unmatched: NDArray[Any], stray: NDArray[Any] | None
+) -> Iterator[tuple[NDArray[Any], str]]:
+    """The rows whose cell says nothing, in a way that the network never met, and what to say."""
+    name, seen = record["name"], record["seen"]
+    if "range" in seen and seen["range"][0] == seen["range"][1] and not seen["missing"]:
+        return  # A constant told the network nothing.
+    if stray is not None and not seen.get("stray"):
+        yield stray, f"{name!r} is {'no date' if column.kind == 'date' else 'neither yes nor no'}"
+    if not seen["missing"]:
+        yield column.missing(), f"{name!r} is empty, as it never was in training"
+    if column.kind == "category" or not seen.get("unmatched", 1):
+        filler = unmatched.copy()
+        filler[unmatched] = [_is_filler(value) for value in column.values[unmatched]]
+        yield filler, f"{name!r} has a placeholder that training never had"
+
+
+def _unread_rows(
+    records: Sequence[Record], columns: Sequence[Column], stray: Mapping[str, NDArray[Any]]
+) -> tuple[list[str], dict[int, str]]:
+    """Warnings of columns, and why each unreadable row is so. No row's fate depends on another."""
     size = len(columns[0].values)
-    warnings: list[str] = []
+    warnings, reasons = list[str](), dict[int, str]()
+    empty, unknown, worded = np.ones(size, bool), np.ones(size, bool), []
+    for record, column in zip(records, columns, strict=True):
+        name, seen, missing = record["name"], record["seen"], column.missing()
+        unmatched = _unmatched(record, column) if "unmatched" in seen else np.zeros(size, bool)
+        warnings += _absences(name, seen, missing, unmatched)
+        for rows, reason in _unread(record, column, unmatched, stray.get(name)):
+            for row in np.flatnonzero(rows).tolist():
+                reasons.setdefault(row, reason)
+        empty &= missing
+        if "unmatched" in seen:
+            unknown &= missing | unmatched
+            worded.append(seen["missing"] + seen["unmatched"])
+    # One new value is only new, but all at once are another language or coding.
+    if 0 in worded and len(worded) >= min(2, len(records)):
+        for row in np.flatnonzero(unknown).tolist():
+            reasons.setdefault(row, "no category or word is known from training")
+    if not all(record["seen"]["missing"] for record in records):
+        reasons |= dict.fromkeys(np.flatnonzero(empty).tolist(), "no input has a value")
+    return warnings, reasons
+
+
+def compare(
+    records: Sequence[Record], columns: Sequence[Column], stray: Mapping[str, NDArray[Any]]
+) -> Verdict:
+    """`records` have each column's `name`, and what was `seen` of it. `stray` is a `Table`'s."""
+    warnings, unread = _unread_rows(records, columns, stray)
     reasons: dict[int, str] = {}
-    votes, empty = np.zeros(size, int), np.ones(size, bool)
+    votes = np.zeros(len(columns[0].values), int)
     # Among hundreds of columns some one is often far by chance, so it takes one in each hundred.
     needed = 1 + len(records) // _matrices.WIDE
     for record, column in zip(records, columns, strict=True):
         name, seen = record["name"], record["seen"]
-        warnings += _absences(record, seen, column)
-        empty &= column.missing()
         if column.kind not in ("number", "date"):
             continue
         far, warning = _moved(name, seen, column)
@@ -148,8 +199,6 @@ def compare(records: Sequence[Record], columns: Sequence[Column]) -> Verdict:
             if warning or row not in reasons:
                 reasons[row] = f"{name!r} is {column.values[row]:.6g}, far outside {span}"
     outside = {row: reasons[row] for row in np.flatnonzero(votes >= needed).tolist()}
-    if not all(record["seen"]["missing"] for record in records):
-        outside |= dict.fromkeys(np.flatnonzero(empty).tolist(), "no input has a value")
     if (more := len(warnings) - _MOST_NAMED) > 0:
         warnings[_MOST_NAMED:] = [f"There are {more:,} more such warnings about columns."]
-    return Verdict(tuple(warnings), outside)
+    return Verdict(tuple(warnings), outside | unread, sorted(unread))

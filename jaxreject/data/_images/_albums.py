@@ -1,5 +1,6 @@
 """Sets of pictures: each is checked once before training, and decoded whenever it is needed."""
 
+import collections
 import concurrent.futures
 import copy
 import dataclasses
@@ -106,10 +107,12 @@ def listed(
 class _Decoded:
     """A `Stream`'s source."""
 
-    def __init__(self, album: Album, indices: NDArray[Any], shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, album: Album, indices: NDArray[Any], shape: tuple[int, ...], bits: int | None
+    ) -> None:
         self._album, self._indices, self._shape = album, indices, shape
         self._held: dict[int, NDArray[Any]] = {}
-        self._resizing = _pixels.STRETCH
+        self.bits, self._resizing = bits, _pixels.Resizing(bits=bits or 16)
         self._forms = {self._resizing: self}  # The splits of a set share each, and what it holds.
 
     def resized(self, resizing: _pixels.Resizing) -> "_Decoded":
@@ -143,6 +146,11 @@ class _Decoded:
 class Pictures(Stream):
     """Pictures that are decoded as they are read, so a model can still say how to resize them."""
 
+    @property
+    def bits(self) -> int | None:
+        """How many bits its 16-bit pictures use, if it has any."""
+        return self._source.bits
+
     def resized(self, resizing: _pixels.Resizing) -> "Pictures":
         other = copy.copy(self)
         other._source = self._source.resized(resizing)
@@ -152,24 +160,32 @@ class Pictures(Stream):
 
 
 class _Survey(NamedTuple):
-    """A hash of the readable pictures, two of their sizes, and each other's fault by its row."""
+    """A hash of the readable pictures, two of their sizes, and each other's fault by its row.
+
+    `depths` counts them by whether they are of 16 bits, and by the bits that they use.
+    """
 
     fingerprint: str
     sizes: set[tuple[int, int]]
-    dark: int
+    depths: collections.Counter[tuple[bool, int]]
     costly: list[int]
     faults: dict[int, str]
 
 
-def _check(album: Album, indices: NDArray[Any]) -> _Survey:
+def _check(album: Album, indices: NDArray[Any], bits: int | None) -> _Survey:
     def check(index: int) -> tuple[bytes, _pixels.Checked] | str:
         try:
             content = album.content(index)
-            return hashlib.sha256(content).digest(), _pixels.checked(content)
+            found = _pixels.checked(content)
         except _pixels.Unreadable as error:
             return f"{album.name(index)} {error}"
+        # One more bit may be a highlight, which is clipped. With two the picture may be all white.
+        if bits and found.bits > bits + 1:
+            return f"{album.name(index)} uses {found.bits} bits, and training's pictures {bits}"
+        return hashlib.sha256(content).digest(), found
 
-    digest, sizes, dark, costly, faults = hashlib.sha256(), set[Any](), 0, [], {}
+    digest, sizes, costly, faults = hashlib.sha256(), set[Any](), [], {}
+    depths = collections.Counter[tuple[bool, int]]()
     with warnings.catch_warnings(), concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
         warnings.filterwarnings("ignore", module="PIL")
         for start in range(0, len(indices), _CHECKED_AT_ONCE):
@@ -179,12 +195,12 @@ def _check(album: Album, indices: NDArray[Any]) -> _Survey:
                     faults[row] = outcome
                     continue
                 digest.update(outcome[0])
-                dark += outcome[1].dark
+                depths[outcome[1].deep, outcome[1].bits] += 1
                 if outcome[1].costly:
                     costly.append(int(indices[row]))
                 if len(sizes) < 2:
                     sizes.add(outcome[1].size)
-    return _Survey(digest.hexdigest(), sizes, dark, costly, faults)
+    return _Survey(digest.hexdigest(), sizes, depths, costly, faults)
 
 
 def _some(faults: dict[int, str]) -> str:
@@ -193,10 +209,18 @@ def _some(faults: dict[int, str]) -> str:
 
 
 def stream(
-    album: Album, indices: NDArray[Any], shape: tuple[int, ...] | None, *, skip: bool
-) -> tuple[Stream, dict[int, str], list[str]]:
-    """The readable pictures at `indices`, each skipped one's fault by its row, and any notes."""
-    fingerprint, sizes, dark, costly, faults = _check(album, indices)
+    album: Album,
+    indices: NDArray[Any],
+    shape: tuple[int, ...] | None,
+    bits: int | None,
+    *,
+    skip: bool,
+) -> tuple[Pictures, dict[int, str], list[str]]:
+    """The readable pictures at `indices`, each skipped one's fault by its row, and any notes.
+
+    `shape` and `bits` are the training pictures', or None for what suits these.
+    """
+    fingerprint, sizes, depths, costly, faults = _check(album, indices, bits)
     if len(faults) == len(indices):
         raise InputError(f"No picture can be read: {_some(faults)}. Check the paths and the files.")
     if faults and not skip:
@@ -207,26 +231,30 @@ def stream(
     if shape is None:
         side = min(max(sizes.pop()), _USUAL_SIDE) if len(sizes) == 1 else _USUAL_SIDE
         shape = (side, side, 3)
-    source = _Decoded(album, np.delete(indices, list(faults)), shape)
+    bits = bits or max((used for deep, used in depths if deep), default=None)
+    source = _Decoded(album, np.delete(indices, list(faults)), shape, bits)
     source.hold(costly)
+    dark = sum(
+        n for (deep, used), n in depths.items() if used <= (bits if deep and bits else 8) - 4
+    )
     note = (
-        f"{dark:,} of {len(source):,} pictures are black or nearly so. Of 16 bits only the upper 8 "
-        "are read: if the values are small, stretch them all alike to the whole range."
+        f"{dark:,} of {len(source):,} pictures are black or nearly so. If their values are small, "
+        "stretch them all alike to the whole range."
     )
     return Pictures(source, fingerprint=fingerprint), faults, [note] * (2 * dark > len(source))
 
 
 def source_of(listings: Sequence[Listing], options: ReadOptions) -> Source:
     """The training listing and perhaps a test one, at the size that suits the first."""
-    side, parts = options.image_size, []
+    side, bits, parts = options.image_size, None, []
     shape: tuple[int, ...] | None = (side, side, 3) if side else None
     names = list(dict.fromkeys(name for each in listings for name in each.labels.class_names))
     for album, data in listings:
         if data.multilabel:  # A label that annotations never name is absent from their pictures.
             data = with_classes(data, names)
         rows, account = np.asarray(data.inputs), data.account
-        inputs, faults, notes = stream(album, rows, shape, skip=options.skip_unreadable)
-        shape, notes = inputs.shape[1:], [*data.notes, *notes]
+        inputs, faults, notes = stream(album, rows, shape, bits, skip=options.skip_unreadable)
+        shape, bits, notes = inputs.shape[1:], inputs.bits or 16, [*data.notes, *notes]
         if faults:
             notes.append(f"Unreadable pictures ({len(faults):,}) are left out: {_some(faults)}.")
             data = data.take(np.delete(np.arange(len(data)), list(faults)))

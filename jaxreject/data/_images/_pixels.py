@@ -32,10 +32,14 @@ class Unreadable(Exception):
 
 
 class Resizing(NamedTuple):
-    """In timm's words. With no `crop_pct` the whole picture is stretched."""
+    """In timm's words. With no `crop_pct` the whole picture is stretched.
+
+    Of a picture of 16 bits, the lowest `bits` span black to white.
+    """
 
     interpolation: str = "bilinear"
     crop_pct: float | None = None
+    bits: int = 16
 
     @property
     def filter(self) -> Image.Resampling:
@@ -80,17 +84,38 @@ def _open(content: bytes) -> Image.Image:
     return image
 
 
-def _eight_bits(image: Image.Image) -> Image.Image:
+def _has_deep_colour(image: Any) -> bool:
+    """Before it is loaded, which keeps only the upper byte of each value."""
+    return image.format == "PNG" and image.tile[0][3] == "RGB;16B"
+
+
+def _bytes_of(values: NDArray[Any], bits: int) -> NDArray[Any]:
+    return np.minimum(values >> (bits - 8), 255).astype(np.uint8)
+
+
+def _open_with(content: bytes, bits: int) -> Image.Image:
+    image: Any = _open(content)
+    if bits < 16 and _has_deep_colour(image):
+        lower: Any = _open(content)
+        # Told that the bytes are in the other order, Pillow keeps the lower one.
+        tile = lower.tile[0]  # A plain tuple before Pillow 11.
+        lower.tile = [getattr(tile, "_make", tuple)([*tile[:3], "RGB;16L"])]
+        values = np.asarray(image).astype(np.uint16) << 8 | np.asarray(lower)
+        image.frombytes(_bytes_of(values, bits).tobytes())
+    return image
+
+
+def _eight_bits(image: Image.Image, bits: int) -> Image.Image:
     """Pillow's own conversion clips 16-bit greys at 255, which leaves them nearly all white."""
     values = np.asarray(image)
     if image.mode == "F" or values.min() < 0 or values.max() >= 2**16:
         raise Unreadable("holds numbers with no fixed range of brightness")
-    return Image.fromarray((values >> 8).astype(np.uint8))
+    return Image.fromarray(_bytes_of(values, bits))
 
 
-def _opaque(image: Image.Image, mode: str) -> Image.Image:
+def _opaque(image: Image.Image, mode: str, bits: int) -> Image.Image:
     if image.mode[0] in "IF":
-        image = _eight_bits(image)
+        image = _eight_bits(image, bits)
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -109,7 +134,8 @@ def _narrowed(
     """Pillow resizes rows and columns in turn, so to do the rows first changes only rounding."""
     narrow, step = Image.new(mode, (width, image.height)), max(1, _LARGE // 4 // image.width)
     for top in range(0, image.height, step):
-        strip = _opaque(image.crop((0, top, image.width, min(top + step, image.height))), mode)
+        strip = image.crop((0, top, image.width, min(top + step, image.height)))
+        strip = _opaque(strip, mode, resizing.bits)
         columns = (box[0], 0, box[2], strip.height)
         narrow.paste(strip.resize((width, strip.height), resizing.filter, columns), (0, top))
     return narrow
@@ -125,7 +151,7 @@ def _shown(
     image.draft(None, (least, least))
     if image.width * image.height <= _LARGE:
         _turn_upright(image)
-        return _opaque(image, mode), resizing.box(image.size, target)
+        return _opaque(image, mode, resizing.bits), resizing.box(image.size, target)
     with _ONE_AT_A_TIME, contextlib.closing(image):
         _turn_upright(image)
         box, width = resizing.box(image.size, target), min(target[0], image.width)
@@ -145,13 +171,15 @@ def _explained(error: Exception, content: bytes) -> Unreadable:
 
 
 class Checked(NamedTuple):
-    """The stored width and height, and whether no pixel has a sixteenth of full brightness.
+    """The stored width and height, and how many bits the brightest value has.
 
+    A `deep` picture has 16 bits, of which at least 8 count as used, and the others have 8.
     A `costly` picture is large, and cannot be decoded at a smaller size as a JPEG can.
     """
 
     size: tuple[int, int]
-    dark: bool
+    bits: int
+    deep: bool
     costly: bool
 
 
@@ -161,13 +189,14 @@ def checked(content: bytes) -> Checked:
         image = _open(content)
         size, costly = image.size, image.width * image.height > _LARGE
         costly = costly and image.format not in ("JPEG", "MPO")
+        deep = image.mode[0] == "I" or _has_deep_colour(image)
         if image.format == "PNG":  # Decoding skips its checksums.
             image.verify()
             image = _open(content)
         ranges: Any = _shown(image, 1, (256, 1), "RGB", STRETCH)[0].getextrema()
     except Exception as error:  # Pillow's decoders raise a dozen kinds.
         raise _explained(error, content) from None
-    return Checked(size, max(high for _, high in ranges) < 16, costly)
+    return Checked(size, max(high for _, high in ranges).bit_length() + 8 * deep, deep, costly)
 
 
 def decode(content: bytes, shape: tuple[int, ...], resizing: Resizing) -> NDArray[Any]:
@@ -175,7 +204,8 @@ def decode(content: bytes, shape: tuple[int, ...], resizing: Resizing) -> NDArra
     height, width, channels = shape
     try:
         least, mode = resizing.before_crop(max(height, width)), "RGB" if channels == 3 else "L"
-        image, box = _shown(_open(content), least, (width, height), mode, resizing)
+        image = _open_with(content, resizing.bits)
+        image, box = _shown(image, least, (width, height), mode, resizing)
         image = image.resize((width, height), resizing.filter, box)
         return np.frombuffer(image.tobytes(), np.uint8).reshape(shape)
     except Exception as error:

@@ -128,13 +128,12 @@ def read(folder: pathlib.Path) -> list[_images.Listing]:
 
 def read_inputs(path: pathlib.Path, wanted: Wanted) -> NewRows:
     """A picture's file, or all those under a folder."""
-    encoder, _, _, skip = wanted
     if not (path.is_dir() or _images.is_picture_name(path.name)):
         raise InputError(
             f"{path} is JSON, which is not read to predict on. Give the folder of its pictures, "
             "or save a table as CSV."
         )
-    if not encoder.pixels:
+    if not wanted.encoder.pixels:
         raise InputError(
             f"The model was not trained on 8-bit pictures, so it cannot read {path}. "
             "Give data like the training data."
@@ -144,6 +143,6 @@ def read_inputs(path: pathlib.Path, wanted: Wanted) -> NewRows:
     if not (files := list(filter(_images.is_picture_name, files))):
         raise InputError(f"{path} has no pictures, such as .jpg or .png files. Check the path.")
     album = _images.Files(root, files)
-    inputs, skipped, notes = _images.stream(album, np.arange(len(album)), encoder.shape, skip=skip)
+    inputs, skipped, notes = wanted.pictures(album, np.arange(len(album)))
     paths = [_as_text(root / name) for name in files]
     return NewRows(inputs, None, {"path": paths}, skipped, notes=notes)

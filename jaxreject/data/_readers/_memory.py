@@ -17,6 +17,8 @@ from jaxreject.data._tables import File, Grid, inputs_of
 
 
 def _column(values: Any) -> Any:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # Objects of several types.
@@ -44,8 +46,13 @@ def _named_columns(rows: Any) -> list[tuple[Any, Any]]:
         return list(rows.items())
     if fields := getattr(getattr(rows, "dtype", None), "names", None):
         return [(name, rows[name]) for name in fields]
-    names = list(getattr(rows, "column_names", getattr(rows, "columns", ())))
-    return list(rows.items()) if names and hasattr(rows, "iloc") else [(n, rows[n]) for n in names]
+    if hasattr(rows, "iloc"):
+        return list(rows.items()) if rows.ndim == 2 else []
+    if hasattr(rows, "__arrow_c_stream__") and hasattr(rows, "columns"):  # Arrow's, or polars'.
+        table = pa.table(rows)
+        return list(zip(table.column_names, table.columns, strict=True))
+    names = getattr(rows, "column_names", getattr(rows, "columns", ()))
+    return [(name, rows[name]) for name in names]
 
 
 def _grid(place: pathlib.Path, pairs: list[tuple[Any, Any]], options: ReadOptions) -> Grid:

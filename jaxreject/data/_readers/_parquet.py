@@ -67,9 +67,18 @@ def read(path: pathlib.Path, options: ReadOptions, expected: Sequence[str]) -> G
     return grid
 
 
+def _categoricals(table: Any) -> set[str]:
+    """Parquet keeps a pandas categorical of numbers as plain numbers, with a remark."""
+    try:
+        remarks = table.schema.pandas_metadata["columns"]
+        return {each["field_name"] for each in remarks if each["pandas_type"] == "categorical"}
+    except (KeyError, TypeError, ValueError):
+        return set()
+
+
 def grid_of(path: pathlib.Path, table: Any, options: ReadOptions, *, first_row: int) -> Grid:
     """The cells of an Arrow table."""
-    check_unique(path, table.column_names)
+    check_unique(path, table.column_names, options.ignore)
     columns = dict(zip(table.column_names, table.columns, strict=True))
     columns.pop("__index_level_0__", None)  # pandas' row numbers.
     whole = Names(columns, path).select([*(options.label or LABEL_NAMES), *options.ignore])
@@ -81,4 +90,6 @@ def grid_of(path: pathlib.Path, table: Any, options: ReadOptions, *, first_row: 
     grid.typed = {
         name for name, column in flat.items() if any(is_a(column.type) for is_a in numeric)
     }
+    grid.coded = {name for name, column in flat.items() if pa.types.is_dictionary(column.type)}
+    grid.coded |= _categoricals(table)
     return grid

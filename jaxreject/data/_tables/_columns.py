@@ -36,7 +36,7 @@ def _numeric(kind: Kind, values: NDArray[Any]) -> Column:
 def _read(reader: _numbers.NumberReader, name: str, kind: Kind) -> Column:
     if kind == "number":
         return _numeric(kind, reader.read(name))
-    if kind == "yes/no":  # A third answer in a later file is an unseen category, not a fault.
+    if kind == "yes/no":
         return _numeric(kind, _numbers.truths(reader.grid.cells(name)))
     return _strings(reader.grid, name, kind)
 
@@ -52,44 +52,45 @@ def _any_match(cells: Any, pattern: str) -> bool:
     return pc.any(pc.match_substring_regex(cells.unique(), pattern)).as_py()
 
 
-def _as_dates(grid: Grid, name: str, dates: _dates.Dates, orders: dict[str, str]) -> Column:
+def _as_dates(grid: Grid, name: str, dates: _dates.Dates, table: Table, key: str) -> Column:
     if dates.order:
-        orders[name] = dates.order
+        table.date_orders[key] = dates.order
     if dates.stray.any():
-        complaint = f"which is no date. Such cells ({dates.stray.sum():,}) count as missing."
-        grid.notes.append(str(grid.error(name, dates.stray, complaint)))
+        table.stray[key] = dates.stray
+        grid.remark(name, dates.stray, f"no date. Such cells ({dates.stray.sum():,}) are not read.")
     return Column("date", dates.days)
 
 
-def _infer_dates(grid: Grid, name: str, order: str | None, orders: dict[str, str]) -> Column | None:
+def _infer_dates(grid: Grid, name: str, order: str | None, table: Table) -> Column | None:
     dates = _dates.read(grid, name, order)
     if dates.are_most() and not dates.ambiguous.any():
-        return _as_dates(grid, name, dates, orders)
+        return _as_dates(grid, name, dates, table, name)
     if dates.are_most():
-        doubt = grid.error(name, dates.ambiguous, _EITHER_ORDER)
-        grid.notes.append(f"{doubt} Dates are categories there without --date-order dmy or mdy.")
+        advice = "Dates are categories there without --date-order dmy or mdy."
+        grid.remark(name, dates.ambiguous, f"a date {_EITHER_ORDER} {advice}")
     elif np.isfinite(dates.days).sum() > dates.stray.sum():
-        doubt = grid.error(name, dates.stray, "which is no date like the rest.")
-        grid.notes.append(f"{doubt} Dates are categories there until they are spelled alike.")
+        advice = "Dates are categories there until they are spelled alike."
+        grid.remark(name, dates.stray, f"no date like the rest. {advice}")
     return None
 
 
-def _later_dates(grid: Grid, name: str, order: str | None) -> Column:
+def _later_dates(grid: Grid, name: str, order: str | None) -> _dates.Dates:
     dates = _dates.read(grid, name, order)
     if dates.ambiguous.any():
         raise grid.error(name, dates.ambiguous, f"{_EITHER_ORDER} Give --date-order dmy or mdy.")
-    return _as_dates(grid, name, dates, {})
+    return dates
 
 
-def _infer(
-    reader: _numbers.NumberReader, name: str, order: str | None, orders: dict[str, str]
-) -> Column:
-    """Adds to `orders` that of day and month, if the column shows one."""
+def _infer(reader: _numbers.NumberReader, name: str, order: str | None, table: Table) -> Column:
+    """Adds to `table` what else it learns of a column of dates."""
     cells = reader.grid.cells(name)
     column = _numbers.readings(cells)
     share = column.share()
     # Leading zeros on whole numbers mark a code, such as a postcode.
-    if share > 0.5 and _any_match(cells, r"^0\d+$") and not _any_match(cells, r"\d[.,]\d"):
+    if share > 0.5 and (
+        name in reader.grid.coded
+        or (_any_match(cells, r"^0\d+$") and not _any_match(cells, r"\d[.,]\d"))
+    ):
         return _strings(reader.grid, name, "category")
     if share > 0.5 or column.missing.all():
         return _numeric("number", reader.read(name, column, advice=_OR_ELSE))
@@ -97,7 +98,7 @@ def _infer(
     if is_yes_no(values):
         return _read(reader, name, "yes/no")
     may_be_dates = order != "none" and _dates.may_be_dates(values)
-    if may_be_dates and (dates := _infer_dates(reader.grid, name, order, orders)):
+    if may_be_dates and (dates := _infer_dates(reader.grid, name, order, table)):
         return dates
     kind: Kind = "text" if _is_text(values, (~column.missing).sum()) else "category"
     return _strings(reader.grid, name, kind)
@@ -116,24 +117,26 @@ def forced_kinds(grid: Grid, options: ReadOptions) -> dict[str, Kind]:
 def infer_table(grid: Grid, names: Sequence[str], options: ReadOptions) -> Table:
     """The columns `names`, each of the kind that is asked for, declared or evident."""
     reader, kinds = _numbers.NumberReader(grid, options), grid.kinds | forced_kinds(grid, options)
-    order, orders = options.date_order, dict[str, str]()
-    columns = {
-        n: _read(reader, n, kinds[n]) if n in kinds else _infer(reader, n, order, orders)
-        for n in names
-    }
-    return Table(columns, orders)
+    order, table = options.date_order, Table({})
+    for n in names:
+        column = _read(reader, n, kinds[n]) if n in kinds else _infer(reader, n, order, table)
+        table.columns[n] = column
+    return table
 
 
 def read_table(
     grid: Grid, kinds: Mapping[str, Kind], orders: Mapping[str, str], options: ReadOptions
 ) -> Table:
     """The columns of an earlier file, under its names, as its kinds and with its date orders."""
-    reader, columns = _numbers.NumberReader(grid, options), {}
+    reader, table = _numbers.NumberReader(grid, options), Table({})
     stated = None if options.date_order == "none" else options.date_order
     for name, kind in kinds.items():
         own = grid.names.one(name, "an input of the training data")
         if kind == "date":
-            columns[name] = _later_dates(grid, own, stated or orders.get(name))
-        else:
-            columns[name] = _read(reader, own, kind)
-    return Table(columns)
+            dates = _later_dates(grid, own, stated or orders.get(name))
+            table.columns[name] = _as_dates(grid, own, dates, table, name)
+            continue
+        column = table.columns[name] = _read(reader, own, kind)
+        if kind == "yes/no":
+            table.stray[name] = column.missing() & ~_numbers.readings(grid.cells(own)).missing
+    return table

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxreject.data._names import MISSING
 from jaxreject.data._tables._grid import Grid
-from jaxreject.data._tables._numbers import MISSING
 
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = {
@@ -36,6 +36,8 @@ _FORMS = [
     )
 ]
 _YEARS = range(1600, 2300)  # Outside them it is more likely a code, or a stand-in for "never".
+# A spreadsheet's count of days, for the years 1927 to 2091. Four digits may be a year.
+_SERIAL, _SERIAL_OF_1970 = re.compile(r"[1-6]\d{4}([.,]\d+)?", re.ASCII), 25569
 _LEAST_SHARE = 0.9
 _SAMPLED = 50
 
@@ -87,13 +89,19 @@ def may_be_dates(values: list[str]) -> bool:
 
 
 def read(grid: Grid, name: str, usual: str | None) -> Dates:
-    """In the order of day and month that reads more cells, or else in the `usual` one."""
+    """In the order of day and month that reads more cells, or else in the `usual` one.
+
+    In a later file the column is known to hold dates, so a serial number is one too.
+    """
     texts, codes = grid.distinct(name)
     texts = list(map(_tidy, texts))
     parts = list(map(_parts, texts))
     has_order = any(part and "a" in part for part in parts)
     orders = list(dict.fromkeys([usual or "dmy", "dmy", "mdy"])) if has_order else ["dmy"]
     readings = np.array([[_days(part, order) for part in parts] for order in orders])[:, codes]
+    if grid.later:
+        serials = [float(t.replace(",", ".")) if _SERIAL.fullmatch(t) else np.nan for t in texts]
+        readings = np.fmin(readings, np.array(serials)[codes] - _SERIAL_OF_1970)
     counts = np.isfinite(readings).sum(axis=1)
     days, rivals = readings[counts.argmax()], readings[counts == counts.max()]
     differ = (abs(rivals - days) > 0).any(axis=0)

@@ -131,12 +131,12 @@ def source_of_files(files: Sequence[File], options: ReadOptions) -> Source:
 
 
 def _inputs_of_pictures(file: File, wanted: Wanted) -> NewRows:
-    encoder, options, keep, skip = wanted
+    _, options, keep, _ = wanted
     grid = _later_grid(file, options, as_names(options.image_column))
     _files.warn_of(grid.doubt)
     column = _path_columns.to_predict_on(grid, options)
     album = _path_columns.album(grid, column)
-    inputs, skipped, notes = _images.stream(album, np.arange(len(album)), encoder.shape, skip=skip)
+    inputs, skipped, notes = wanted.pictures(album, np.arange(len(album)))
     costs = NumberReader(grid, options).costs(options.cost_column, required=False)
     costs = None if costs is None else np.delete(costs, list(skipped))
     kept = grid.texts([*keep, column], "--keep")

@@ -32,6 +32,7 @@ class Grid:
         labels_source: How it does, in words.
         usual_decimal: The decimal mark to assume where no number shows it; None is "ask".
         typed: The columns that the format stores as numbers, so that a point is decimal.
+        coded: The columns that it stores as categories, so that a number is only a code.
         later: Whether the options were given for another file, and yield to this one's evidence.
         account: How the file was read, and why.
         notes: What was assumed or left out.
@@ -56,6 +57,7 @@ class Grid:
         self.labels_source = ""
         self.usual_decimal: str | None = "."
         self.typed: set[str] = set()
+        self.coded: set[str] = set()
         self.later = False
         self.account: list[str] = []
         self.notes: list[str] = []
@@ -94,6 +96,10 @@ class Grid:
     def place(self, row: Any) -> str:
         return f"{self.path}, {self._unit} {self.lines[row]}"
 
+    def remark(self, name: str, wrong: NDArray[Any], complaint: str) -> None:
+        """Notes the first such cell, without its text: a note may reach a report."""
+        self.notes.append(f"{self.place(np.argmax(wrong))}: column {name!r} has {complaint}")
+
     def error(self, name: str, wrong: NDArray[Any], complaint: str) -> InputError:
         """An error about the first cell of a column at which `wrong` is true."""
         row = int(np.argmax(wrong))
@@ -119,12 +125,15 @@ def distinct(cells: Any) -> tuple[list[str], NDArray[Any]]:
     return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 
 
-def check_unique(path: pathlib.Path, names: Iterable[str]) -> None:
-    for name, count in collections.Counter(names).items():
-        if count > 1:
+def check_unique(path: pathlib.Path, names: Iterable[str], ignore: Sequence[str] = ()) -> None:
+    """A name that is left out anyway may repeat."""
+    counts = collections.Counter(names)
+    ignored = set(Names(counts, path).select(ignore))
+    for name, count in counts.items():
+        if count > 1 and name not in ignored:
             raise InputError(
-                f"{path} has {count} columns called {name!r}. Rename one, or if the file has no "
-                "header, name its columns with --columns."
+                f"{path} has {count} columns called {name!r}. Rename one, or leave all out with "
+                "--ignore. If the file has no header, name its columns with --columns."
             )
 
 

@@ -172,7 +172,7 @@ def grid_of(
         raise InputError(f"{path} has no rows of data. Check the file and --header-line.")
     layout = layout_of(sample, options, expected)
     _limits.COLUMNS.check(path, len(layout.names))
-    check_unique(path, filter(None, layout.names))
+    check_unique(path, filter(None, layout.names), options.ignore)
     header = sample[layout.start - 1][1] if layout.has_header else None
     first = sample[layout.start :]
     if header and len(header) > 1 and first and not "".join(first[0][1]).strip("-= "):

@@ -19,7 +19,15 @@ from jaxreject.data import _limits
 from jaxreject.data._dataset import Dataset, Source
 from jaxreject.data._experts import Experts, read_answers
 from jaxreject.data._matrices import Matrix
-from jaxreject.data._names import LABEL_NAMES, is_yes_no, listing, natural_order, plain, truth
+from jaxreject.data._names import (
+    LABEL_NAMES,
+    MISSING,
+    is_yes_no,
+    listing,
+    natural_order,
+    plain,
+    truth,
+)
 from jaxreject.data._options import ReadOptions
 from jaxreject.data._raw_table import Table
 from jaxreject.data._tables import _numbers
@@ -131,7 +139,7 @@ def _indicator(grid: Grid, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
     """One label's values, NaN where they are unknown, and which of its cells are empty."""
     texts, codes = grid.distinct(name)
     values = np.array([1 if text.lower() in _TICKS else truth(text) for text in texts], float)
-    other = np.isnan(values) & [text.lower() not in _numbers.MISSING for text in texts]
+    other = np.isnan(values) & [text.lower() not in MISSING for text in texts]
     if other.any():
         soft = _numbers.readings(grid.cells(name))
         numbers = np.fmin(soft.point, soft.comma)

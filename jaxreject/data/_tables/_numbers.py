@@ -10,13 +10,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from jaxreject import _checks
-from jaxreject.data._names import truth
+from jaxreject.data._names import MISSING, truth
 from jaxreject.data._options import ReadOptions
 from jaxreject.data._tables._grid import Grid, distinct
 
-MISSING = frozenset(
-    ["", "?", "-", "--", ".", "\u2013", "\u2014", "na", "n/a", "n.a.", "#n/a", "<na>", "nan"]
-) | {"null", "none", "\\n"}
 _GAP = " '\u2019"
 _MONEY = "$\u20ac\u00a3\u00a5\u20b9"
 _DRESSED = re.compile(
