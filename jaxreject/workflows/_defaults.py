@@ -133,9 +133,12 @@ def frame(
     )
 
 
-def encoder_for(framing: Framing, train: Dataset, *, compact: bool = True) -> Encoder:
+def encoder_for(
+    framing: Framing, train: Dataset, *, compact: bool = True, rescale: bool = True
+) -> Encoder:
     # N-grams triple the features, which only a network that skips zeros can afford.
-    return fit_encoder(train, compact=compact, ngrams=framing.named_model == _TABULAR)
+    ngrams = framing.named_model == _TABULAR
+    return fit_encoder(train, compact=compact, ngrams=ngrams, rescale=rescale)
 
 
 def _check_images(request: TrainConfig, name: str | None, shape: tuple[int, ...]) -> None:

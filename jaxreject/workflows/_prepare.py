@@ -143,7 +143,10 @@ def prepare(
     own_model = own.model is not None
     framing = stored or _defaults.frame(request, source, own.method, own_model=own_model)
     raw = data.split(source, **vars(framing.split))
-    encoder = _defaults.encoder_for(framing, raw.train, compact=not (own_model or is_format_1))
+    # The encoder is fitted anew to resume, and earlier releases did not rescale.
+    rescale = earlier is None or "rescaled" in earlier.get("source", ())
+    compact = not (own_model or is_format_1)
+    encoder = _defaults.encoder_for(framing, raw.train, compact=compact, rescale=rescale)
     encoder = dataclasses.replace(encoder, **resizing)
     splits = data.Splits._make(part and encoder(part) for part in raw)
     plan = stored or _defaults.complete(request, framing, splits.train, own_model=own_model)
@@ -152,7 +155,8 @@ def prepare(
 
     network = None if own.model is None else own_network(own.model, encoder, request.seed)
     identity = plan.to_json(request) | {
-        "source": _identify(source, own, network, weights),
+        "source": _identify(source, own, network, weights)
+        | ({"rescaled": True} if rescale else {}),
         "probes": {"loss": own.method and training.loss_probe(own.method, splits.train)},
     }
     method = plan.build_method(own.method)
