@@ -1,5 +1,6 @@
 """A classifier that abstains, as a scikit-learn estimator."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
@@ -233,6 +234,10 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         With a cost table it is a column of the table, and with experts K + j asks expert j. Sets
         and `max_miss_rate` give `[N, K]` booleans, and a multi-label cost 1, 0 or `REJECT` for each
         label. `cost`, one number or one for each row, moves a rule that was fitted for a cost.
+
+        With the default network, a row that cannot be read or is far outside the training data gets
+        `REJECT`, or every class, and a `UserWarning` says why.
         """
-        logits = self.logits(X)
-        return np.array(posthoc.apply_rule(self.rule_, logits, cost=cost))
+        check_is_fitted(self, "rule_")
+        rule = functools.partial(posthoc.apply_rule, self.rule_, cost=cost)
+        return self._scorer.decide(self._inputs(X, reset=False), rule)

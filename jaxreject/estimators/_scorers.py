@@ -1,7 +1,7 @@
 """The models behind the estimator. Each gives logits, and some for rows that it never saw."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -18,6 +18,7 @@ from jaxreject._errors import InputError
 
 class Scorer(Protocol):
     def logits(self, inputs: Any) -> NDArray[Any]: ...
+    def decide(self, inputs: Any, rule: Callable[[NDArray[Any]], Any]) -> NDArray[Any]: ...
 
 
 class Trained(NamedTuple):
@@ -52,6 +53,9 @@ class Wrapped:
         with np.errstate(divide="ignore"):
             logits[:, np.searchsorted(self.classes, own)] = np.log(p)
         return logits
+
+    def decide(self, inputs: Any, rule: Callable[[NDArray[Any]], Any]) -> NDArray[Any]:
+        return np.array(rule(self.logits(inputs)))
 
 
 def _splits(cv: Any, rows: data.Dataset, seed: int) -> list[tuple[NDArray[Any], NDArray[Any]]]:
@@ -107,6 +111,9 @@ class Network:
 
     def logits(self, inputs: Any) -> NDArray[Any]:
         return self.of_outputs(self.fitted.logits(inputs))
+
+    def decide(self, inputs: Any, rule: Callable[[NDArray[Any]], Any]) -> NDArray[Any]:
+        return self.fitted.decide(inputs, lambda outputs: rule(self.of_outputs(outputs)))
 
     def of_outputs(self, outputs: NDArray[Any]) -> NDArray[Any]:
         """A multi-label loss's scores become log-odds through its link."""

@@ -2,14 +2,18 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from jaxreject import data, posthoc, runs, training
 from jaxreject._tasks import Outputs
+from jaxreject.decisions import REJECT
 from jaxreject.workflows import _defaults, _loops
 from jaxreject.workflows._config import TrainConfig
+from jaxreject.workflows._load import warn_of_changes
 from jaxreject.workflows._networks import restored
 from jaxreject.workflows._plan import Plan
 
@@ -40,6 +44,14 @@ class Fitted:
         return self._classifier.logits(
             data.load_inputs(inputs, self.encoder, options=self.read).inputs
         )
+
+    def decide(self, inputs: Any, rule: Callable[[NDArray[Any]], Any]) -> NDArray[Any]:
+        """`rule` of the logits, with no answer to the rows that a run would give none."""
+        new = data.load_new_rows(inputs, data.Wanted(self.encoder, self.read, (), False))
+        decisions = np.array(rule(self._classifier.logits(new.inputs)))
+        warn_of_changes(new, False, "a call of `predict`")
+        decisions[list(new.outside)] = REJECT
+        return decisions
 
 
 def fit_in_memory(config: TrainConfig, dataset: data.Dataset | None = None) -> Fitted:
