@@ -244,3 +244,61 @@ def test_a_public_model_at_two_decimals(calibrated, public_data):
     assert (
         calibrated(columns, cost=0.1, probabilities=True)[0].metrics["test"]["zero_one_c"] < 0.036
     )
+
+
+SIDES = np.array(["NEGATIVE", "POSITIVE"])
+SURE, SAID = np.maximum(P, 1 - P), SIDES[(P > 0.5) * 1]
+
+
+@pytest.mark.parametrize("name", ["label", "sentiment"])
+@pytest.mark.parametrize("sides", [SIDES, np.arange(2)])
+def test_a_column_of_classes_beside_a_score_is_the_prediction(calibrated, tmp_path, name, sides):
+    said, read = sides[(P > 0.5) * 1], data.ReadOptions(label="truth")
+    result, _, decisions = calibrated({name: said, "score": SURE, "truth": sides[Y]}, read=read)
+    expected, _, _ = calibrated({"pred": said, "score": SURE, "truth": sides[Y]}, read=read)
+    assert result.metrics["test"] == expected.metrics["test"]
+    assert all(ours in (None, str(theirs)) for ours, theirs in zip(decisions, said, strict=True))
+    one = write_csv(tmp_path / "one.csv", {name: sides[:1], "score": [0.99]})
+    assert workflows.predict("rule.json", one, keep=[name])["decision"] == [str(sides[0])]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"label": (P > 0.5) * 1, "score": SURE}, "no class is in both 'label' and 'truth'"),
+        ({"mood": np.where(P > 0.5, "up", "down"), "score": SURE}, "no class is in both 'mood'"),
+        ({"label": SAID, "score": 100 * SURE}, "'label' holds classes, but 'score' is neither"),
+        ({"first": SAID, "second": SAID, "score": SURE}, "any of 'first', 'second'"),
+    ],
+)
+def test_a_column_of_classes_that_does_not_fit_is_refused(columns, message):
+    with pytest.raises(InputError, match=message):
+        data.load_scores(columns | {"truth": SIDES[Y]}, label="truth")
+
+
+@pytest.mark.parametrize("other", [{"member": np.arange(SIZE) % 2}, {"label": (P > 0.5) * 1}])
+def test_a_probability_stays_one_beside_a_column_of_0_and_1(other):
+    found = data.load_scores(other | {"score": P, "truth": Y}, label="truth")
+    assert (found.class_names, found.scores[:, 0].tolist()) == (("0", "1"), P.tolist())
+
+
+@pytest.mark.parametrize("order", [[2, 1, 0], [1, 2, 0]])
+@pytest.mark.parametrize("form", ["indices", "one-hot", "table", "table, labels as before"])
+def test_another_class_order_gives_the_same_evaluation(tmp_path, order, form):
+    names, moved = np.array(["cat", "dog", "eel"]), np.argsort(order)[CLASSES]
+    np.savez("first.npz", logits=LOGITS, labels=CLASSES, class_names=names)
+    workflows.calibrate("first.npz", "rule.json", cost=0.2)
+    labels = np.eye(3, dtype=int)[moved] if form == "one-hot" else moved
+    np.savez("later.npz", logits=LOGITS[:, order], labels=labels, class_names=names[order])
+    table = named("logit_", names[order], LOGITS[:, order])
+    table["label"] = moved if form == "table" else CLASSES
+    found = workflows.evaluate("rule.json", table if "table" in form else "later.npz")
+    assert found.metrics["test"] == workflows.evaluate("rule.json", "first.npz").metrics["test"]
+    assert ("in another order" in str(found.metrics["notes"])) == ("table" in form)
+
+
+def test_a_test_archive_is_read_by_its_own_class_names():
+    np.savez("a.npz", x=LOGITS, y=CLASSES, class_names=["cat", "dog", "eel"])
+    np.savez("b.npz", x=LOGITS, y=2 - CLASSES, class_names=["eel", "dog", "cat"])
+    train, test = data.load("a.npz", test="b.npz")
+    assert train.fingerprint() == test.fingerprint()

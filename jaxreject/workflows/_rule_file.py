@@ -72,7 +72,7 @@ class StoredRule(NamedTuple):
             encoding=read.encoding if read else None,
             classes=classes or self.classes or (form.class_names if is_settled else ()),
             one_score=form.has_one_score,
-            order=() if form.kind == "top" else form.score_classes or form.class_names,
+            order=form.score_classes or form.class_names,
             multilabel=form.is_multilabel,
             later=True,
         )

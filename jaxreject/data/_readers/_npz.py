@@ -183,6 +183,9 @@ def read(paths: Sequence[pathlib.Path], options: ReadOptions) -> Source:
     numbered = archives[0].optional("class_names") is not None
     parts = []
     for archive, values in zip(archives, labels, strict=True):
+        own = archive.optional("class_names")
+        if own is not None and numbered and not np.array_equal(own, archives[0]["class_names"]):
+            (values,), names = _classes(archive, [archive.labels(options)])
         inputs = archive.inputs(options)
         if options.cost_column:
             archive.names.one(options.cost_column, "--cost-column")

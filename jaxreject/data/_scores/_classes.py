@@ -150,6 +150,11 @@ def two_of(texts: Sequence[str]) -> list[str] | None:
     return ["0", "1"] if set(seen) < {"0", "1"} else seen if len(seen) == 2 else None
 
 
+def may_be_confidence(values: NDArray[Any]) -> bool:
+    """That in the likelier of two classes. A threshold or a rounding may leave a few lower."""
+    return bool(np.mean(values >= 0.495) > 0.9 and values.min() >= 0 and values.max() <= 1)
+
+
 def favoured(values: NDArray[Any], predicted: Sequence[str], two: list[str]) -> str | None:
     """The class whose probability `values` must be, since they cannot be a confidence.
 

@@ -1,5 +1,6 @@
 """Another model's outputs on held-out examples, from a .npz file or a table."""
 
+import contextlib
 import os
 import pathlib
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from jaxreject._errors import InputError
 from jaxreject.data import _readers
 from jaxreject.data._experts import Experts, read_answers
-from jaxreject.data._names import LABEL_NAMES, listing, natural_order, plain
+from jaxreject.data._names import LABEL_NAMES, class_index, listing, natural_order, plain, truth
 from jaxreject.data._options import DEFAULTS, ReadOptions, as_names, for_later_file
 from jaxreject.data._scores import _classes, _files, _label_sets
 from jaxreject.data._scores._classes import Labelled
@@ -94,7 +95,8 @@ def _top(file: _files.File, columns: list[str], confidence: str, keep: Sequence[
     texts = [[plain(text) for text in file.classes(column)] for column in columns]
     if len(texts) > 1 and not set(texts[0]) & set(texts[1]):
         raise InputError(
-            f"{file.path}: no class is in both {columns[0]!r} and {columns[1]!r}. Spell them alike."
+            f"{file.path}: no class is in both {columns[0]!r} and {columns[1]!r}. Spell them alike "
+            f"or, if {columns[0]!r} is no prediction, leave it out with --ignore."
         )
     index = {name: i for i, name in enumerate(natural_order(set().union(*texts)))}
     predicted, *labels = (np.array([index[text] for text in part], np.int32) for part in texts)
@@ -110,11 +112,12 @@ def _shown_class(file: _files.File, score: str, predicted: str, true: list[str])
 
 
 class _Roles(NamedTuple):
-    """The columns or arrays with the scores, the true classes, and any predicted ones."""
+    """The columns or arrays with the scores, the true classes, any predicted ones, and the rest."""
 
     scores: list[str]
     true: list[str]
     predicted: list[str]
+    rest: list[str]
     are_stated: bool
 
 
@@ -146,17 +149,84 @@ def _roles(
     ]
     taken = {*no_answers, *predicted, *names.select([*others, *options.ignore])}
     chosen = chosen or file.evident([n for n in names.all if n not in taken], _CONFIDENCE)
-    return _Roles(chosen, true * need_labels, predicted, bool(scores))
+    used = {*no_answers, *chosen, *names.select(options.ignore), "class_names"}
+    rest = [name for name in names.all if name not in used]
+    return _Roles(chosen, true * need_labels, predicted, rest, bool(scores))
+
+
+def _class_columns(file: _files.File, names: Sequence[str], classes: Sequence[str]) -> list[str]:
+    """Those that are named like labels, or in which most cells are among `classes`."""
+    find, named, found = class_index(classes), file.names.among(_TRUE), []
+    for name in names:
+        with contextlib.suppress(InputError):  # It has no plain value for each example.
+            texts = file.texts(name) if file.holds_classes(name) else []
+            known = {text for text in set(texts) if find(text) is not None}
+            if texts and (name in named or 2 * sum(text in known for text in texts) > len(texts)):
+                found.append(name)
+    return found
+
+
+def _predicted(file: _files.File, roles: _Roles, earlier: Sequence[str]) -> list[str]:
+    """Beside one score, the columns with classes that it may be the confidence in.
+
+    `earlier` has the classes of a rule that reads a predicted class.
+    """
+    (score,), true, predicted, rest, _ = roles
+    if predicted or not (earlier or len(true) == 1):
+        return predicted
+    values = file.numbers([score])[:, 0]
+    classes = earlier or natural_order(set(file.classes(true[0])))
+    found = _class_columns(file, rest, classes)
+    if not earlier and (two := _classes.two_of(classes)):
+        if class_index(two)(_classes.without_prefix([score])[0]) is not None:
+            return []  # Its name says whose it is.
+        if not _classes.may_be_confidence(values):
+            # A column of 0 and 1 may be any flag, unless its name says otherwise.
+            words = [n for n in found if n in file.names.among(_TRUE) or not _is_flag(file, n)]
+            if shown := [name for name in words if _shown_class(file, score, name, true)]:
+                return shown[:1]
+            if words:
+                raise InputError(
+                    f"{file.path}: {words[0]!r} holds classes, but {score!r} is neither the "
+                    "confidence in them, from 0.5 to 1, nor the score that chose them. Mend it, or "
+                    f"leave out {words[0]!r} with --ignore."
+                )
+            return []
+        found = found or [name for name in rest if _has_two_values(file, name)]
+    # A rule that reads them may find several, where the first file left no doubt.
+    named = [name for name in found if name in file.names.among(_TRUE)]
+    return named if len(named) == 1 else found
+
+
+def _is_flag(file: _files.File, name: str) -> bool:
+    return all(truth(text) is not None for text in set(file.texts(name)))
+
+
+def _has_two_values(file: _files.File, name: str) -> bool:
+    with contextlib.suppress(InputError):
+        return file.holds_classes(name) and len(set(file.texts(name))) == 2
+    return False
 
 
 def _of_one_score(
-    file: _files.File, roles: _Roles, keep: Sequence[str], classes: Sequence[str], one: bool
+    file: _files.File,
+    roles: _Roles,
+    keep: Sequence[str],
+    classes: Sequence[str],
+    order: Sequence[str],
+    one: bool,
 ) -> Scores | TopScores:
     """The confidence in a predicted class, or else the score of one of two classes."""
-    (score,), true, predicted, is_stated = roles
-    has_answers = len(predicted) == 1 and not one
-    shown = _shown_class(file, score, predicted[0], true) if has_answers and true else None
-    if has_answers and not (shown or classes):
+    (score,), true, _, _, is_stated = roles
+    predicted = [] if one or classes else _predicted(file, roles, order)
+    if len(predicted) > 1:
+        raise InputError(
+            f"{file.path}: {score!r} may be the confidence in any of {listing(predicted)}. Leave "
+            "out all but the predicted class with --ignore."
+        )
+    is_open = predicted and true and not order
+    shown = _shown_class(file, score, predicted[0], true) if is_open else None
+    if predicted and not shown:
         if not is_stated and score not in file.names.among(_CONFIDENCE):
             raise InputError(
                 f"{file.path}: if {score!r} is the confidence in {predicted[0]!r}, say so "
@@ -187,6 +257,13 @@ def _scores_of(
     return scores if known is None or known.all() else scores._replace(known=known)
 
 
+def _with_experts(file: _files.File, found: Scores, names: Sequence[str]) -> Scores:
+    answers = file.answers(names, len(found.scores))
+    return found._replace(
+        experts=read_answers(answers, found.class_names, file.place, numbered=True)
+    )
+
+
 def _of_several_scores(
     file: _files.File,
     roles: _Roles,
@@ -194,17 +271,61 @@ def _of_several_scores(
     classes: Sequence[str],
     order: Sequence[str],
     multilabel: bool | None,
+    experts: Sequence[str],
 ) -> Scores:
     values = file.numbers(roles.scores)
     names = file.score_names(roles.scores, values.shape[1])
-    if order:
-        places = _classes.order_of(names, order)
-        values, names = values[:, places], tuple(names[place] for place in places)
-    found: Labelled | None = None if roles.true else Labelled(None, _classes.without_prefix(names))
-    if found is None and multilabel is not False:
-        found = _label_sets.read(file, roles.true, names, classes, surely=bool(multilabel))
-    found = found or _classes.of_several(file, roles.true, names, classes)
-    return _scores_of(file, values, names, found, keep)
+
+    def read(places: Sequence[int]) -> Scores:
+        """With the scores at `places`, where labels that are only places count those."""
+        own, found = tuple(names[place] for place in places), None
+        if not roles.true:
+            found = Labelled(None, _classes.without_prefix(own))
+        elif multilabel is not False:
+            found = _label_sets.read(file, roles.true, own, classes, surely=bool(multilabel))
+        found = found or _classes.of_several(file, roles.true, own, classes)
+        scores = values if own == names else values[:, places]
+        return _with_experts(file, _scores_of(file, scores, own, found, keep), experts)
+
+    as_filed = list(range(len(names)))
+    places = _classes.order_of(names, order) if order else as_filed
+    if places == as_filed or classes or not roles.true:
+        return read(places)
+    own = _reordered(read(as_filed), places)
+    if file.names.get("class_names"):
+        return own
+    # A table's columns may have moved with its numbering of the classes, or without.
+    rules = read(places)
+    if np.array_equal(own.labels, rules.labels):  # type: ignore[arg-type]
+        return rules
+    best = max(rules, own, key=_agreement)
+    doubt = (
+        "The scores are in another order than the rule's, and the labels go by place. They are "
+        f"counted in {'the file' if best is own else 'the rule'}'s order, which fits them better."
+    )
+    return best._replace(doubts=(*best.doubts, doubt))
+
+
+def _reordered(found: Scores, places: Sequence[int]) -> Scores:
+    """The same examples, with class `places[k]` as class k."""
+    labels, (answers, _) = np.asarray(found.labels), found.experts
+    codes = np.append(np.argsort(places), -1).astype(np.int32)
+    return found._replace(
+        scores=found.scores[:, places],
+        labels=labels[:, places] if labels.ndim == 2 else codes[labels],
+        names=tuple(found.names[place] for place in places),
+        class_names=tuple(found.class_names[place] for place in places),
+        known=None if found.known is None else found.known[:, places],
+        experts=found.experts._replace(experts=None if answers is None else codes[answers]),
+    )
+
+
+def _agreement(found: Scores) -> float:
+    """How often the highest score is that of a true class."""
+    best, labels = found.scores.argmax(axis=1), np.asarray(found.labels)
+    return float(
+        np.mean(labels[np.arange(len(best)), best] if labels.ndim == 2 else labels == best)
+    )
 
 
 def load_scores(
@@ -238,7 +359,8 @@ def load_scores(
         encoding: This file's own. That of `options` is passed over for a `later` file in Unicode.
         classes: The label that each score is for, in order, or as one list with commas.
         one_score: A single score is that of a class, even beside a column of predictions.
-        order: The `score_classes` of an earlier file, to put these scores in the order of those.
+        order: The `score_classes` of an earlier file, to put these scores in the order of those;
+            or its `class_names`, if it had only a predicted class.
         multilabel: Whether a row may have several labels. By default, if enough rows do.
         later: Whether `options` are those of an earlier file, as they are without `need_labels`.
     """
@@ -253,14 +375,12 @@ def load_scores(
     roles = _roles(file, scores, label, others, options, need_labels, multilabel)
     if len(classes := as_names(classes)) == 1:
         classes = tuple(name.strip() for name in classes[0].split(","))
+    experts = options.expert if need_labels else ()
     if len(roles.scores) == 1 and file.width(roles.scores[0]) == 1:
-        found = _of_one_score(file, roles, keep, classes, one_score)
+        found = _of_one_score(file, roles, keep, classes, order, one_score)
+        found = _with_experts(file, found, experts) if isinstance(found, Scores) else found
     else:
-        found = _of_several_scores(file, roles, keep, classes, order, multilabel)
-    if isinstance(found, Scores) and need_labels:
-        answers = file.answers(options.expert, len(found.scores))
-        experts = read_answers(answers, found.class_names, file.place, numbered=True)
-        found = found._replace(experts=experts)
+        found = _of_several_scores(file, roles, keep, classes, order, multilabel, experts)
     account = [
         f"The {role} are in {listing(names, 4)}, {'by' if given else 'found without'} {flag}."
         for role, names, flag, given in (
