@@ -150,6 +150,9 @@ def test_the_default_network_reads_a_frame_and_pickles(goal, light_runs):
     np.testing.assert_array_equal(again.decide(new), model.decide(new))
     assert model.score(new, NAMES[NEW_Y[:2000]]) > 0.75
     assert model.feature_names_in_.tolist() == ["a", "b", "kind"]
+    with pytest.warns(UserWarning, match="'kind' has a placeholder"):
+        withheld = model.decide(new[:1].assign(kind="???"))
+    assert withheld.tolist() == ([[True] * 3] if "sets" in goal else [-1])
 
 
 @pytest.mark.parametrize(

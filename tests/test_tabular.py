@@ -1,6 +1,7 @@
 """The default for tables and text."""
 
 import dataclasses
+import json
 import pickle
 import signal
 
@@ -11,10 +12,11 @@ import pytest
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from jaxreject import InputError, data, posthoc, workflows
+from jaxreject import InputError, data, posthoc, runs, workflows
 from jaxreject.data import _load
 from jaxreject.models._numbers import Numbers
 from jaxreject.workflows import TrainConfig
+from jaxreject.workflows._prepare import Own, prepare
 from tests.helpers import assert_same_run, gaussians, plan_for
 
 pytestmark = pytest.mark.usefixtures("light_runs")
@@ -123,6 +125,38 @@ def test_one_row_is_encoded_as_in_a_table(run):
             np.testing.assert_array_equal(sparse.csr_array(found.inputs).toarray()[0], whole[index])
             assert bool(found.outside) == (index == 10)
     np.testing.assert_allclose(run.logits(rows[:1]), run.logits(rows)[:1], 1e-4, 1e-5)
+
+
+def test_an_unreadable_row_is_not_answered_or_scored(run):
+    rows = frame(40, 2)
+    rows["weight"] = rows.weight.clip(0.3, 4)
+    readable = workflows.evaluate(run, rows[2:]).metrics
+    rows.loc[0, "weight"], rows.loc[1, "town"] = np.nan, "???"
+    with pytest.warns(UserWarning, match="no answer"):
+        columns, alone = (
+            workflows.predict(run, rows),
+            [run.predict(rows[i : i + 1]) for i in (0, 1)],
+        )
+    assert np.concatenate(alone).tolist() == [-1, -1]
+    assert np.isnan(np.array(columns["confidence"], float)).tolist() == [True] * 2 + [False] * 38
+    assert [why.split()[0] for why in columns["input_warning"] if why] == ["'weight'", "'town'"]
+    found = workflows.evaluate(run, rows).metrics
+    assert found["test"] == readable["test"]
+    assert "2 of 40 rows cannot be read" in str(found["notes"])
+    with pytest.raises(InputError, match="No row can be read"):
+        workflows.evaluate(run, rows[:2])
+
+
+def test_a_run_resumes_with_the_encoding_that_it_began_with():
+    table = TABLE.assign(weight=TABLE.weight.mask(TABLE.index % 50 == 0, 999999999))
+    config = dataclasses.replace(CONFIG, data=table)
+    new = prepare(config, Own(), None)
+    record = json.loads(json.dumps(new.identity | {"request": new.request}))
+    assert prepare(config, Own(), record).encoder == new.encoder
+    del record["source"]["rescaled"]
+    old = prepare(config, Own(), record)
+    assert old.encoder.columns[0]["scale"] > 1e7 > 10 > new.encoder.columns[0]["scale"]
+    assert not runs.differences(record, old.identity)
 
 
 def test_a_table_in_memory_is_read_as_its_file(tmp_path):

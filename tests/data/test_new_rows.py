@@ -173,6 +173,9 @@ def test_the_features_of_an_array_are_watched_too():
         lambda rows: rows.to_dict("list"),
         lambda rows: rows.to_records(index=False),
         lambda rows: pa.Table.from_pandas(rows),
+        lambda rows: pa.Table.from_pandas(rows.drop(columns="zip")).append_column(  # As polars'.
+            "zip", pa.array(rows.zip).cast(pa.string_view()).dictionary_encode()
+        ),
         lambda rows: rows.drop(columns="y").to_numpy(),
         lambda rows: rows.drop(columns=["id", "y"]).to_numpy().tolist(),
     ],

@@ -18,6 +18,10 @@ from jaxreject.data._tables import File, Grid, inputs_of
 
 def _column(values: Any) -> Any:
     if isinstance(values, pa.Array | pa.ChunkedArray):
+        kind = values.type
+        if pa.types.is_dictionary(kind) and str(kind.value_type) == "string_view":
+            # As polars gives its categories. Arrow cannot make text of them in one step.
+            return values.cast(pa.dictionary(kind.index_type, pa.string()))
         return values
     try:
         return pa.array(values, from_pandas=True)
