@@ -148,7 +148,7 @@ def test_an_unreadable_row_is_not_answered_or_scored(run):
 
 
 def test_a_run_resumes_with_the_encoding_that_it_began_with():
-    table = TABLE.assign(weight=TABLE.weight.mask(TABLE.index % 50 == 0, 999999999))
+    table = TABLE.assign(weight=TABLE.weight.mask(TABLE.index % 10 == 0, 999999999))
     config = dataclasses.replace(CONFIG, data=table)
     new = prepare(config, Own(), None)
     record = json.loads(json.dumps(new.identity | {"request": new.request}))
