@@ -114,7 +114,8 @@ def load_labelled(
 ) -> tuple[NewRows, Dataset]:
     """What `load_new_rows` gives, and the encoded examples among them that can be scored.
 
-    Those have a label and can be read. Of a source with its own test split, that split is read.
+    Those have a label and can be read; `skipped` has the rows that cannot. Of a source with its own
+    test split, that split is read.
     """
     raw, data = _read(source, wanted, classes, multilabel, encoding)
     if not isinstance(source, Dataset) and set(data.class_names).isdisjoint(classes):
@@ -132,7 +133,8 @@ def load_labelled(
     if not isinstance(source, Dataset) and (unread := np.isin(places, verdict.unread)).any():
         notes += (_left_unread(unread, outside[places[unread.argmax()]]),)
         data, places = data.take(~unread), places[~unread]
-        outside = {row: outside[row] for row in outside.keys() - set(verdict.unread)}
+        # Only pictures were skipped before, and those are not compared.
+        raw = raw._replace(skipped={row: outside.pop(row) for row in verdict.unread})
     inputs = _load._encoded(raw, wanted.encoder)
     rows = raw._replace(inputs=inputs, changes=verdict.warnings, outside=outside)
     return rows, dataclasses.replace(data, inputs=inputs[places], notes=notes, account=account)

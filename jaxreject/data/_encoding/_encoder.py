@@ -107,8 +107,8 @@ class Encoder:
 
     def _clipped(self, inputs: np.ndarray | Stream) -> np.ndarray:
         clipped = np.array(_matrices.as_dense(inputs), np.float32)
-        for index, within in self._limits.items():
-            clipped[:, index] = clipped[:, index].clip(*within)
+        for index, (low, high) in self._limits.items():
+            clipped[:, index] = clipped[:, index].clip(low, high)
         return clipped
 
     def _compared(self, inputs: Numbers | Table) -> _seen.Verdict:
