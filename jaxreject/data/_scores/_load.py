@@ -93,6 +93,10 @@ def _top(file: _files.File, columns: list[str], confidence: str, keep: Sequence[
     """`columns` are the predicted class and, if it is wanted, the true one."""
     values = file.numbers([confidence])[:, 0]
     texts = [[plain(text) for text in file.classes(column)] for column in columns]
+    if len(texts) > 1:  # A true class goes by the model's spelling of it.
+        find = class_index(answers := natural_order(set(texts[0])))
+        alike = {text: answers[k] for text in set(texts[1]) if (k := find(text)) is not None}
+        texts[1] = [alike.get(text, text) for text in texts[1]]
     if len(texts) > 1 and not set(texts[0]) & set(texts[1]):
         raise InputError(
             f"{file.path}: no class is in both {columns[0]!r} and {columns[1]!r}. Spell them alike "
