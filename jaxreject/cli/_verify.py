@@ -9,6 +9,7 @@ import click
 
 from jaxreject import _storage
 from jaxreject._errors import InputError, check_choice
+from jaxreject.cli._failures import echo
 
 if TYPE_CHECKING:
     from jaxreject.verify import Request
@@ -26,13 +27,10 @@ def _plot_format(path: pathlib.Path) -> str:
     return path.suffix[1:].lower() or "png"
 
 
-def _is_a_plot(path: pathlib.Path) -> bool:
-    return b"Matplotlib" in path.read_bytes()  # It names itself in each of the three formats.
-
-
 def _check_plot(path: pathlib.Path) -> None:
     check_choice("plot format", _plot_format(path), ("png", "pdf", "svg"))
-    _storage.check_replaceable(path, writer="verify", wrote=_is_a_plot, flag="--plot")
+    # PDF and SVG files hold the time of their making, so none equals an earlier one.
+    _storage.check_replaceable([path], "verify", may_equal=lambda _: _plot_format(path) == "png")
 
 
 def _save_plot(results: Sequence[object], path: pathlib.Path) -> None:
@@ -46,7 +44,7 @@ def _save_plot(results: Sequence[object], path: pathlib.Path) -> None:
         figure = reports.consistency_gaps(result)
     content = io.BytesIO()
     figure.savefig(content, format=_plot_format(path))
-    _storage.write_files({path: content.getvalue()})
+    _storage.write_outputs({path: content.getvalue()}, "verify")
 
 
 def _check_flags(flags: list[str], probability: str | None) -> None:
@@ -73,7 +71,9 @@ def _request(cost_table: str | None, decode: str | None, **numbers: Any) -> "Req
 
         table = load_cost_table(cost_table)
         table = table.for_classes(table.classes)
-        problem = table_problem(cost_table, table.values, table.classes, table.actions)
+        problem = table_problem(
+            pathlib.Path(cost_table).name, table.values, table.classes, table.actions
+        )
     return Request(table=problem, decoder=reading_from_file(decode) if decode else None, **numbers)
 
 
@@ -141,7 +141,7 @@ def verify(
         if assignments or probability or plot or set(flags) - {"--num-classes"}:
             raise InputError("`all` takes only --num-classes. Name one loss to use the others.")
         for line in verdict_table(problem["num_classes"]):
-            click.echo(line)
+            echo(line)
         return
     _check_flags(flags, probability)
     if plot:
@@ -150,10 +150,10 @@ def verify(
     link = reading_from_file(probability) if probability else None
     found = findings(subject, link, _request(**problem))
     if subject.remark:
-        click.echo(f"{click.wrap_text(subject.remark, 100)}\n")
+        echo(f"{click.wrap_text(subject.remark, 100)}\n")
     for finding in found:
         lines = [*str(finding.result).splitlines(), finding.advice]
-        click.echo("\n  ".join([f"{subject.name}, {finding.heading}", *filter(None, lines)]))
+        echo("\n  ".join([f"{subject.name}, {finding.heading}", *filter(None, lines)]))
     if plot:
         _save_plot([finding.result for finding in found], pathlib.Path(plot))
-        click.echo(f"Plot: {plot}")
+        echo(f"Plot: {plot}")

@@ -1,11 +1,10 @@
 """From a trained model to the files of a finished run."""
 
 import json
-import pathlib
 
 from flax import nnx
 
-from jaxreject import _storage, posthoc, runs, training
+from jaxreject import posthoc, runs, training
 from jaxreject._tasks import Evaluation, Outputs, Plot, Section
 from jaxreject.workflows import _results
 from jaxreject.workflows._plan import Plan
@@ -81,14 +80,14 @@ def write_run(
     """`outputs` are the model's on the validation and the test data."""
     rule, evaluation = _judge(job, fitted, *outputs)
     results, record = evaluation.results, folder.read_config()
-    config = record["config"]
+    config = record["config"] | {name: job.request[name] for name in ("data", "test")}  # If moved.
     files = {
         folder.encoder: json.dumps(job.encoder.to_json()).encode(),
         folder.rule: posthoc.rule_text(rule).encode(),
     }
     if report:
         page = _results.report(
-            f"{config['method'] or 'Your method'} on {pathlib.PurePath(config['data']).name}",
+            f"{config['method'] or 'Your method'} on {_results.name_of(config['data'])}",
             evaluation,
             job.plan.goal,
             understood.splitlines(),
@@ -96,7 +95,5 @@ def write_run(
         )
         files |= {folder.report: page.html}
         files |= {folder.path / name: png for name, png in page.plots.items()}
-    runs.write_arrays(folder.model, runs.named_arrays(model))
-    _storage.write_files(files)
-    folder.write_metrics(results | {"training_seconds": round(seconds, 1)})
-    _storage.remove(folder.features)
+    results = results | {"training_seconds": round(seconds, 1)}
+    folder.finish(runs.named_arrays(model), files, results)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from jaxreject import reports
 
 _MOST_PRINTED = 12
+_PATHS = ("data", "test", "pretrained", "cost_table", "class_names", "labels_xml")
 
 
 def _by_top_class(
@@ -77,16 +78,18 @@ def headline(results: Mapping[str, Any]) -> list[Part]:
 
 
 def name_of(source: object) -> str:
-    return pathlib.PurePath(source).name if isinstance(source, str | os.PathLike) else "a table"
+    """What a report calls a source. A folder's name may tell of a user or a client."""
+    if not isinstance(source, str | os.PathLike):
+        return "a table"
+    path = pathlib.Path(source).expanduser()
+    is_on_the_hub = "@" in path.name and len(path.parts) == 2 and not path.parent.exists()
+    return "a folder" if path.is_dir() else path.as_posix() if is_on_the_hub else path.name
 
 
-def check_report(path: pathlib.Path, writer: str, title: str) -> None:
-    """Only an earlier report of this command is replaced."""
-    from jaxreject import reports
-
-    _storage.check_replaceable(
-        path, writer=writer, wrote=lambda path: reports.is_page(path, titled=title)
-    )
+def may_be_ours(path: pathlib.Path) -> bool:
+    """Whether a file begins as a report or a rule does. Any other is refused before the work."""
+    starts = b'<!doctype html>\n<html lang="en">\n', b'{\n  "format": "jaxreject-rule"'
+    return any(_storage.begins_with(path, start) for start in starts)
 
 
 def _flat(values: Mapping[str, Any]) -> list[list[str]]:
@@ -94,6 +97,8 @@ def _flat(values: Mapping[str, Any]) -> list[list[str]]:
     for name, value in values.items():
         if isinstance(value, Mapping):
             rows += _flat(value)
+        elif name in _PATHS and isinstance(value, str):
+            rows.append([name, name_of(value)])
         elif value is not None and value not in ((), []):
             rows.append([name, f"{value:.6g}" if isinstance(value, float) else f"{value!s:.80}"])
     return rows
