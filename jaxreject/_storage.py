@@ -1,17 +1,24 @@
 """Every file that the library writes: whole or absent, versioned, and never over the user's own."""
 
 import contextlib
+import errno
+import hashlib
+import json
 import os
 import pathlib
 import shutil
+import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from jaxreject._errors import InputError
 
 Path = str | os.PathLike[str]
+Contents = Mapping[pathlib.Path, bytes | Iterable[bytes]]
 
 PARTIAL = ".partial"
+# In each folder that has outputs: for each file's name, `COMMAND:SHA256` of what was written.
+CHECKSUMS = ".jaxreject-checksums.json"
 
 
 def check_version(subject: object, found: int, newest: int) -> None:
@@ -27,25 +34,6 @@ def _is_stream(path: pathlib.Path) -> bool:
     """A pipe or a device. Standard output is one even where the shell sends it to a file."""
     is_descriptor = str(path).startswith(("/dev/std", "/dev/fd/"))
     return is_descriptor or (path.exists() and not path.is_file() and not path.is_dir())
-
-
-def check_replaceable(
-    path: pathlib.Path, *, writer: str, wrote: Callable[[pathlib.Path], bool], flag: str = "--out"
-) -> None:
-    """Refuses a path that holds anything but nothing, or what `wrote` knows for `writer`'s."""
-    if not path.exists() or _is_stream(path):
-        return
-    if path.is_dir():
-        raise InputError(
-            f"{path} is a folder, and `{writer}` writes a file. Choose another {flag}."
-        )
-    with contextlib.suppress(OSError, ValueError):  # What cannot be read is not known to be ours.
-        if not path.stat().st_size or wrote(path):
-            return
-    raise InputError(
-        f"{path} exists, and does not look like an earlier result of `{writer}`. Nothing was "
-        f"changed. Choose another {flag}, or remove that file yourself."
-    )
 
 
 def _flush(path: pathlib.Path) -> None:
@@ -98,8 +86,9 @@ def _naming(path: pathlib.Path) -> Iterator[None]:
         raise failure from None
 
 
-def write_files(contents: Mapping[pathlib.Path, bytes | Iterable[bytes]]) -> None:
-    """Writes files that belong together. None is replaced until all are whole on the disk.
+@contextlib.contextmanager
+def _staging(contents: Contents) -> Iterator[dict[pathlib.Path, pathlib.Path]]:
+    """For each file, a hidden one beside it that has its new content, whole on the disk.
 
     A link is followed, and a pipe or a device is written through.
     """
@@ -120,18 +109,126 @@ def write_files(contents: Mapping[pathlib.Path, bytes | Iterable[bytes]]) -> Non
                 _flush(place)
                 with contextlib.suppress(OSError):
                     shutil.copymode(target, place)
-        for target, place in staged.items():
-            with _naming(target):
-                place.replace(target)
-                _flush(target.parent)
+        yield staged
     finally:
         for place in staged.values():
             with contextlib.suppress(OSError):
                 remove(place)
 
 
+def _publish(staged: Mapping[pathlib.Path, pathlib.Path]) -> None:
+    for target, place in staged.items():
+        with _naming(target):
+            place.replace(target)
+            _flush(target.parent)
+
+
+def write_files(contents: Contents) -> None:
+    """Writes files that belong together. None is replaced until all are whole on the disk."""
+    with _staging(contents) as staged:
+        _publish(staged)
+
+
 def write_text(path: pathlib.Path, text: str) -> None:
     write_files({path: text.encode()})
+
+
+def checksum(path: pathlib.Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _recorded(folder: pathlib.Path) -> dict[str, list[str]]:
+    """A record that is lost or damaged vouches for nothing."""
+    try:
+        record = json.loads((folder / CHECKSUMS).read_bytes())
+        return {name: list(map(str, marks)) for name, marks in record.items()}
+    except (AttributeError, OSError, TypeError, ValueError):
+        return {}
+
+
+def _record(marks: Mapping[pathlib.Path, list[str]]) -> None:
+    for folder in {path.parent for path in marks}:
+        record = {n: m for n, m in _recorded(folder).items() if os.path.lexists(folder / n)}
+        record |= {path.name: marks[path] for path in marks if path.parent == folder}
+        try:
+            write_text(folder / CHECKSUMS, json.dumps(record, indent=2, sort_keys=True) + "\n")
+        except CannotWrite as error:
+            # In a folder such as /tmp it may be another user's. The output is then unrecorded.
+            if error.errno not in (errno.EACCES, errno.EPERM):
+                raise
+
+
+@contextlib.contextmanager
+def _locked(folders: Iterable[pathlib.Path]) -> Iterator[None]:
+    """Commands take turns. Where folders have no locks, one may lose another's checksum."""
+    with contextlib.ExitStack() as held:
+        if sys.platform != "win32":
+            import fcntl
+
+            for folder in sorted(set(folders)):
+                with contextlib.suppress(OSError):
+                    descriptor = os.open(folder, os.O_RDONLY)
+                    held.callback(os.close, descriptor)
+                    fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+def _fault(
+    path: pathlib.Path, writer: str, may_equal: Callable[[pathlib.Path], bool]
+) -> str | None:
+    """Why `writer` may not replace what is at `path`."""
+    if not path.exists() or _is_stream(path):
+        return None
+    if path.is_dir():
+        return f"is a folder, and `{writer}` writes a file"
+    if not path.stat().st_size:
+        return None
+    target = path.resolve()
+    marks = _recorded(target.parent).get(target.name)
+    if not marks:
+        unknown = f"exists, with no record that `{writer}` wrote it (earlier releases kept none)"
+        return None if may_equal(target) else unknown
+    if (first := marks[0].partition(":")[0]) != writer:
+        return f"is a result of `{first}`, and not of `{writer}`"
+    if f"{writer}:{checksum(target)}" not in marks:
+        return f"was changed since `{writer}` wrote it"
+    return None
+
+
+def check_replaceable(
+    paths: Iterable[pathlib.Path],
+    writer: str,
+    *,
+    may_equal: Callable[[pathlib.Path], bool] = lambda _: True,
+) -> None:
+    """Refuses any file that is not as the command `writer` left it. It can be asked before work.
+
+    A file with no record passes if it `may_equal` the new content, which loses nothing.
+    """
+    faults = [f"{path} {fault}." for path in paths if (fault := _fault(path, writer, may_equal))]
+    if faults:
+        raise InputError(
+            f"{' '.join(faults)} Nothing was changed. Move {'them' if faults[1:] else 'it'} away "
+            f"once, or choose another {'--plot' if writer == 'verify' else '--out'}."
+        )
+
+
+def begins_with(path: pathlib.Path, start: bytes) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(start)) == start
+
+
+def write_outputs(contents: Contents, writer: str) -> None:
+    """`write_files` for a command: it replaces only its own untouched files, and their equals."""
+    with _staging(contents) as staged, _locked(path.parent for path in staged):
+        new = {path: checksum(place) for path, place in staged.items()}
+        check_replaceable(contents, writer, may_equal=lambda path: checksum(path) == new[path])
+        marks = {path: [f"{writer}:{digest}"] for path, digest in new.items()}
+        # Both are recorded at first, so that a kill leaves no file that seems to be the user's.
+        _record({p: m + _recorded(p.parent).get(p.name, []) for p, m in marks.items()})
+        _publish(staged)
+        _record(marks)
 
 
 @contextlib.contextmanager

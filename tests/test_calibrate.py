@@ -77,7 +77,7 @@ def test_too_few_rows_are_reported_and_a_rule_is_replaced(tmp_path):
         ("scores.csv --cost 0.1 --max-risk 0.1 --out rule", "Give one of them"),
         ("scores.csv --cost 0.1 --probabilities --out rule", "If these are logits"),
         ("probabilities.npz --cost 0.1 --out rule", "--probabilities"),
-        ("scores.csv --cost 0.1 --out scores.csv", "Choose another --out"),
+        ("scores.csv --cost 0.1 --out scores.csv", "another --out"),
         ("scores.csv --cost-column price --out rule", "price"),
     ],
 )

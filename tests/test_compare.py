@@ -252,7 +252,7 @@ def test_bad_input_is_refused_before_anything_is_written(names, keywords, messag
 def test_a_users_file_is_never_replaced(name, tmp_path):
     (tmp_path / name).write_text("my own")
     before = snapshot(tmp_path)
-    with pytest.raises(InputError, match="does not look like an earlier result"):
+    with pytest.raises(InputError, match="no record that `compare` wrote it"):
         compare(["gce"], out=tmp_path)
     with pytest.raises(InputError, match="is a file"):
         compare(["gce"], out=tmp_path / name)

@@ -215,7 +215,7 @@ def test_labels_are_numbered_as_at_calibration_whatever_the_later_file_shows(tmp
     later = {name: column[rows] for name, column in reversed(scores.items())}
     write_csv(tmp_path / "later.csv", later | {"label": logits.argmax(1)[rows]})
     assert workflows.evaluate("rule.json", "later.csv").metrics["test"]["accepted_error"] == 0
-    with pytest.raises(InputError, match="not look like an earlier result of `evaluate`"):
+    with pytest.raises(InputError, match="is a result of `calibrate`"):
         workflows.evaluate("rule.json", "later.csv", "rule.html")
 
 

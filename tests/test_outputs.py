@@ -1,16 +1,20 @@
 """What a command writes is whole, and never takes the place of the user's own file."""
 
+import hashlib
+import json
 import os
 import pathlib
+import re
 import resource
 import shutil
+from concurrent import futures
 
 import numpy as np
 import pytest
 
-from jaxreject import InputError, _storage, workflows
+from jaxreject import InputError, _storage, posthoc, workflows
 from jaxreject.workflows._csv import write_table
-from tests.helpers import command, snapshot, write_csv
+from tests.helpers import command, read_csv, slow, snapshot, write_csv
 
 STORED = pathlib.Path(__file__).with_name("stored") / "version_1"
 SCORES = STORED / "scores.npz"
@@ -36,75 +40,137 @@ def test_a_failed_calibration_leaves_the_old_rule_and_report(tmp_path):
         assert snapshot(tmp_path) == before
 
 
-def test_calibrate_replaces_an_empty_file_and_its_own_but_no_other_page(tmp_path):
-    rule, page = tmp_path / "rule.json", tmp_path / "rule.html"
-    shutil.copy(STORED / "rule.json", rule)
-    page.write_text("<!doctype html>\n<title>My thesis</title>")
-    with pytest.raises(InputError, match=r"rule\.html exists"):
-        workflows.calibrate(SCORES, rule, cost=0.1)
-    page.write_text("")
-    assert workflows.calibrate(SCORES, rule, cost=0.1).report.stat().st_size
+JOBS = {
+    "out.csv": ("predict", STORED / "rule.json", SCORES, "--out", "out.csv", "--cost"),
+    "rule.json": ("calibrate", SCORES, "--out", "rule.json", "--cost"),
+    "rule.html": ("calibrate", SCORES, "--out", "rule.json", "--cost"),
+    "page.html": ("evaluate", "given.json", SCORES, "--out", "page.html"),
+}
 
 
-def test_predictions_replace_predictions_of_any_model(tagger, tmp_path):
-    out = tmp_path / "out.csv"
-    out.touch()
-    for _ in range(2):
-        workflows.predict(tagger, STORED / "labels.npz", out)
-        workflows.predict(STORED / "rule.json", SCORES, out)
-    assert out.read_text().startswith("decision,rejected,confidence")
+@pytest.mark.usefixtures("unrasterised_plots")
+@pytest.mark.parametrize("name", ["out.csv", "rule.json", *slow("rule.html", "page.html")])
+def test_a_command_replaces_its_untouched_output_or_an_equal_and_no_other(
+    name, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    path, record = tmp_path / name, tmp_path / _storage.CHECKSUMS
 
-    kept = {"id": ["a", "b"]}
-    probabilities = dict.fromkeys(tagger.class_names, np.float32([1 / 3, 1e-7 / 3]))
-    skipped = {"decision": ["x", None], "rejected": [False, None], "confidence": [0.5, None]}
-    for columns in (kept | probabilities, kept | skipped | {"skipped": [None, "is empty"]}):
-        write_table(out, columns)
-        workflows.predict(tagger, STORED / "labels.npz", out)
-        assert not out.read_text().startswith("id")
+    def write(cost, status=0):
+        posthoc.save_rule(posthoc.CostRule(cost), "given.json")
+        return command(*JOBS[name], *[cost] * (JOBS[name][-1] == "--cost"), status=status)
+
+    def refusal(cost):
+        before = {p: content for p, (content, _) in snapshot(tmp_path).items()}
+        printed = write(cost, status=1)
+        after = {p: content for p, (content, _) in snapshot(tmp_path).items()}
+        assert {p.name for p in before | after if before.get(p) != after.get(p)} <= {"given.json"}
+        return printed
+
+    path.touch()
+    write(0.1)
+    first = path.read_bytes()
+    record.unlink()
+    assert re.search("no record.* away once", refusal(0.3))
+    write(0.1)
+    write(0.3)
+    second = path.read_bytes()
+    assert second != first
+    path.write_bytes(second[:-1] + b" ")
+    assert f"{name} was changed since" in refusal(0.3)
+    path.rename("kept")
+    write(0.3)
+    assert path.read_bytes() == second
 
 
-@pytest.mark.parametrize("cells", [[0, 1], [0.0, 1.0], [0.25, 0.9], [1 / 3, 2 / 3], ["yes", "no"]])
-def test_predictions_never_replace_a_table_with_the_very_same_labels(tagger, cells, tmp_path):
-    table = write_csv(tmp_path / "t.csv", {"x": [3, 4]} | dict.fromkeys(tagger.class_names, cells))
+def test_a_review_is_kept_and_is_refused_before_the_model_runs(tagger, tmp_path, monkeypatch):
+    sizes, logits = [], workflows.Run._logits
+    out, mine = tmp_path / "out.csv", write_csv(tmp_path / "mine.csv", {"x": [3, 4]})
+    columns = workflows.predict(tagger, STORED / "labels.npz", out)
+    write_csv(out, {"checked by": ["me"] * len(columns[tagger.class_names[0]])} | read_csv(out))
+    monkeypatch.setattr(
+        workflows.Run, "_logits", lambda run, x: sizes.append(x.shape[0]) or logits(run, x)
+    )
     before = snapshot(tmp_path)
-    with pytest.raises(InputError, match="does not look like an earlier result of `predict`"):
-        workflows.predict(tagger, STORED / "labels.npz", table)
+    for path, fault in ((out, "was changed"), (mine, "no record"), (tmp_path, "is a folder")):
+        with pytest.raises(InputError, match=fault):
+            workflows.predict(tagger, STORED / "labels.npz", path)
+    assert sizes == [1]
     assert snapshot(tmp_path) == before
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        (STORED / "table.csv").read_bytes(),
-        SCORES.read_bytes(),
-        b"\n",
-        b"skipped\n",
-        b"0.5\n",
-        b"decision,rejected,confidence,checked by\r\nash,false,0.9,me\r\n",
-        b"decision,rejected,confidence\r\nhire,never,high\r\n",
-    ],
-    ids=["table", "archive", "blank", "one word", "one number", "reviewed", "same header"],
-)
-def test_predictions_never_replace_another_file(content, tmp_path):
-    (tmp_path / "mine").write_bytes(content)
-    arguments = ("predict", STORED / "rule.json", SCORES, "--out")
-    assert "Nothing was changed" in command(*arguments, tmp_path / "mine", status=1)
-    assert (tmp_path / "mine").read_bytes() == content
-    assert "is a folder" in command(*arguments, tmp_path, status=1)
+def test_a_record_moves_with_its_folder_and_serves_one_command(tmp_path):
+    _storage.write_outputs({tmp_path / "a/out": b"1", tmp_path / "a/gone": b"1"}, "predict")
+    folder = shutil.move(tmp_path / "a", tmp_path / "b")
+    (folder / "gone").unlink()
+    (tmp_path / "link").symlink_to(folder / "out")
+    with pytest.raises(InputError, match="is a result of `predict`"):
+        _storage.write_outputs({folder / "out": b"2"}, "evaluate")
+    _storage.write_outputs({tmp_path / "link": b"2"}, "predict")
+    record = json.loads((folder / _storage.CHECKSUMS).read_text())
+    assert record == {"out": [f"predict:{hashlib.sha256(b'2').hexdigest()}"]}
+
+
+@pytest.mark.parametrize("damage", [b"", b"[]", b'{"out": 1}', b'{"out": []}', b"\xff"])
+def test_a_damaged_record_vouches_for_nothing(damage, tmp_path):
+    _storage.write_outputs({tmp_path / "out": b"1"}, "predict")
+    (tmp_path / _storage.CHECKSUMS).write_bytes(damage)
+    with pytest.raises(InputError, match="no record"):
+        _storage.write_outputs({tmp_path / "out": b"2"}, "predict")
+    for content in (b"1", b"2"):
+        _storage.write_outputs({tmp_path / "out": content}, "predict")
+
+
+def test_an_edit_during_the_work_is_kept(tmp_path):
+    def slowly():
+        yield b"2"
+        (tmp_path / "out").write_text("mine")
+
+    _storage.write_outputs({tmp_path / "out": b"1"}, "predict")
+    with pytest.raises(InputError, match="was changed"):
+        _storage.write_outputs({tmp_path / "out": slowly()}, "predict")
+    assert (tmp_path / "out").read_text() == "mine"
+
+
+@pytest.mark.parametrize("renames", range(3))
+def test_an_interrupted_write_leaves_a_file_that_is_still_ours(renames, tmp_path, monkeypatch):
+    left, replace = iter(range(renames)), pathlib.Path.replace
+
+    def until_stopped(path, target):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        replace(path, target)
+
+    _storage.write_outputs({tmp_path / "out": b"1"}, "predict")
+    with monkeypatch.context() as patch:
+        patch.setattr(pathlib.Path, "replace", until_stopped)
+        with pytest.raises(KeyboardInterrupt):
+            _storage.write_outputs({tmp_path / "out": b"2"}, "predict")
+    _storage.write_outputs({tmp_path / "out": b"3"}, "predict")
+
+
+def test_commands_that_share_a_folder_keep_each_others_checksums(tmp_path):
+    def write(number):
+        for content in (b"1", b"2", b"3"):
+            _storage.write_outputs({tmp_path / str(number): content}, "predict")
+
+    with futures.ThreadPoolExecutor(8) as pool:
+        list(pool.map(write, range(8)))
+    assert len(json.loads((tmp_path / _storage.CHECKSUMS).read_text())) == 8
 
 
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
     texts = ["=1+1", "@a", " -b", "-0.5", "+1+1", 'a,"b"']
     columns = {"=id": texts, "p": np.full(6, -0.1, np.float32), "no": np.arange(6) > 0}
     write_table(tmp_path / "out" / "a.csv", columns | {"n": [None] * 6})
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["a.csv"]
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"a.csv", _storage.CHECKSUMS}
     assert (tmp_path / "out" / "a.csv").read_text().splitlines() == [
         "'=id,p,no,n",
         "'=1+1,-0.1,false,",
         *(f"{text},-0.1,true," for text in ["'@a", "' -b", "-0.5", "'+1+1", '"a,""b"""']),
     ]
     with pytest.raises(InputError, match="Cannot write"):
-        write_table(tmp_path / "out", columns)
+        write_table(tmp_path / "out" / "a.csv" / "b.csv", columns)
     with pytest.raises(InputError, match="one length"):
         write_table(tmp_path / "b.csv", {"a": [1], "b": []})
 

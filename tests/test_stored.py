@@ -10,7 +10,7 @@ import shutil
 import numpy as np
 import pytest
 
-from jaxreject import data, workflows
+from jaxreject import InputError, data, workflows
 from jaxreject.workflows._prepare import Own, prepare
 
 pytestmark = pytest.mark.usefixtures("light_runs")
@@ -55,6 +55,16 @@ def test_a_finished_run_keeps_its_figures_and_can_print_them(run):
     stored, loaded = json.loads((run / "metrics.json").read_text()), workflows.load(run).metrics
     assert stored.items() <= loaded.items()
     assert f"{stored['examples']['test']} test examples" in workflows.summary(loaded)[0].caption
+
+
+def test_a_run_with_no_checksums_refuses_every_other_runs_rule(tmp_path):
+    everyone = sorted(STORED.glob("version_[12]/*_run"))
+    run = shutil.copytree(STORED / "version_2/folds_run", tmp_path / "run")
+    for other in everyone:
+        if other.name != "folds_run":
+            shutil.copy(other / "rule.json", run)
+            with pytest.raises(InputError, match="is not this run's"):
+                workflows.load(run)
 
 
 def test_a_colour_run_of_version_1_keeps_the_recipe_that_it_began_with(tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from jaxreject import InputError, data, methods, metrics, models, workflows
+from jaxreject import InputError, data, methods, metrics, models, posthoc, runs, workflows
 from jaxreject.workflows import TrainConfig
 from tests.helpers import gaussians, plan_for, snapshot, write_idx, write_idx_pair
 
@@ -75,6 +75,40 @@ def test_a_finished_run_is_returned_unchanged_also_after_a_move(quick_run, copie
     again = workflows.train(QUICK, copied)
     assert snapshot(copied) == before
     np.testing.assert_array_equal(again.logits(DIGITS.test), quick_run.logits(DIGITS.test))
+
+
+@pytest.mark.parametrize("name", ["rule.json", "encoder.json", "model"])
+def test_a_part_of_another_run_is_refused(copied, name):
+    for path in (copied / "rule.json", copied / "encoder.json"):  # As git or an editor may.
+        path.write_text(json.dumps(json.loads(path.read_text()), indent=4), newline="\r\n")
+    run = workflows.load(copied)
+    if name == "rule.json":
+        posthoc.save_rule(dataclasses.replace(run.rule, temperature=7.0), copied / name)
+    elif name == "encoder.json":
+        (copied / name).write_text(json.dumps(run.encoder.to_json() | {"pixels": True}))
+    else:
+        arrays = runs.read_arrays(copied / name)
+        runs.write_arrays(copied / name, {key: array * 2 for key, array in arrays.items()})
+    with pytest.raises(InputError, match=f"{name} is not this run's"):
+        workflows.load(copied)
+
+
+@pytest.mark.parametrize("name", ["rule.json", "report.html", "model/notes.txt"])
+def test_resuming_spares_a_changed_file_and_refuses_before_it_trains(copied, name):
+    (copied / "metrics.json").unlink()
+    (copied / name).write_text("mine")
+    before, messages = snapshot(copied), []
+    with pytest.raises(InputError, match="Move it away"):
+        workflows.train(QUICK, copied, on_message=messages.append)
+    assert (snapshot(copied), messages) == (before, [])
+
+
+def test_finishing_spares_the_users_features(copied):
+    (copied / "metrics.json").unlink()
+    (copied / "features").mkdir()
+    (copied / "features/mine.npy").write_text("mine")
+    workflows.train(QUICK, copied)
+    assert (copied / "features/mine.npy").read_text() == "mine"
 
 
 def test_another_run_is_never_overwritten(copied):

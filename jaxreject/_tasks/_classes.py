@@ -1,6 +1,6 @@
 """One class for each example. The model names it, or abstains."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -257,6 +257,3 @@ class Classes(Task):
     def unanswered(self, columns: Columns, rows: NDArray[Any]) -> Columns:
         rejected = blanked(columns["rejected"], rows, True)
         return super().unanswered(columns, rows) | {"rejected": rejected}
-
-    def wrote(self, header: list[str], rows: Iterable[list[str]], names: Sequence[str]) -> bool:
-        return header[-3:] == COLUMNS and all(row[-2] in ("true", "false") for row in rows)

@@ -1,7 +1,6 @@
 """Several labels for each example. The model gives each one's probability."""
 
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,6 @@ _OUTPUTS = {
 }
 _LIKELY = "those likelier than not"
 _DECIDED = {"decision": 1, "undecided": decisions.REJECT}
-_SIX_DIGITS = re.compile(r"[0.]*[1-9]\.?\d{5}")
 
 
 def _worst_labels(
@@ -110,19 +108,6 @@ def _probabilities(rule: Rule, logits: NDArray[Any]) -> NDArray[Any] | None:
 def _likely(rule: Rule, logits: NDArray[Any]) -> NDArray[Any]:
     chances = _probabilities(rule, logits)
     return np.asarray(rule(logits) if chances is None else chances) > 0.5
-
-
-def _are_computed_probabilities(cells: NDArray[np.str_]) -> bool:
-    """Spelled as float32 numbers in [0, 1] are, and with more digits than people's labels have."""
-    try:
-        with np.errstate(over="ignore"):
-            values = cells.astype(np.float32)
-    except ValueError:
-        return False
-    if not np.array_equal(values.astype(str), cells) or not ((values >= 0) & (values <= 1)).all():
-        return False
-    between = cells[(values > 0) & (values < 1)]
-    return 2 * sum(map(bool, map(_SIX_DIGITS.match, between))) > len(between)
 
 
 class Labels(Task):
@@ -311,13 +296,3 @@ class Labels(Task):
 
     def best_guess(self, rule: Rule, logits: NDArray[Any], names: Sequence[str]) -> list[str]:
         return names_where(_likely(rule, logits), names)
-
-    def wrote(self, header: list[str], rows: Iterable[list[str]], names: Sequence[str]) -> bool:
-        if header[-2:] == list(_DECIDED):
-            header, rows = header[:-2], (row[:-2] for row in rows)
-        # A training table may have these very names, so the cells decide. Where another model's
-        # labels begin is known only if no column was kept in front of them.
-        first = int(header[:1] == ["path"])
-        if names and [t.removesuffix(" (label)") for t in header[-len(names) :]] == list(names):
-            first = len(header) - len(names)
-        return _are_computed_probabilities(np.array([row[first:] for row in rows], str))

@@ -1,7 +1,6 @@
 """One class for each example. The model names a set of classes that should hold it."""
 
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -117,6 +116,3 @@ class Sets(Classes):
         return dict(zip(_COLUMNS, (names_where(sets, names), sets.sum(axis=1)), strict=True))
 
     unanswered = Task.unanswered
-
-    def wrote(self, header: list[str], rows: Iterable[list[str]], names: Sequence[str]) -> bool:
-        return header[-2:] == _COLUMNS and all(re.fullmatch(r"\d*", row[-1]) for row in rows)

@@ -1,7 +1,7 @@
 """What every kind of problem says of itself."""
 
 import abc
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -29,8 +29,12 @@ def blanked(values: Any, rows: NDArray[Any], filler: Any = None) -> Any:
 
 
 def names_where(marked: NDArray[Any], names: Sequence[str]) -> list[str]:
-    """For each row of booleans, the names that it marks."""
-    return ["; ".join(names[k] for k in np.flatnonzero(row).tolist()) for row in marked]
+    """For each row of booleans, the names that it marks. One like `a; b` is quoted as in CSV."""
+    spelled = [
+        '"' + name.replace('"', '""') + '"' if "; " in name or name.startswith('"') else name
+        for name in names
+    ]
+    return ["; ".join(spelled[k] for k in np.flatnonzero(row).tolist()) for row in marked]
 
 
 class Outputs(NamedTuple):
@@ -235,7 +239,3 @@ class Task(abc.ABC):
     def unanswered(self, columns: Columns, rows: NDArray[Any]) -> Columns:
         """A prediction's columns with no answer where `rows` is true."""
         return {name: blanked(values, rows) for name, values in columns.items()}
-
-    @abc.abstractmethod
-    def wrote(self, header: list[str], rows: Iterable[list[str]], names: Sequence[str]) -> bool:
-        """Whether a table ends in such columns. `names` are the classes of the model at hand."""

@@ -26,13 +26,10 @@ def _plot_format(path: pathlib.Path) -> str:
     return path.suffix[1:].lower() or "png"
 
 
-def _is_a_plot(path: pathlib.Path) -> bool:
-    return b"Matplotlib" in path.read_bytes()  # It names itself in each of the three formats.
-
-
 def _check_plot(path: pathlib.Path) -> None:
     check_choice("plot format", _plot_format(path), ("png", "pdf", "svg"))
-    _storage.check_replaceable(path, writer="verify", wrote=_is_a_plot, flag="--plot")
+    # PDF and SVG files hold the time of their making, so none equals an earlier one.
+    _storage.check_replaceable([path], "verify", may_equal=lambda _: _plot_format(path) == "png")
 
 
 def _save_plot(results: Sequence[object], path: pathlib.Path) -> None:
@@ -46,7 +43,7 @@ def _save_plot(results: Sequence[object], path: pathlib.Path) -> None:
         figure = reports.consistency_gaps(result)
     content = io.BytesIO()
     figure.savefig(content, format=_plot_format(path))
-    _storage.write_files({path: content.getvalue()})
+    _storage.write_outputs({path: content.getvalue()}, "verify")
 
 
 def _check_flags(flags: list[str], probability: str | None) -> None:

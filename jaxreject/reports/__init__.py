@@ -2,7 +2,6 @@
 
 from jaxreject.reports._comparison import comparison as comparison
 from jaxreject.reports._page import Page as Page
-from jaxreject.reports._page import is_page as is_page
 from jaxreject.reports._page import page as page
 from jaxreject.reports._plots import BLUE as BLUE
 from jaxreject.reports._plots import GREY as GREY

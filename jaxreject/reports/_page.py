@@ -3,7 +3,6 @@
 import base64
 import html
 import io
-import pathlib
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -78,10 +77,3 @@ def page(title: str, sections: Sequence[Section]) -> Page:
         lines.append(_element("h2", section.heading))
         lines += [_render(part, plots) for part in section.parts]
     return Page((_HEAD + "\n".join([*lines, "</html>\n"])).encode(errors="replace"), plots)
-
-
-def is_page(path: pathlib.Path, *, titled: str) -> bool:
-    """Whether the file is such a page, of any release, whose title starts with `titled`."""
-    start = f"{_HEAD}<title>{html.escape(titled)}"
-    with path.open(encoding="utf-8") as file:
-        return file.read(len(start)) == start

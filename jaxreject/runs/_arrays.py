@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import hashlib
 import json
 import logging
 import os
@@ -28,21 +27,27 @@ Arrays = dict[str, NDArray[Any]]
 _CHECKSUMS = "sha256.json"
 
 
-def _checksum(path: pathlib.Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def _seal(folder: pathlib.Path) -> None:
     files = sorted(filter(pathlib.Path.is_file, folder.rglob("*")))
-    sums = {path.relative_to(folder).as_posix(): _checksum(path) for path in files}
+    sums = {path.relative_to(folder).as_posix(): _storage.checksum(path) for path in files}
     (folder / _CHECKSUMS).write_text(json.dumps(sums, indent=2), "utf-8")
+
+
+def holds_only_arrays(path: pathlib.Path) -> bool:
+    """Whether nothing is at `path` but files of `write_arrays`, intact or not."""
+    if not path.is_dir():
+        return not path.exists()
+    names = {p.relative_to(path).as_posix() for p in path.rglob("[!.]*") if p.is_file()}
+    try:
+        return names <= {_CHECKSUMS, *json.loads((path / _CHECKSUMS).read_bytes())}
+    except (OSError, TypeError, ValueError):
+        return not names
 
 
 def _check_seal(folder: pathlib.Path) -> None:
     """Orbax misses a changed byte among the numbers, and fails noisily on other damage."""
     for name, checksum in json.loads((folder / _CHECKSUMS).read_bytes()).items():
-        if not (folder / name).is_file() or _checksum(folder / name) != checksum:
+        if not (folder / name).is_file() or _storage.checksum(folder / name) != checksum:
             raise ValueError(f"{name} is missing or has changed")
 
 

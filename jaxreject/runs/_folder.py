@@ -103,6 +103,9 @@ class Folder:
         """Whether nothing is left to do there. `fit` always has its model to restore."""
         return False
 
+    def _check_outputs(self) -> None:
+        """Refuses to go on, if finishing would replace a file of the user's."""
+
     def _refusal(self, fault: str) -> InputError:
         return InputError(
             f"{self.path} {fault}. Nothing was changed. Choose another {self.option}, or remove "
@@ -128,7 +131,12 @@ class Folder:
 
     def _holds_only(self, *paths: pathlib.Path) -> bool:
         torn = self.path.glob(f"*{self._config.name}*{_storage.PARTIAL}")
-        return set(self.path.iterdir()) <= {*paths, self._lock, *torn}
+        return set(self.path.iterdir()) <= {
+            *paths,
+            self._lock,
+            self.path / _storage.CHECKSUMS,
+            *torn,
+        }
 
     def existing_run(self) -> Record | None:
         """`config.json`, or None if the path is free. Refuses one that holds anything else."""
@@ -177,6 +185,7 @@ class Folder:
             if self.finished:
                 yield False
                 return
+            self._check_outputs()
         with self._locked():
             try:
                 if not self._config.exists():

@@ -23,14 +23,6 @@ class Calibration(NamedTuple):
     report: pathlib.Path
 
 
-def _check_out(rule: pathlib.Path, report: pathlib.Path) -> None:
-    """Only an earlier result of `calibrate`, with its report, is replaced."""
-    _storage.check_replaceable(
-        rule, writer="calibrate", wrote=lambda path: "scores" in posthoc.RuleFile.read(path).record
-    )
-    _results.check_report(report, "calibrate", _TITLE)
-
-
 def _method(loss: str | None, options: Mapping[str, float]) -> methods.Method:
     """What reads multi-label scores."""
     if loss is None and options:
@@ -209,7 +201,7 @@ def calibrate(
     _checks.count("seed", seed, least=0)
     rule_path = pathlib.Path(out).expanduser()
     report = rule_path.with_name(f"{rule_path.name.removesuffix('.json')}.html")
-    _check_out(rule_path, report)
+    _storage.check_replaceable([rule_path, report], "calibrate", may_equal=_results.may_be_ours)
 
     file = data.load_scores(
         source, scores=scores, options=read, classes=classes, multilabel=bool(loss) or None
@@ -270,5 +262,5 @@ def calibrate(
     )
     noted = {**form._asdict(), "columns": scores, "classes": classes, "read": vars(read)}
     text = posthoc.rule_text(rule, scores=noted | {"source": name}, metrics=results)
-    _storage.write_files({rule_path: text.encode(), report: page.html})
+    _storage.write_outputs({rule_path: text.encode(), report: page.html}, "calibrate")
     return Calibration(rule, results, report)

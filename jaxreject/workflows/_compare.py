@@ -95,6 +95,7 @@ class _Bench:
                 order = self._order(cell, candidate)
                 if trainer.is_finished(order):
                     continue
+            training.on_leader(lambda: _compare_files.check(self.out, will_train=True))
             has_begun = training.on_leader(order.folder.checkpoints.exists)
             if trainer.gains_from_a_stack(order.job) and not has_begun:
                 trainer.join(stacks, order)

@@ -9,30 +9,20 @@ from jaxreject.workflows import _csv
 from jaxreject.workflows._comparison import Comparison, Row
 
 _MARK = "Written by jaxreject compare"
-# What each file has near its start, if it is ours.
-_SIGNS = {
-    "rows.csv": "method,cost,seed,",
-    "table.csv": "method,cost,seeds,",
-    "table.md": _MARK,
-    "table.tex": _MARK,
-    "figure.png": _MARK,
-}
-_START = 256
+_NAMES = ("rows.csv", "table.csv", "table.md", "table.tex", "figure.png")
 
 
-def check(folder: pathlib.Path) -> None:
-    """Refuses a folder in which `write` would replace a file of the user's."""
+def check(folder: pathlib.Path, *, will_train: bool = False) -> None:
+    """Refuses a folder in which `write` would replace a file of the user's.
+
+    Tables with no record can equal the new ones only if no model is still to be trained.
+    """
     if folder.exists() and not folder.is_dir():
         raise InputError(
             f"{folder} is a file, and a comparison needs a folder. Choose another --out."
         )
-
-    def wrote(path: pathlib.Path) -> bool:
-        with path.open("rb") as file:
-            return _SIGNS[path.name].encode() in file.read(_START)
-
-    for name in _SIGNS:
-        _storage.check_replaceable(folder / name, writer="compare", wrote=wrote)
+    paths = [folder / name for name in _NAMES]
+    _storage.check_replaceable(paths, "compare", may_equal=lambda _: not will_train)
 
 
 def _as_csv(rows: list[Row]) -> bytes:
@@ -40,7 +30,6 @@ def _as_csv(rows: list[Row]) -> bytes:
 
 
 def write(comparison: Comparison, folder: pathlib.Path) -> None:
-    check(folder)  # Hours may have passed.
     figure = io.BytesIO()
     comparison.plot().savefig(figure, format="png", dpi=200, metadata={"Software": _MARK})
     contents = {
@@ -50,4 +39,4 @@ def write(comparison: Comparison, folder: pathlib.Path) -> None:
         "table.tex": f"% {_MARK}. It needs the package booktabs.\n{comparison.latex}\n".encode(),
         "figure.png": figure.getvalue(),
     }
-    _storage.write_files({folder / name: content for name, content in contents.items()})
+    _storage.write_outputs({folder / name: contents[name] for name in _NAMES}, "compare")

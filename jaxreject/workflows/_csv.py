@@ -2,7 +2,6 @@
 
 import csv
 import io
-import itertools
 import pathlib
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -57,16 +56,4 @@ def write_table(path: _storage.Path, columns: Mapping[str, Any]) -> None:
             piece = (cells(array[start : start + _ROWS_AT_ONCE]) for array in arrays)
             yield encoded(zip(*piece, strict=True))
 
-    _storage.write_files({path: pieces()})
-
-
-def first_rows(path: pathlib.Path) -> list[list[str]]:
-    """The header and some rows, or `ValueError` if `write_table` cannot have written the file."""
-    with path.open(encoding="utf-8", newline="") as file:
-        try:
-            rows = list(itertools.islice(csv.reader(file), _ROWS_AT_ONCE))
-        except csv.Error as error:
-            raise ValueError(error) from None
-    if not rows[0] or any(len(row) != len(rows[0]) for row in rows):
-        raise ValueError("its rows differ in length")
-    return rows
+    _storage.write_outputs({path: pieces()}, "predict")

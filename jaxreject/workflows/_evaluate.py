@@ -14,8 +14,6 @@ from jaxreject.workflows import _results, _scores
 from jaxreject.workflows._load import Run, load
 from jaxreject.workflows._rule_file import StoredRule, overridden
 
-_TITLE = "An evaluation of "
-
 
 class Evaluation(NamedTuple):
     """What new rows say of a run or a rule.
@@ -161,7 +159,7 @@ def evaluate(
         model: A run or its folder; or a rule's file, and then `source` holds scores.
         source: Like the data that it was made from, labels included. Of a source with its own test
             split, that split is read. It may be a DataFrame and, for a run, a `Dataset`.
-        out: An HTML file to write the report to. It replaces only an earlier such report.
+        out: An HTML file to write the report to. It replaces only an untouched earlier one.
         scores: For a rule, the array or columns with the scores, if they have other names here.
         classes: For a rule, the label that each of its scores is for, if those differ here.
         read: What differs from the options of training or calibration.
@@ -172,7 +170,7 @@ def evaluate(
         raise InputError("--scores and --classes are for a rule's file, and this is a run.")
     target = None if out is None else pathlib.Path(out).expanduser()
     if target is not None:
-        _results.check_report(target, "evaluate", _TITLE)
+        _storage.check_replaceable([target], "evaluate", may_equal=_results.may_be_ours)
     if path.is_file():
         case = _of_rule(StoredRule.read(path), source, read, scores, classes)
     else:
@@ -181,7 +179,7 @@ def evaluate(
         on_message("\n".join(case.account))
     evaluation = _judged(case)
     if target is not None:
-        title = f"{_TITLE}{path.resolve().name} on {_results.name_of(source)}"
+        title = f"An evaluation of {path.resolve().name} on {_results.name_of(source)}"
         page = _results.report(title, evaluation, case.goal, case.account, {})
-        _storage.write_files({target: page.html})
+        _storage.write_outputs({target: page.html}, "evaluate")
     return Evaluation(evaluation.results["verdict"], evaluation.results, target)

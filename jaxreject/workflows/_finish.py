@@ -5,7 +5,7 @@ import pathlib
 
 from flax import nnx
 
-from jaxreject import _storage, posthoc, runs, training
+from jaxreject import posthoc, runs, training
 from jaxreject._tasks import Evaluation, Outputs, Plot, Section
 from jaxreject.workflows import _results
 from jaxreject.workflows._plan import Plan
@@ -96,7 +96,5 @@ def write_run(
         )
         files |= {folder.report: page.html}
         files |= {folder.path / name: png for name, png in page.plots.items()}
-    runs.write_arrays(folder.model, runs.named_arrays(model))
-    _storage.write_files(files)
-    folder.write_metrics(results | {"training_seconds": round(seconds, 1)})
-    _storage.remove(folder.features)
+    results = results | {"training_seconds": round(seconds, 1)}
+    folder.finish(runs.named_arrays(model), files, results)

@@ -1,6 +1,7 @@
 """A finished run, read back from its folder."""
 
 import dataclasses
+import math
 import pathlib
 import warnings
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxreject import models, posthoc, runs
+from jaxreject import _tasks, models, posthoc, runs
 from jaxreject._errors import InputError
 from jaxreject._storage import Path
 from jaxreject.data import Dataset, Encoder, NewRows, Wanted, load_inputs, load_new_rows
@@ -101,7 +102,26 @@ def read(folder: runs.RunFolder) -> Stored:
             f"{error} Restore it, or remove metrics.json and repeat the `train` command."
         ) from error
     rule = posthoc.RuleFile.read(folder.rule)
+    folder.check_parts(results, variables, encoder, rule.record)
     return Stored(folder.path, record, results, encoder, rule, variables)
+
+
+def _serves(rule: posthoc.Rule, plan: Plan) -> bool:
+    """Whether training to this plan can have given the rule."""
+    if plan.method.method is None:  # One's own method may have any.
+        return True
+    if _tasks.of_rule(rule) is not plan.task:
+        return False
+    is_the_methods = plan.task.name == "classes" and not plan.goal.needs_fresh_rows
+    if is_the_methods and type(rule) is not type(plan.build_method().rule):
+        return False
+    if (goal := posthoc.goal_of_rule(rule)) is None:
+        return not plan.goal.needs_fresh_rows
+    numbers = {name: value for name, value in vars(goal).items() if isinstance(value, float)}
+    return type(goal) is type(plan.goal) and all(
+        math.isclose(value, vars(plan.goal)[name] or 0, rel_tol=1e-6)
+        for name, value in numbers.items()
+    )
 
 
 def rebuild(stored: Stored, own: models.Model | None) -> Run:
@@ -112,6 +132,8 @@ def rebuild(stored: Stored, own: models.Model | None) -> Run:
             "Pass that module back, in Python: `workflows.load(run, model=...)`."
         )
     config, rule = config_from_json(stored.record["config"]), stored.rule.rule()
+    if "checksums" not in stored.metrics and not _serves(rule, plan):
+        raise runs.RunFolder(stored.path).foreign("rule.json")
     encoder, class_names = Encoder.from_json(stored.encoder), tuple(source["class_names"])
     network = None if own is None else own_network(own, encoder, plan.network.seed)
     model = restored(plan, network, encoder, len(class_names), stored.variables)

@@ -2,7 +2,6 @@
 
 import os
 import pathlib
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -18,11 +17,11 @@ from jaxreject.workflows._load import Run, load, rows_after, warn_of_changes
 from jaxreject.workflows._rule_file import StoredRule, overridden
 
 _WHY, _GUESS, _CHANCE = "input_warning", "best_guess", "probability_"
-_OUR_REASON = re.compile(r"|no input has a value|.* far outside the training data's .*", re.DOTALL)
 
 
 class _Request(NamedTuple):
     source: Any
+    target: pathlib.Path | None
     cost: float | None
     keep: Sequence[str]
     read: data.ReadOptions | None
@@ -94,12 +93,23 @@ def _by_run(run: Run, request: _Request, answer_outside: bool) -> _Answers:
     wanted = data.Wanted(run.encoder, options, request.keep, skip)
     new = data.load_new_rows(request.source, wanted, request.encoding)
     request.tell(new.account, new.notes)
-    logits, task = run._logits(new.inputs), _tasks.TASKS[run.metrics["task"]]
-    rule, names = posthoc.as_rule(run.rule), run.class_names
-    query = _tasks.Query(rule, logits, names, run.metrics, new.costs, request.cost)
-    columns = _columns(task, query, request)
+    task, rule = _tasks.TASKS[run.metrics["task"]], posthoc.as_rule(run.rule)
+
+    def answer(inputs: Any, costs: Any) -> Columns:
+        logits = run._logits(inputs)
+        query = _tasks.Query(rule, logits, run.class_names, run.metrics, costs, request.cost)
+        return _columns(task, query, request)
+
+    def has_our_header(path: pathlib.Path) -> bool:
+        first = answer(new.inputs[:1], None if new.costs is None else new.costs[:1])
+        header = _csv.cells(_Answers(task, new.kept, first, {}, ()).table())
+        return _storage.begins_with(path, _csv.encoded([header]).rstrip())
+
+    if request.target is not None:  # The model may take hours over all the rows.
+        _storage.check_replaceable([request.target], "predict", may_equal=has_our_header)
+    columns = answer(new.inputs, new.costs)
     warn_of_changes(new, answer_outside, "--answer-outside")
-    size, remarks = len(logits) + len(new.skipped), {}
+    size, remarks = new.inputs.shape[0] + len(new.skipped), {}
     if new.outside and not answer_outside:
         columns = task.unanswered(columns, np.isin(np.arange(size), list(new.outside)))
     if new.skipped:
@@ -142,38 +152,13 @@ def _by_rule(path: pathlib.Path, request: _Request, scores: Sequence[str]) -> _A
     return _Answers(task, file.kept, decided, {}, file.empty)
 
 
-def _without_extras(header: list[str], rows: list[list[str]]) -> int:
-    """The number of columns before any best guess and class probabilities."""
-    width = len(header)
-    while width and header[width - 1].startswith(_CHANCE):
-        width -= 1
-    totals = (sum(map(float, row[width:])) for row in rows if any(row[width:]))
-    if any(abs(total - 1) > 1e-3 for total in totals):
-        return len(header)
-    return width - (header[:width][-1:] == [_GUESS])
-
-
-def _check_out(target: pathlib.Path, inputs: Sequence[Any], names: Sequence[str]) -> None:
+def _check_out(target: pathlib.Path, inputs: Sequence[Any]) -> None:
     given = (
         pathlib.Path(path).expanduser() for path in inputs if isinstance(path, str | os.PathLike)
     )
     if target.exists() and any(other.exists() and target.samefile(other) for other in given):
         raise InputError(f"{target} is one of this command's inputs. Choose another --out.")
-
-    def wrote(path: pathlib.Path) -> bool:
-        header, *rows = _csv.first_rows(path)
-        if header[1:][-1:] == ["skipped"]:
-            header, rows = header[:-1], [row[:-1] for row in rows if not row[-1]]
-        if header[1:][-1:] == [_WHY] and all(_OUR_REASON.fullmatch(row[-1]) for row in rows):
-            if any(row[-1] for row in rows):
-                return True
-            header, rows = header[:-1], [row[:-1] for row in rows]
-        rows = list(filter(any, rows))  # Those that were empty in the source.
-        spelled, width = _csv.cells(names), _without_extras(header, rows)
-        header, rows = header[:width], [row[:width] for row in rows]
-        return any(task.wrote(header, rows, spelled) for task in _tasks.TASKS.values())
-
-    _storage.check_replaceable(target, writer="predict", wrote=wrote)
+    _storage.check_replaceable([target], "predict")
 
 
 def predict(
@@ -197,7 +182,7 @@ def predict(
         source: Its columns are matched by name. Of a named data set, the test split is read. For a
             model of pictures it may be one picture, or any folder of them. A run also takes a
             DataFrame, or an array with the training table's input columns in order.
-        out: A CSV file to write the columns to. It replaces only an earlier one of predictions.
+        out: A CSV file to write the columns to. It replaces only untouched earlier predictions.
         cost: Moves a `ce`, `gce` or `defer` model, or a cost rule, to another cost.
         keep: Columns to copy in front, such as identifiers.
         scores: For a rule, the array or columns with the scores, if they have other names here.
@@ -222,8 +207,10 @@ def predict(
         raise InputError("--scores is for a rule's file, and this is a run. Leave it out.")
     run = model if isinstance(model, Run) else None if path.is_file() else load(path)
     if target is not None:
-        _check_out(target, [source, path, *path.glob("*.json")], run.class_names if run else ())
-    request = _Request(source, cost, keep, read, best_guess, class_probabilities, on_message)
+        _check_out(target, [source, path, *path.glob("*.json")])
+    request = _Request(
+        source, target, cost, keep, read, best_guess, class_probabilities, on_message
+    )
     with posthoc.full_products():
         answers = _by_run(run, request, answer_outside) if run else _by_rule(path, request, scores)
     columns = answers.table()

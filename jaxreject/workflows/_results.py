@@ -80,13 +80,10 @@ def name_of(source: object) -> str:
     return pathlib.PurePath(source).name if isinstance(source, str | os.PathLike) else "a table"
 
 
-def check_report(path: pathlib.Path, writer: str, title: str) -> None:
-    """Only an earlier report of this command is replaced."""
-    from jaxreject import reports
-
-    _storage.check_replaceable(
-        path, writer=writer, wrote=lambda path: reports.is_page(path, titled=title)
-    )
+def may_be_ours(path: pathlib.Path) -> bool:
+    """Whether a file begins as a report or a rule does. Any other is refused before the work."""
+    starts = b'<!doctype html>\n<html lang="en">\n', b'{\n  "format": "jaxreject-rule"'
+    return any(_storage.begins_with(path, start) for start in starts)
 
 
 def _flat(values: Mapping[str, Any]) -> list[list[str]]:

@@ -126,11 +126,15 @@ def test_a_plot_replaces_only_an_earlier_plot(suffix, monkeypatch):
     monkeypatch.setattr(reports, "properness_curves", lambda result: matplotlib.figure.Figure())
     path = pathlib.Path(f"out.{suffix}")
     path.write_bytes(b"my paper")
-    assert "Choose another --plot" in run(f"bce --plot {path}", exit_code=1)
+    assert "another --plot" in run(f"bce --plot {path}", exit_code=1)
     assert path.read_bytes() == b"my paper"
     matplotlib.figure.Figure((1, 1)).savefig(path)
+    assert "no record" in run(f"bce --plot {path}", exit_code=1)
+    path.unlink()
+    run(f"bce --plot {path}")
     earlier = path.read_bytes()
-    run(f"mine.py:weighted --plot {path}")
+    monkeypatch.setattr(reports, "properness_curves", lambda _: matplotlib.figure.Figure((1, 1)))
+    run(f"bce --plot {path}")
     assert path.read_bytes() != earlier
 
 
