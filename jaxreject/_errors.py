@@ -1,7 +1,11 @@
 """The ways a job can end that are no fault of the library."""
 
 import difflib
+import re
 from collections.abc import Collection
+
+# What a terminal obeys: control characters but tabs and line ends, and those that reorder text.
+_CONTROL = re.compile(r"(?!\r\n)[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class InputError(ValueError):
@@ -14,6 +18,11 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, signal_number: int, step: int) -> None:
         super().__init__(f"Stopped and saved at step {step}. Repeat the command to resume.")
         self.exit_status = 128 + signal_number
+
+
+def printable(text: str) -> str:
+    """`text` for a terminal, with each control character spelled as Python does."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def suggestion(name: str, known: Collection[str]) -> str:

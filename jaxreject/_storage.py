@@ -11,7 +11,7 @@ import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from jaxreject._errors import InputError
+from jaxreject._errors import InputError, printable
 
 Path = str | os.PathLike[str]
 Contents = Mapping[pathlib.Path, bytes | Iterable[bytes]]
@@ -103,7 +103,10 @@ def _staging(contents: Contents) -> Iterator[dict[pathlib.Path, pathlib.Path]]:
                     name = f".{target.name:.40}.{uuid.uuid4().hex[:8]}{PARTIAL}"
                     place = staged[target] = target.with_name(name)
                 with place.open("ab") as file:
-                    file.writelines([content] if isinstance(content, bytes) else content)
+                    pieces = [content] if isinstance(content, bytes) else content
+                    if file.isatty():
+                        pieces = (printable(p.decode(errors="replace")).encode() for p in pieces)
+                    file.writelines(pieces)
         for target, place in staged.items():
             with _naming(target):
                 _flush(place)

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from jaxreject.cli import _options
+from jaxreject.cli._failures import echo
 from jaxreject.cli._train import _METHOD_OPTIONS
 
 # Those that shape a multi-label loss's link.
@@ -62,6 +63,6 @@ def calibrate(source: str, out: str, **options: Any) -> None:
 
     given = _options.keywords(options)
     given["loss_options"] = {name: given.pop(name) for name in _OF_LOSS if name in given}
-    result = workflows.calibrate(source, out, on_message=click.echo, **given)
+    result = workflows.calibrate(source, out, on_message=echo, **given)
     _options.print_results(result.metrics, result.report)
-    click.echo(f"Rule: {out}")
+    echo(f"Rule: {out}")

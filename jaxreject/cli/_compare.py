@@ -13,6 +13,7 @@ import click
 from jaxreject._errors import InputError, check_choice
 from jaxreject.cli import _hosts, _options
 from jaxreject.cli._allocator import keep_freed_memory
+from jaxreject.cli._failures import echo
 from jaxreject.cli._train import _METHOD_OPTIONS, train
 
 _HELP_HERE = {
@@ -142,7 +143,7 @@ def compare(
         result = workflows.compare(
             config, methods, on_message=announce, on_progress=show, **keywords
         )
-    click.echo(f"\n{result}\n\nThe tables, the figure and the runs are in {result.path}")
+    echo(f"\n{result}\n\nThe tables, the figure and the runs are in {result.path}")
 
 
 def _borrow_options() -> None:

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from jaxreject.cli import _options
+from jaxreject.cli._failures import echo
 
 # 1 is bad input, and 2 a wrong command line.
 _BROKEN = 3
@@ -27,7 +28,7 @@ def evaluate(model: str, source: str, **options: Any) -> None:
     """
     from jaxreject import workflows
 
-    result = workflows.evaluate(model, source, on_message=click.echo, **_options.keywords(options))
+    result = workflows.evaluate(model, source, on_message=echo, **_options.keywords(options))
     _options.print_results(result.metrics, result.report)
     if result.verdict == "broken":
         raise click.exceptions.Exit(_BROKEN)

@@ -7,11 +7,16 @@ from typing import Any
 
 import click
 
-from jaxreject._errors import InputError, Interrupted
+from jaxreject._errors import InputError, Interrupted, printable
+
+
+def echo(text: str, *, err: bool = False) -> None:
+    """All that a command prints may hold names from the user's files."""
+    click.echo(printable(text), err=err)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(f"Warning: {message}", err=True)
+    echo(f"Warning: {message}", err=True)
 
 
 @contextlib.contextmanager
@@ -21,9 +26,9 @@ def explaining_failures() -> Iterator[None]:
             warnings.showwarning = _show_warning
             yield
     except Interrupted as stop:
-        click.echo(stop, err=True)
+        echo(str(stop), err=True)
         raise click.exceptions.Exit(stop.exit_status) from None
     except BrokenPipeError:
         raise  # Click ends quietly on this one.
     except (InputError, FloatingPointError, OSError) as error:
-        raise click.ClickException(str(error)) from None
+        raise click.ClickException(printable(str(error))) from None

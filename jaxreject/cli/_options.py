@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from jaxreject.cli._failures import echo
+
 Decorator = Callable[[Any], Any]
 
 # The fields of `data.ReadOptions`: the name of each one's value, and its help. "..." repeats,
@@ -116,7 +118,7 @@ def print_results(results: dict[str, Any], report: pathlib.Path | None) -> None:
 
     reports.print_parts(workflows.headline(results))
     if report is not None:
-        click.echo(f"Report: {report}")
+        echo(f"Report: {report}")
 
 
 class Command(click.Command):

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from jaxreject.cli import _options
+from jaxreject.cli._failures import echo
 
 
 @click.command(cls=_options.Command)
@@ -45,7 +46,7 @@ def predict(model: str, source: str, out: str, **options: Any) -> None:
     from jaxreject import workflows
 
     given = _options.keywords(options)
-    columns = workflows.predict(model, source, out, on_message=click.echo, **given)
-    click.echo(f"Wrote {len(next(iter(columns.values()))):,} rows to {out}.")
+    columns = workflows.predict(model, source, out, on_message=echo, **given)
+    echo(f"Wrote {len(next(iter(columns.values()))):,} rows to {out}.")
     if options["skip_unreadable"] and (skipped := sum(map(bool, columns.get("skipped", ())))):
-        click.echo(f"Warning: {skipped:,} are empty. The column `skipped` says why.")
+        echo(f"Warning: {skipped:,} are empty. The column `skipped` says why.")

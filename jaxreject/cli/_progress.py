@@ -4,9 +4,10 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-import click
 import rich.console
 import rich.progress
+
+from jaxreject.cli._failures import echo
 
 if TYPE_CHECKING:
     from jaxreject.training import Reported
@@ -51,7 +52,7 @@ def show_each_in_turn() -> Iterator[tuple[Callable[[str], None], Callable[["Repo
         def announce(message: str) -> None:
             nonlocal show
             bars.close()
-            click.echo(message)
+            echo(message)
             show = bars.enter_context(show_progress())
 
         yield announce, lambda progress: show(progress)

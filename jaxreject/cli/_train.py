@@ -6,6 +6,7 @@ import click
 
 from jaxreject.cli import _hosts, _options
 from jaxreject.cli._allocator import keep_freed_memory
+from jaxreject.cli._failures import echo
 
 _FROM_DATA = "[default: chosen from the data]"
 _METHOD_OPTIONS = {
@@ -143,5 +144,5 @@ def train(data: str, out: str, **options: Any) -> None:
         workflows.train(config, out, **keywords)
         return
     with show_progress() as show:
-        run = workflows.train(config, out, on_message=click.echo, on_progress=show, **keywords)
+        run = workflows.train(config, out, on_message=echo, on_progress=show, **keywords)
     _options.print_results(run.metrics, run.path / "report.html")

@@ -9,6 +9,7 @@ import click
 
 from jaxreject import _storage
 from jaxreject._errors import InputError, check_choice
+from jaxreject.cli._failures import echo
 
 if TYPE_CHECKING:
     from jaxreject.verify import Request
@@ -138,7 +139,7 @@ def verify(
         if assignments or probability or plot or set(flags) - {"--num-classes"}:
             raise InputError("`all` takes only --num-classes. Name one loss to use the others.")
         for line in verdict_table(problem["num_classes"]):
-            click.echo(line)
+            echo(line)
         return
     _check_flags(flags, probability)
     if plot:
@@ -147,10 +148,10 @@ def verify(
     link = reading_from_file(probability) if probability else None
     found = findings(subject, link, _request(**problem))
     if subject.remark:
-        click.echo(f"{click.wrap_text(subject.remark, 100)}\n")
+        echo(f"{click.wrap_text(subject.remark, 100)}\n")
     for finding in found:
         lines = [*str(finding.result).splitlines(), finding.advice]
-        click.echo("\n  ".join([f"{subject.name}, {finding.heading}", *filter(None, lines)]))
+        echo("\n  ".join([f"{subject.name}, {finding.heading}", *filter(None, lines)]))
     if plot:
         _save_plot([finding.result for finding in found], pathlib.Path(plot))
-        click.echo(f"Plot: {plot}")
+        echo(f"Plot: {plot}")

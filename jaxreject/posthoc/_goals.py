@@ -59,6 +59,9 @@ def asked_goal(
             "--per-class holds each class to --max-risk, so give that too. For prediction sets "
             "that cover each class, give --class-sets."
         )
+    for flag, share in (("--sets", sets), ("--class-sets", class_sets)):
+        if share is not None:  # These goals call it `coverage`, which is another option here.
+            FRACTION.check(flag, share)
     goals = {
         "--cost": None if cost is None else Cost(cost),
         "--max-risk": None if max_risk is None else error_budget(max_risk, delta, per_class),

@@ -8,12 +8,17 @@ import rich.console
 import rich.table
 import rich.text
 
+from jaxreject._errors import printable
 from jaxreject._tasks import Part, Table
+
+
+def _text(text: str) -> rich.text.Text:
+    return rich.text.Text(printable(text))
 
 
 def _as_rich(table: Table) -> rich.table.Table:
     shown = rich.table.Table(
-        title=rich.text.Text(table.caption),
+        title=_text(table.caption),
         title_justify="left",
         box=rich.box.SIMPLE_HEAD,
         collapse_padding=True,
@@ -21,9 +26,9 @@ def _as_rich(table: Table) -> rich.table.Table:
     )
     for position, name in enumerate(table.header):
         justify: Literal["left", "right"] = "right" if position else "left"
-        shown.add_column(rich.text.Text(name), justify=justify, overflow="fold")
+        shown.add_column(_text(name), justify=justify, overflow="fold")
     for row in table.rows:
-        shown.add_row(*map(rich.text.Text, row))
+        shown.add_row(*map(_text, row))
     return shown
 
 
@@ -34,4 +39,4 @@ def print_parts(parts: Iterable[Part]) -> None:
         if isinstance(part, Table):
             console.print(_as_rich(part))
         elif isinstance(part, str):
-            console.print(part, soft_wrap=True)
+            console.print(printable(part), soft_wrap=True)
