@@ -2,15 +2,17 @@
 
 import dataclasses
 import itertools
+import json
 import signal
 
 import numpy as np
 import optax
 import pytest
-from flax import nnx
+from flax import linen, nnx
 
-from jaxreject import InputError, data, methods, runs
+from jaxreject import InputError, data, methods, models, runs, training
 from jaxreject.data import _stream
+from jaxreject.training import _feeds, _loaders, _probes
 from tests.helpers import FOUR, LinenNet, fit, gaussians, snapshot
 
 grain = _stream._import_grain()
@@ -163,3 +165,141 @@ def test_batches_in_another_order_resume_with_a_warning(tmp_path):
         fit(linear(), OWN, Reshuffling(0), checkpoints=tmp_path, on_progress=stop_at(1))
     with pytest.warns(RuntimeWarning, match="does not resume exactly"):
         fit(linear(), OWN, Reshuffling(1), checkpoints=tmp_path)
+
+
+def two_layers(activation=nnx.relu, rate=0.1, seed=0, **options):
+    rngs = nnx.Rngs(seed)
+    first, last = (nnx.Linear(*shape, rngs=rngs, **options) for shape in ((2, 16), (16, 4)))
+    return nnx.Sequential(first, activation, nnx.Dropout(rate, rngs=rngs), last)
+
+
+def dropping_at(step):
+    return optax.sgd(optax.piecewise_constant_schedule(0.1, {step: 0.1}))
+
+
+def test_changed_code_is_refused_unless_the_checkpoint_is_an_earlier_releases(tmp_path):
+    same = {"method": OWN, "checkpoints": tmp_path, "epochs": 3, "optimizer": dropping_at(8)}
+    fit(model := two_layers(), **same)
+    fit(model, **same)  # It has been trained in place.
+    for changed, change, message in (
+        (two_layers(nnx.tanh), {}, "run: the model is not the same[.]"),
+        (two_layers(), {"optimizer": dropping_at(9)}, "run: the schedule is not the same[.]"),
+    ):
+        with pytest.raises(InputError, match=message):
+            fit(changed, **same | change)
+    record = json.loads((tmp_path / "config.json").read_text())
+    record["probes"] = {name: record["probes"][name] for name in ("loss", "optimiser")}
+    (tmp_path / "config.json").write_text(json.dumps(record))
+    fit(two_layers(nnx.tanh), **same)
+
+
+def differences(*pair):
+    probes = (_probes.model_probes(models.as_nnx(m, TRAIN.inputs, 0), TRAIN.inputs) for m in pair)
+    return runs.differences(*({"probes": each} for each in probes))
+
+
+@pytest.mark.slow
+def test_a_model_is_told_by_its_code_and_not_by_its_weights_or_rounding():
+    assert not differences(two_layers(), two_layers(lambda x: nnx.relu(x) * (1 + 1e-5), seed=1))
+    assert "model" in differences(two_layers(nnx.gelu), two_layers(nnx.silu))
+    assert differences(two_layers(), two_layers(rate=0.2)) == "the dropout is not the same"
+    assert differences(LinenNet(), LinenNet(dropout=0.5)) == "the dropout is not the same"
+    jitted = linen.jit(LinenNet, static_argnames="train")(dropout=0.5)
+    assert not differences(jitted, jitted)
+    assert not differences(two_layers(dtype="bfloat16"), two_layers())
+
+
+@pytest.mark.slow
+def test_a_stack_refuses_changed_code(tmp_path):
+    def stack(activation, step):
+        model = linen.Sequential([linen.Dense(8), activation, linen.Dense(4)])
+        options = {"optimizer": dropping_at(step), "checkpoints": tmp_path, "batch_size": 32}
+        return training.fit_stack(model, [training.Trial(OWN)], TRAIN, epochs=3, **options)
+
+    for _ in range(2):
+        stack(nnx.relu, 6)
+    with pytest.raises(InputError, match=r"the model is not the same; the schedule is not"):
+        stack(nnx.tanh, 7)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "make",
+    [
+        optax.adamw,
+        optax.adafactor,
+        optax.lbfgs,
+        optax.contrib.muon,
+        optax.contrib.prodigy,
+        optax.inject_hyperparams(optax.sgd),
+        lambda rate: optax.MultiSteps(optax.adam(rate), 4),
+    ],
+)
+def test_the_end_of_any_optimisers_schedule_shows(make):
+    first, again, other = (
+        {"probes": {"schedule": _probes.schedule_probe(make(rate), two_layers(), 4000)}}
+        for rate in (optax.cosine_decay_schedule(0.1, 4000, end) for end in (0, 0, 0.1))
+    )
+    assert not runs.differences(first, again)
+    assert runs.differences(first, other)
+
+
+class Batches:
+    """As a loader: it may shuffle, drop a last batch, and change examples at random."""
+
+    def __init__(self, seed=None, *, examples=TRAIN, size=70, noise=0.0, relabelled=()):
+        self.rng, self.shuffles = np.random.default_rng(seed or 0), seed is not None
+        self.inputs, self.labels = examples.inputs, examples.labels.copy()
+        self.labels[list(relabelled)] = (self.labels[list(relabelled)] + 1) % 3
+        self.size, self.noise = size, noise
+
+    def __iter__(self):
+        order = self.rng.permutation(70) if self.shuffles else np.arange(70)
+        for rows in order[: self.size].reshape(-1, 10):
+            flipped = self.rng.random((10, 1)) < self.noise
+            yield np.where(flipped, -self.inputs[rows], self.inputs[rows]), self.labels[rows]
+
+
+def resumed(before, after, step, steps_per_epoch=None):
+    """The first batch after a resume."""
+    devices = training.Devices(FOUR[:1])
+    first, second = (
+        _feeds.Given(_loaders.Loader(s), "abc", multilabel=False, epoch_steps=steps_per_epoch)
+        for s in (before, after)
+    )
+    list(itertools.islice(first.batches(0, devices), step))
+    second.restore(first.position() | {"state.step": np.array(step)})
+    return next(second.batches(step, devices))
+
+
+@pytest.mark.parametrize("step", [1, 5, 30])
+@pytest.mark.parametrize("how", [{}, {"size": 50}, {"noise": 0.5}], ids=str)
+def test_a_source_that_only_shuffles_anew_always_resumes(how, step):
+    for seed in range(1, 11):
+        with pytest.warns(RuntimeWarning, match="does not resume exactly"):
+            resumed(Batches(seed, **how), Batches(seed + 100, **how), step)
+
+
+@pytest.mark.parametrize(
+    ("seed", "change", "step"),
+    [
+        (None, {"relabelled": [69]}, 7),
+        (None, {"examples": gaussians(70, seed=2)[0]}, 1),
+        (1, {"examples": gaussians(70, seed=2)[0]}, 1),
+        (1, {"relabelled": range(30)}, 30),
+    ],
+)
+def test_other_examples_are_refused(seed, change, step):
+    with pytest.raises(InputError, match="other examples"):
+        resumed(Batches(seed), Batches(seed and seed + 1, **change), step)
+
+
+def test_an_iterator_loses_no_batch_to_the_check():
+    def three_passes(seed):
+        return iter([batch for _ in range(3) for batch in Batches(seed)])
+
+    expected = list(three_passes(2))[16][0]
+    np.testing.assert_array_equal(resumed(three_passes(2), three_passes(2), 16, 7).inputs, expected)
+    with pytest.warns(RuntimeWarning, match="does not resume exactly"):
+        batch = resumed(three_passes(1), three_passes(2), 16, 7)
+    np.testing.assert_array_equal(batch.inputs, expected)

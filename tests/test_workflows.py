@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from flax import nnx
+from flax import linen, nnx
 
 from jaxreject import InputError, data, methods, metrics, models, posthoc, runs, workflows
 from jaxreject.workflows import TrainConfig
@@ -145,6 +145,18 @@ def test_a_failed_run_leaves_its_folder_free(tmp_path):
     with pytest.raises(FloatingPointError):
         workflows.train(dataclasses.replace(QUICK, learning_rate=1e30), tmp_path)
     assert {path.name for path in tmp_path.iterdir()} <= {".lock"}
+
+
+@pytest.mark.slow
+def test_ones_own_module_with_other_code_neither_resumes_nor_loads(tmp_path):
+    def own(activation):
+        return linen.Sequential([lambda x: x.reshape(len(x), -1), linen.Dense(10), activation])
+
+    workflows.train(TrainConfig("digits", epochs=1), tmp_path, model=own(nnx.relu))
+    with pytest.raises(InputError, match="the model is not the same"):
+        workflows.train(TrainConfig("digits", epochs=1), tmp_path, model=own(nnx.tanh))
+    with pytest.raises(InputError, match="gives other outputs"):
+        workflows.load(tmp_path, model=own(nnx.tanh))
 
 
 def test_ones_own_module_is_passed_back(tmp_path):

@@ -16,7 +16,7 @@ class ByteDropout(nnx.Module):
 
     def __init__(self, rate: float, *, rngs: nnx.Rngs) -> None:
         _checks.Interval(0, 1, "[)").check("dropout", rate)
-        self._dropped = int(256 * rate)
+        self.rate, self._dropped = float(rate), int(256 * rate)
         self.deterministic = False  # `train()` and `eval()` set it.
         self.rngs: Any = rngs["dropout"].fork() if self._dropped else None
 

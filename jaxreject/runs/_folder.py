@@ -54,11 +54,19 @@ def _flat(record: dict[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def _same_probe(theirs: float | None, ours: float | None) -> bool:
-    """Code is not stored, so it is told apart by a result, which machines may round differently."""
+def _same_probe(theirs: Any, ours: Any) -> bool:
+    """Code is not stored, so it is told apart by a result, which machines may round differently.
+
+    A result is a number, or a list of a tolerance and then numbers.
+    """
     if theirs is None or ours is None:
         return theirs is ours
-    return math.isclose(theirs, ours, rel_tol=1e-4)
+    if not isinstance(ours, list):
+        return math.isclose(theirs, ours, rel_tol=1e-4)
+    return len(theirs) == len(ours) and all(
+        math.isclose(a, b, rel_tol=1e-3, abs_tol=theirs[0])
+        for a, b in zip(theirs[1:], ours[1:], strict=True)
+    )
 
 
 def differences(there: Record, here: Record) -> str:
@@ -68,7 +76,8 @@ def differences(there: Record, here: Record) -> str:
         theirs, ours = (_flat(json.loads(as_json(r.get(part) or {}))) for r in (there, here))
         for key in ours | theirs:
             if part == "probes":
-                if not _same_probe(theirs.get(key), ours.get(key)):
+                # An earlier release stored fewer.
+                if key in theirs and not _same_probe(theirs[key], ours.get(key)):
                     found.append(f"the {key} is not the same")
             # Paths and dialects may change; the fingerprint of what they gave may not.
             elif key.split(".")[0] not in _FREE_TO_CHANGE and theirs.get(key) != ours.get(key):

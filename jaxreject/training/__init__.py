@@ -20,6 +20,7 @@ from jaxreject.training._inference import predictor as predictor
 from jaxreject.training._loop import Loop as Loop
 from jaxreject.training._loop import Problem as Problem
 from jaxreject.training._probes import loss_probe as loss_probe
+from jaxreject.training._probes import model_probes as model_probes
 from jaxreject.training._settings import Settings as Settings
 from jaxreject.training._stack import Stack as Stack
 from jaxreject.training._stack import Study as Study

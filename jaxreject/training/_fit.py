@@ -62,7 +62,7 @@ def _feed(
 def _identity(
     model: nnx.Module, problem: Problem, optimizer: optax.GradientTransformation, **settings: Any
 ) -> runs.Record:
-    held = problem.validation
+    held, steps = problem.validation, settings["epochs"] * problem.feed.epoch_steps
     shapes = {name: array.shape for name, array in runs.named_arrays(model).items()}
     return {
         "config": settings | {"cost": problem.method.cost},
@@ -71,6 +71,8 @@ def _identity(
         "probes": {
             "loss": _probes.loss_probe(problem.method, problem.feed.sample),
             "optimiser": _probes.optimizer_probe(optimizer, model),
+            "schedule": _probes.schedule_probe(optimizer, model, steps),
+            **_probes.model_probes(model, first_input(problem.feed.sample.inputs)),
         },
     }
 
@@ -124,7 +126,8 @@ def fit(
         devices: The devices to use; by default all, on every host.
         on_progress: Called after each step.
         checkpoints: A folder to save to. The same call then goes on from where it was stopped, or
-            gives the finished result. A folder with anything else in it is refused.
+            gives the finished result. A folder with anything else in it is refused, and so is
+            another model, loss, optimiser, schedule or data.
         checkpoint_every: The seconds between checkpoints.
         steps_per_epoch: For your own batches: how many make an epoch. By default one pass does, so
             an endless source needs it.

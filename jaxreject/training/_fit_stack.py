@@ -63,6 +63,11 @@ def _identity(
         trials[f"trial {index}"] = {"seed": int(trial.seed), "cost": trial.method.cost, **numbers}
         probes[f"loss of trial {index}"] = values[id(trial.method.loss)]
     first = optimizer(**study.trials[0].optimizer_options)
+    steps = settings.epochs * study.epoch_steps(settings.batch_size)
+    shared = _probes.model_probes(member, first_input(study.train.inputs)) | {
+        "optimiser": _probes.optimizer_probe(first, member),
+        "schedule": _probes.schedule_probe(first, member, steps),
+    }
     return {
         "config": dataclasses.asdict(settings) | {"folds": int(study.folds)} | trials,
         "source": {
@@ -70,7 +75,7 @@ def _identity(
             "validation": held and held.fingerprint(),
         },
         "variables": {name: array.shape for name, array in runs.named_arrays(member).items()},
-        "probes": probes | {"optimiser": _probes.optimizer_probe(first, member)},
+        "probes": probes | shared,
     }
 
 

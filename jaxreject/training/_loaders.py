@@ -92,9 +92,9 @@ class Loader:
         self._iterator: Any = iter(source)
         if (first := next(self._iterator, None)) is None:
             raise InputError(f"There is no batch. {_FORMS}")
-        self._is_spent_by_a_pass = self._iterator is source
+        self.is_spent_by_a_pass = self._iterator is source
         self._source: Any = (
-            itertools.chain([first], self._iterator) if self._is_spent_by_a_pass else source
+            itertools.chain([first], self._iterator) if self.is_spent_by_a_pass else source
         )
         self.first = _fields(first)
         self.has_single_examples = _is_one_example(self.first)
@@ -116,7 +116,7 @@ class Loader:
 
     def length(self) -> int:
         """The batches in a pass. A source that does not know reads them once."""
-        if self._is_spent_by_a_pass:
+        if self.is_spent_by_a_pass:
             raise InputError(
                 "An iterator runs out after one pass. Give what makes it, such as a list or a "
                 "Grain dataset, or cut it into epochs with `steps_per_epoch`."
@@ -136,14 +136,8 @@ class Loader:
         fields = dict(zip(names, map(join, zip(*rows, strict=True)), strict=True))
         return fields | {"inputs": Stream(_Inputs(self._source))} if streamed else fields
 
-    def batches(self, start: int, position: bytes | None) -> Iterator[Fields]:
-        """From batch `start` on. Without Grain's `position`, those before it are read again, so
-        that a source which shuffles anew for each pass comes to the same order."""
-        if position is None:
-            return map(_fields, itertools.islice(self._passes(None), start, None))
-        return map(_fields, self._passes(position))
-
-    def _passes(self, position: bytes | None) -> Iterator[Any]:
+    def batches(self, position: bytes | None) -> Iterator[Fields]:
+        """Pass after pass, from the start or from Grain's `position`."""
         while True:
             self._iterator = iter(self._source)
             is_empty = position is None  # A stored position may be the end of a pass.
@@ -153,7 +147,7 @@ class Loader:
                 position = None
             for batch in self._iterator:
                 is_empty = False
-                yield batch
+                yield _fields(batch)
             if is_empty:
                 raise InputError(
                     "The batches ran out before training ended. Give a source that can be iterated "

@@ -1,19 +1,27 @@
-"""A checkpoint stores no code, so a changed loss or optimiser is told by one of its results."""
+"""A checkpoint stores no code, so a changed model, loss or optimiser is told by its results."""
 
+import contextlib
+import zlib
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import nnx
+from flax import linen, nnx
+from flax.core import tracers
+from numpy.typing import NDArray
 
-from jaxreject import _meshes, posthoc
+from jaxreject import _meshes, posthoc, runs
 from jaxreject.data import Dataset
 from jaxreject.methods import Method
 from jaxreject.training._batches import targets
+from jaxreject.training._devices import AXIS
+from jaxreject.training._inference import evaluation_function
+from jaxreject.training._step import split_model
 
 _ROWS, _UPDATES = 16, 3
+_EXAMPLES, _MOST_VALUES = 4, 64
 
 
 def _as_number(value: Any) -> float:
@@ -53,3 +61,97 @@ def optimizer_probe(optimizer: optax.GradientTransformation, model: nnx.Module) 
 
     with posthoc.full_products():
         return _as_number(lengths(jax.device_get(like)))
+
+
+def _with_tolerance(values: NDArray[Any], share: float) -> list[float]:
+    """As `runs.differences` compares it: how far each value may be off, and then the values."""
+    values = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
+    return [float(f"{value:.6g}") for value in (share * abs(values).max(), *values)]
+
+
+@_meshes.unset()
+def schedule_probe(
+    optimizer: optax.GradientTransformation, model: nnx.Module, steps: int
+) -> list[float] | None:
+    """The mean length of its updates in each stretch of the run, under a constant gradient.
+
+    Each parameter is cut to a number or so, which makes that quick.
+    """
+    like, update = nnx.state(model, nnx.Param), optax.with_extra_args_support(optimizer).update
+
+    def lengths() -> jax.Array:
+        ones = jax.tree.map(lambda leaf: jnp.ones((1,) * np.ndim(leaf), leaf.dtype), like)
+        extras = {"value": optax.tree.sum(ones), "grad": ones, "value_fn": optax.tree.sum}
+
+        def step(state: Any, _: None) -> tuple[Any, jax.Array]:
+            updates, state = update(ones, state, ones, **extras)
+            return state, optax.tree.norm(updates)
+
+        return jax.lax.scan(step, optimizer.init(ones), length=steps)[1]
+
+    with contextlib.ExitStack() as context:
+        with contextlib.suppress(RuntimeError):  # JAX may have been told to use no CPU.
+            context.enter_context(jax.default_device(jax.local_devices(backend="cpu")[0]))
+        try:
+            found = np.asarray(jax.jit(lengths)(), np.float64)
+        except Exception:  # It needs the true shapes. Any other fault shows in `optimizer_probe`.
+            return None
+    stretches = np.array_split(found, min(steps, _MOST_VALUES))
+    return _with_tolerance(np.array([stretch.mean() for stretch in stretches]), 1e-5)
+
+
+def _fixed_variables(variables: Any) -> Any:
+    """Values that depend on names and shapes alone, since a model may come trained or not."""
+    weights, fixed = runs.named_arrays(variables[0]), {}
+    for name, like in runs.named_arrays(variables).items():
+        # NumPy promises that this generator's numbers never change.
+        rng = np.random.RandomState(zlib.crc32(name.encode()))
+        if not jnp.issubdtype(like.dtype, jnp.floating):
+            values = np.zeros(like.shape)
+        elif like.ndim > 1 and name.removeprefix("0.") in weights:
+            values = rng.uniform(-2, 2, like.shape) / np.sqrt(like.size / like.shape[-1])
+        else:  # It may be a variance.
+            values = rng.uniform(0.1, 1, like.shape)
+        fixed[name] = np.asarray(values).astype(like.dtype)
+    return runs.filled(variables, fixed)
+
+
+def _dropout_rate(module: Any) -> float:
+    rates = (getattr(module, name, None) for name in ("rate", "dropout_rate"))
+    return sum(rate for rate in rates if isinstance(rate, float))
+
+
+@_meshes.unset()
+def model_probes(model: nnx.Module, example: NDArray[Any]) -> dict[str, Any]:
+    """Its outputs with fixed variables, on a fixed batch of inputs like `example`'s first.
+
+    Dropout does not show in those, so its rates are added up.
+    """
+    rng, shape = np.random.RandomState(0), (1, _EXAMPLES, *example.shape[1:])
+    # Other integers than bytes may be indices, of which 0 and 1 are surely valid.
+    top = 256 if example.dtype == np.uint8 else 2
+    draw = rng.uniform if jnp.issubdtype(example.dtype, jnp.floating) else rng.randint
+    inputs = draw(0, top, shape).astype(example.dtype)
+    rates = [_dropout_rate(m) for _, m in nnx.iter_graph(model) if isinstance(m, nnx.Module)]
+    forward = evaluation_function(model)
+
+    def noting_linen_layers(variables: Any, inputs: jax.Array) -> Any:
+        level = tracers.current_trace()
+
+        def note(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
+            # A layer under a `jit` of its own is met only the first time, so it never counts.
+            if context.method_name == "__call__" and tracers.current_trace() == level:
+                rates.append(_dropout_rate(context.module))
+            return call(*args, **kwargs)
+
+        with linen.intercept_methods(note):
+            return forward(variables, inputs)
+
+    _, params, _, statistics = split_model(model)
+    variables = _fixed_variables((params, statistics))
+    apply = jax.jit(jax.vmap(noting_linen_layers, (None, 0), axis_name=AXIS))
+    jaxpr = apply.trace(variables, inputs).jaxpr
+    outputs = np.concatenate(jax.tree.leaves(apply(variables, inputs)), axis=None)
+    share = 5e-2 if "f16[" in str(jaxpr) else 5e-4  # Half precision rounds far more.
+    sample = outputs[:: -(-len(outputs) // _MOST_VALUES)]
+    return {"model": _with_tolerance(sample, share), "dropout": float(sum(rates))}

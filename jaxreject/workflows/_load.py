@@ -17,7 +17,7 @@ from jaxreject.data import Dataset, Encoder, NewRows, Wanted, load_inputs, load_
 from jaxreject.decisions import REJECT
 from jaxreject.training import Classifier
 from jaxreject.workflows._config import TrainConfig, config_from_json
-from jaxreject.workflows._networks import own_network, restored
+from jaxreject.workflows._networks import own_network, probes_of, restored
 from jaxreject.workflows._plan import Plan
 
 
@@ -151,4 +151,14 @@ def load(run: Path, *, model: models.Model | None = None) -> Run:
             structure; a copy of it gets the weights. Your own method is not needed, and your own
             rule must be registered.
     """
-    return rebuild(read(runs.RunFolder(run)), model)
+    stored = read(runs.RunFolder(run))
+    loaded = rebuild(stored, model)
+    if model is not None and "model" in stored.record.get("probes", ()):
+        theirs = stored.record["probes"]
+        ours = probes_of(own_network(model, loaded.encoder, loaded.config.seed), loaded.encoder)
+        if runs.differences({"probes": theirs}, {"probes": theirs | {"model": ours["model"]}}):
+            raise InputError(
+                f"With the same weights, this module gives other outputs than the one that "
+                f"{stored.path} was trained on. Pass a module with that one's code."
+            )
+    return loaded

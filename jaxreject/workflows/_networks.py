@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from flax import nnx
 
-from jaxreject import models, runs
+from jaxreject import models, runs, training
 from jaxreject.data import Encoder, Stream
 from jaxreject.workflows._plan import NetworkPlan, Plan
 
@@ -25,6 +25,11 @@ def _sample(inputs: Any) -> Any:
 def own_network(model: models.Model, encoder: Encoder, seed: int) -> nnx.Module:
     """A copy of the user's module."""
     return nnx.clone(models.as_nnx(model, np.zeros((1, *encoder.shape), np.float32), seed))
+
+
+def probes_of(own: nnx.Module, encoder: Encoder) -> dict[str, Any]:
+    """What tells the user's module from one with other code."""
+    return training.model_probes(own, np.zeros((1, *encoder.shape), np.float32))
 
 
 def assemble(

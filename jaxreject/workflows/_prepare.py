@@ -12,7 +12,7 @@ from jaxreject import data, methods, models, posthoc, runs, training
 from jaxreject._errors import InputError
 from jaxreject.workflows import _defaults
 from jaxreject.workflows._config import TrainConfig, config_to_json, guarantee_flag
-from jaxreject.workflows._networks import own_network
+from jaxreject.workflows._networks import own_network, probes_of
 from jaxreject.workflows._plan import Plan
 
 
@@ -159,6 +159,8 @@ def prepare(
         | ({"rescaled": True} if rescale else {}),
         "probes": {"loss": own.method and training.loss_probe(own.method, splits.train)},
     }
+    if network is not None:
+        identity["probes"] |= probes_of(network, encoder)
     method = plan.build_method(own.method)
     return Job(plan, method, network, weights, source, splits, encoder, asked, identity)
 
