@@ -56,7 +56,8 @@ def read(rule: Rule, logits: NDArray[Any], *methods: str) -> list[NDArray[Any]]:
     steps one by one can take a command a second."""
     is_ours = type(rule).__module__.startswith(posthoc.__name__)
     each = _each_compiled if is_ours and not jax.tree_util.all_leaves([rule]) else _each
-    return list(map(np.asarray, each(rule, logits, methods)))
+    found = posthoc.in_few_sizes(rule, lambda rows: each(rule, rows, methods), logits)
+    return list(map(np.asarray, found))
 
 
 class Query(NamedTuple):

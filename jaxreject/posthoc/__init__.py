@@ -34,6 +34,7 @@ from jaxreject.posthoc._rule import Rule, UncertifiedWarning
 from jaxreject.posthoc._rule import apply_rule as apply_rule
 from jaxreject.posthoc._rule import as_rule as as_rule
 from jaxreject.posthoc._rule import full_products as full_products
+from jaxreject.posthoc._rule import in_few_sizes as in_few_sizes
 from jaxreject.posthoc._rule import without_cost as without_cost
 from jaxreject.posthoc._rules import RuleFile as RuleFile
 from jaxreject.posthoc._rules import load_rule, register_rule, save_rule

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
@@ -19,6 +20,8 @@ from jaxreject._errors import InputError
 
 if TYPE_CHECKING:
     from jaxreject.posthoc._goal import Goal
+
+_SIZES, _MOST_CELLS = (128, 512, 2048, 8192, 32768), 2**22
 
 
 def _has_cost_keyword(function: Callable[..., Any]) -> bool:
@@ -175,6 +178,28 @@ def full_products() -> contextlib.AbstractContextManager[Any]:
     return jax.default_matmul_precision("highest")
 
 
+def in_few_sizes(rule: Rule, compute: Callable[..., Any], logits: Any, *per_row: Any) -> Any:
+    """`compute(logits, *per_row)` in NumPy, in blocks of rows that are filled up to a few sizes.
+
+    JAX keeps a program for each size that it has met. A user's own rule may compare its rows, so
+    it gets them as they are.
+    """
+    is_ours = type(rule).__module__.startswith(f"{__package__}.") and type(rule) is not _Function
+    is_table = isinstance(logits, np.ndarray) and logits.ndim == 2 and logits.size
+    if not (is_ours and is_table and len(logits) > 1) or np.ndim(rule.own_cost):
+        return jax.device_get(compute(logits, *per_row))
+    sizes = [n for n in _SIZES if n == _SIZES[0] or n * logits.shape[1] <= _MOST_CELLS]
+    outputs: list[Any] = []
+    for start in range(0, len(logits), sizes[-1]):
+        count = min(sizes[-1], len(logits) - start)
+        rows = start + np.arange(next(n for n in sizes if n >= count)) % count
+        parts, structure = jax.tree.flatten(compute(*(a[rows] for a in (logits, *per_row))))
+        outputs = outputs or [np.empty((len(logits), *p.shape[1:]), p.dtype) for p in parts]
+        for output, part in zip(outputs, parts, strict=True):
+            output[start : start + count] = np.asarray(part)[:count]
+    return jax.tree.unflatten(structure, outputs)
+
+
 def apply_rule(
     reading: Reading,
     logits: ArrayLike,
@@ -187,7 +212,14 @@ def apply_rule(
     if cost is None and row_costs is not None and rule.takes_row_costs:
         cost = row_costs
     with full_products():
-        return np.asarray(rule(logits) if cost is None else rule(logits, cost=cost))
+        if not np.ndim(cost):
+            output = in_few_sizes(rule, rule if cost is None else partial(rule, cost=cost), logits)
+        elif np.shape(cost) == np.shape(logits)[:1] and not rule.gives_probabilities:
+            costs = _checks.as_numpy(cost)
+            output = in_few_sizes(rule, lambda u, c: rule(u, cost=c), logits, costs)
+        else:
+            output = rule(logits, cost=cost)
+    return np.asarray(output)
 
 
 def refuse_cost(cost: ArrayLike | None, reason: str) -> None:
