@@ -186,7 +186,7 @@ def in_few_sizes(rule: Rule, compute: Callable[..., Any], logits: Any, *per_row:
     """
     is_ours = type(rule).__module__.startswith(f"{__package__}.") and type(rule) is not _Function
     is_table = isinstance(logits, np.ndarray) and logits.ndim == 2 and logits.size
-    if not (is_ours and is_table and len(logits) > 1) or np.ndim(rule.own_cost):
+    if not (is_ours and is_table and len(logits) > 1) or np.asarray(rule.own_cost).ndim:
         return jax.device_get(compute(logits, *per_row))
     sizes = [n for n in _SIZES if n == _SIZES[0] or n * logits.shape[1] <= _MOST_CELLS]
     outputs: list[Any] = []

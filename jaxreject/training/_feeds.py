@@ -80,7 +80,8 @@ def _as_array(content: bytes) -> np.ndarray:
 
 def _checksums(batch: Dataset) -> list[int]:
     """One for each example."""
-    inputs, (labels, keywords) = batch.inputs, _batches.targets(batch)
+    inputs: Any = batch.inputs
+    labels, keywords = _batches.targets(batch)
     fields = [inputs, labels, *keywords.values()]
     if sparse.issparse(inputs):
         fields[:1] = (np.split(part, inputs.indptr[1:-1]) for part in (inputs.indices, inputs.data))
@@ -171,14 +172,14 @@ class Given(Feed):
         # Of an iterator, only the batches that have been trained on can be spared.
         is_spent, step = self._loader.is_spent_by_a_pass, int(snapshot["state.step"])
         self._read, reach = step, 3 * self.epoch_steps
-        passes = itertools.islice(itertools.chain(first, passes), step if is_spent else reach)
-        if _is_other_data([*itertools.chain(*self._known)], passes, self._window):
+        searched = itertools.islice(itertools.chain(first, passes), step if is_spent else reach)
+        if _is_other_data([*itertools.chain(*self._known)], searched, self._window):
             raise InputError(
                 "These batches hold other examples than the checkpoint was trained on. Nothing was "
                 "changed. Choose another `checkpoints`, or remove that one yourself."
             )
         if is_spent:
-            collections.deque(passes, maxlen=0)
+            collections.deque(searched, maxlen=0)
         return False
 
     def restore(self, snapshot: runs.Arrays) -> None:
