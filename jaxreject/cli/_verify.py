@@ -71,7 +71,9 @@ def _request(cost_table: str | None, decode: str | None, **numbers: Any) -> "Req
 
         table = load_cost_table(cost_table)
         table = table.for_classes(table.classes)
-        problem = table_problem(cost_table, table.values, table.classes, table.actions)
+        problem = table_problem(
+            pathlib.Path(cost_table).name, table.values, table.classes, table.actions
+        )
     return Request(table=problem, decoder=reading_from_file(decode) if decode else None, **numbers)
 
 

@@ -3,6 +3,7 @@
 import base64
 import html
 import io
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ _DRAWINGS: dict[str, Callable[..., Figure]] = {
     "reliability": _plots.reliability_diagrams,
     "risk_coverage": _plots.risk_against_coverage,
 }
+# A note quotes a cell or a folder's name only on an indented line, since a page is passed around.
+_FOR_THE_TERMINAL = re.compile(r"(^|\n)  .*")
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -66,7 +69,8 @@ def _render(part: Part, plots: dict[str, bytes]) -> str:
         body = "".join(f"<tr>{''.join(row)}</tr>\n" for row in rows)
         table = f"<table>{_element('caption', part.caption)}\n{body}</table>"
         return f'<div class="table" tabindex="0">{table}</div>'
-    return _element("p", part)
+    shown = _FOR_THE_TERMINAL.sub("", part)
+    return shown and _element("p", shown)
 
 
 def page(title: str, sections: Sequence[Section]) -> Page:

@@ -46,7 +46,7 @@ def _reuse(source: object, size: int, first: object, stored: Mapping[str, Any]) 
     """Remarks on a file with the name and the size of the `first`."""
     if not isinstance(source, str | os.PathLike) or "examples" not in stored:
         return
-    is_namesake = _results.name_of(source) == _results.name_of(first)
+    is_namesake = pathlib.PurePath(source).name == pathlib.PurePath(str(first)).name
     if is_namesake and size == sum(stored["examples"].values()):
         yield "These seem to be the rows that it was made from, which flatter it."
 
@@ -56,7 +56,7 @@ def _remarks(run: Run, source: object, new: data.NewRows, rows: data.Dataset) ->
     if new.outside:
         yield (
             f"{len(new.outside):,} rows are unlike all in training. They are scored here, though "
-            f"`predict` gives them no answer. In the first, {new.outside[min(new.outside)]}."
+            f"`predict` gives them no answer.\n  In the first, {new.outside[min(new.outside)]}."
         )
     yield from _reuse(source, len(rows), run.config.data, run.metrics)
 
@@ -179,7 +179,8 @@ def evaluate(
         on_message("\n".join(case.account))
     evaluation = _judged(case)
     if target is not None:
-        title = f"An evaluation of {path.resolve().name} on {_results.name_of(source)}"
+        subject = path.name if path.is_file() else "a run"
+        title = f"An evaluation of {subject} on {_results.name_of(source)}"
         page = _results.report(title, evaluation, case.goal, case.account, {})
         _storage.write_outputs({target: page.html}, "evaluate")
     return Evaluation(evaluation.results["verdict"], evaluation.results, target)

@@ -1,7 +1,6 @@
 """From a trained model to the files of a finished run."""
 
 import json
-import pathlib
 
 from flax import nnx
 
@@ -81,14 +80,14 @@ def write_run(
     """`outputs` are the model's on the validation and the test data."""
     rule, evaluation = _judge(job, fitted, *outputs)
     results, record = evaluation.results, folder.read_config()
-    config = record["config"]
+    config = record["config"] | {name: job.request[name] for name in ("data", "test")}  # If moved.
     files = {
         folder.encoder: json.dumps(job.encoder.to_json()).encode(),
         folder.rule: posthoc.rule_text(rule).encode(),
     }
     if report:
         page = _results.report(
-            f"{config['method'] or 'Your method'} on {pathlib.PurePath(config['data']).name}",
+            f"{config['method'] or 'Your method'} on {_results.name_of(config['data'])}",
             evaluation,
             job.plan.goal,
             understood.splitlines(),

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from jaxreject import reports
 
 _MOST_PRINTED = 12
+_PATHS = ("data", "test", "pretrained", "cost_table", "class_names", "labels_xml")
 
 
 def _by_top_class(
@@ -77,7 +78,12 @@ def headline(results: Mapping[str, Any]) -> list[Part]:
 
 
 def name_of(source: object) -> str:
-    return pathlib.PurePath(source).name if isinstance(source, str | os.PathLike) else "a table"
+    """What a report calls a source. A folder's name may tell of a user or a client."""
+    if not isinstance(source, str | os.PathLike):
+        return "a table"
+    path = pathlib.Path(source).expanduser()
+    is_on_the_hub = "@" in path.name and len(path.parts) == 2 and not path.parent.exists()
+    return "a folder" if path.is_dir() else path.as_posix() if is_on_the_hub else path.name
 
 
 def may_be_ours(path: pathlib.Path) -> bool:
@@ -91,6 +97,8 @@ def _flat(values: Mapping[str, Any]) -> list[list[str]]:
     for name, value in values.items():
         if isinstance(value, Mapping):
             rows += _flat(value)
+        elif name in _PATHS and isinstance(value, str):
+            rows.append([name, name_of(value)])
         elif value is not None and value not in ((), []):
             rows.append([name, f"{value:.6g}" if isinstance(value, float) else f"{value!s:.80}"])
     return rows
