@@ -51,11 +51,12 @@ def deferral(
     $$
 
     Here $m_j$ is the answer of expert $j$, and $f_j$ the fee. So a wrong answer costs 1, whoever
-    gives it, and an expert who did not answer costs what a wrong one does.
+    gives it. What an expert who was not asked would have cost is unknown, and the table has the
+    most that it could be. To train on such examples, use a deferral loss, or mask them by `where`.
 
     Args:
         labels: `[...]`, integers in [0, K).
-        experts: `[..., J]`, each expert's answer: a class, or -1 for none.
+        experts: `[..., J]`, each expert's answer: a class, or -1 where not asked.
         num_classes: K, at least 2.
         fee: 0 or more. One number, `[J]` for one for each expert, or `[..., J]`.
 

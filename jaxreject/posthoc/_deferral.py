@@ -27,9 +27,26 @@ _NEVER = -100.0  # The log-odds of an expert who is not worth asking.
 _SHARED_SPREAD, _CLASS_SPREAD = 10.0, 0.3
 
 
+def _mistakes(answerers: NDArray[Any], wrong: NDArray[Any], known: NDArray[Any]) -> NDArray[Any]:
+    """For each row, whether its answerer is `wrong`, or an estimate where that is not `known`.
+
+    The estimate is by augmented inverse probability weighting, among each answerer's rows. So the
+    mean is that of the known rows, and the spread is what gives a true interval for it.
+    """
+    mistakes = wrong.astype(float)
+    for answerer in np.unique(answerers[~known]):
+        own = answerers == answerer
+        if share := known[own].mean():
+            rate = wrong[own & known].mean()
+            mistakes[own] = rate + known[own] * (wrong[own] - rate) / share
+        else:  # Nothing shows that the expert can be trusted there.
+            mistakes[own] = 1
+    return mistakes
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Deferring(ActionGoal):
-    """A mistake costs 1, whoever makes it, and asking costs `fee`. No answer is a mistake."""
+    """A mistake costs 1, whoever makes it, and asking costs `fee`."""
 
     fee: float = 0.0
 
@@ -48,7 +65,9 @@ class Deferring(ActionGoal):
     def _paid(self, actions: NDArray[Any], rows: Rows) -> NDArray[Any]:
         expert = actions - self.num_answers
         answers = np.asarray(rows.experts)[np.arange(len(actions)), expert.clip(0)]
-        return np.where(expert < 0, actions != rows.labels, self.fee + (answers != rows.labels))
+        answers = np.where(expert < 0, actions, answers)
+        known = (expert < 0) | (answers >= 0)
+        return _mistakes(expert, answers != rows.labels, known) + self.fee * (expert >= 0)
 
     def fit(self, logits: NDArray[Any], rows: Rows, calibration: Choice = "auto") -> Fitted:
         experts = np.asarray(rows.experts)
@@ -56,7 +75,13 @@ class Deferring(ActionGoal):
 
     def _alternatives(self, rows: Rows) -> tuple[range, tuple[float, float]]:
         experts = range(self.num_answers, self.num_answers + np.asarray(rows.experts).shape[1])
-        return experts, (0, 1 + self.fee)
+        asked = np.mean(np.asarray(rows.experts) >= 0, axis=0)
+        weight = 1 / asked.min(where=asked > 0, initial=1)  # That of one answer in `_mistakes`.
+        return experts, (1 - weight, weight + self.fee)
+
+    def interval(self, decisions: NDArray[Any], rows: Rows) -> tuple[float, float]:
+        low, high = super().interval(decisions, rows)
+        return max(low, 0.0), min(high, 1 + self.fee)
 
     @property
     def wording(self) -> str:
@@ -66,7 +91,9 @@ class Deferring(ActionGoal):
     def explanation(self) -> str:
         return (
             "A mistake costs 1, whoever makes it, and each question to an expert costs the fee. A "
-            "row that the expert left unanswered counts as a mistake."
+            "blank means that the expert was not asked, so an expert's mistakes are estimated from "
+            "the rows that have an answer. If none of the rows passed to an expert has one, all of "
+            "them count as mistakes."
         )
 
 
@@ -133,11 +160,12 @@ class DeferralRule(Rule):
 
 
 class _Evidence(NamedTuple):
-    """For each row: the terms of its margin, its predicted class, and who was right."""
+    """For each row: the terms of its margin, its predicted class, and who was right or asked."""
 
     terms: NDArray[Any]
     predicted: NDArray[Any]
     right: NDArray[Any]
+    asked: NDArray[Any]
 
     def take(self, rows: NDArray[Any]) -> "_Evidence":
         return _Evidence(*(array[rows] for array in self))
@@ -146,11 +174,15 @@ class _Evidence(NamedTuple):
         return self.terms @ weights[:3] + weights[3:][self.predicted]
 
 
-def _logistic(evidence: _Evidence, right: NDArray[Any], num_classes: int) -> NDArray[Any]:
+def _logistic(evidence: _Evidence, answerer: int, num_classes: int) -> NDArray[Any]:
     """By Newton's method. The Hessian is diagonal among the classes, so a step is linear in K."""
-    terms, predicted, _ = evidence
+    evidence = evidence.take(evidence.asked[:, answerer])
+    terms, predicted, right = evidence.terms, evidence.predicted, evidence.right[:, answerer]
     precision = np.repeat([_SHARED_SPREAD, _CLASS_SPREAD], [3, num_classes]) ** -2.0
     weights = np.zeros(3 + num_classes)
+    if answerer and not right.size:
+        weights[0] = _NEVER
+        return weights
 
     def by_class(values: NDArray[Any]) -> NDArray[Any]:
         return np.bincount(predicted, values, num_classes)
@@ -171,20 +203,21 @@ def _logistic(evidence: _Evidence, right: NDArray[Any], num_classes: int) -> NDA
 
 def _regress(evidence: _Evidence, num_classes: int) -> NDArray[Any]:
     """One logistic regression for each answerer, as `[3 + K, 1 + J]` weights."""
-    return np.transpose([_logistic(evidence, right, num_classes) for right in evidence.right.T])
+    answerers = range(evidence.right.shape[1])
+    return np.transpose([_logistic(evidence, each, num_classes) for each in answerers])
 
 
 def _saving(evidence: _Evidence, num_classes: int, fee: float) -> float:
     """What deferring by the regressions saves in all, on rows that they were not fitted on."""
     size = len(evidence.right)
     fees = np.append(0, np.full(evidence.right.shape[1] - 1, fee))
-    fold, total = np.random.default_rng(0).permutation(size) % _FOLDS, 0.0
+    fold, chosen = np.random.default_rng(0).permutation(size) % _FOLDS, np.zeros(size, int)
     for held in (fold == number for number in range(min(_FOLDS, size))):
-        weights, tested = _regress(evidence.take(~held), num_classes), evidence.take(held)
-        asked = np.argmax(special.expit(tested.log_odds(weights)) - fees, axis=1)
-        gains = (tested.right - fees)[np.arange(len(asked)), asked]
-        total += np.sum(gains - tested.right[:, 0])
-    return total
+        log_odds = evidence.take(held).log_odds(_regress(evidence.take(~held), num_classes))
+        chosen[held] = np.argmax(special.expit(log_odds) - fees, axis=1)
+    right, known = (each[np.arange(size), chosen] for each in (evidence.right, evidence.asked))
+    paid = _mistakes(chosen, ~right, known) + fees[chosen]
+    return float(np.sum(~evidence.right[:, 0] - paid))
 
 
 def checked_answers(
@@ -198,7 +231,7 @@ def checked_answers(
             f"got {answers.shape}."
         )
     _checks.integers("experts", answers)
-    _checks.Interval(-1, num_classes, "[)", "Write -1 for no answer.").check("experts", answers)
+    _checks.Interval(-1, num_classes, "[)", "Write -1 if not asked.").check("experts", answers)
     return answers.reshape(-1, answers.shape[-1])
 
 
@@ -219,8 +252,8 @@ def fit_deferral_rule(
         logits: `[..., K]`, on rows that the model was not trained on. For probabilities, pass their
             logarithm.
         labels: `[...]`, integers in [0, K).
-        experts: `[..., J]`, the classes that people or larger models answered. -1 is no answer,
-            and counts as a wrong one.
+        experts: `[..., J]`, the classes that people or larger models answered. -1 means that
+            the expert was not asked, and is left out of that expert's regression.
         fee: The price of asking, where a mistake costs 1.
 
     Examples:
@@ -237,8 +270,8 @@ def fit_deferral_rule(
     predicted, margins = scores.argmax(1), in_pieces(jax.jit(margin), scores).astype(np.float64)
     informative = margins[np.isfinite(margins) & (margins > 0)]
     largest = float(np.quantile(informative, 0.95)) if informative.size else 1.0
-    right = np.column_stack([predicted, answers]) == classes[:, None]
-    evidence = _Evidence(np.stack(_terms(margins, largest), axis=1), predicted, right.astype(float))
+    given, terms = np.column_stack([predicted, answers]), np.stack(_terms(margins, largest), axis=1)
+    evidence = _Evidence(terms, predicted, given == classes[:, None], given >= 0)
     weights = _regress(evidence, num_classes).astype(np.float32)
     if _saving(evidence, num_classes, fee) <= 0:
         weights[:, 1:], weights[0, 1:] = 0, _NEVER
