@@ -119,7 +119,8 @@ def _in_memory(rows: Any, wanted: Wanted) -> NewRows:
         return NewRows(rows.inputs, rows.costs, {})
     if isinstance(rows, Table):
         return NewRows(rows, None, {})
-    names, own = encoder.feature_names, Names(map(str, getattr(rows, "columns", ())), "")
+    columns = getattr(rows, "column_names", getattr(rows, "columns", ()))  # The first is Arrow's.
+    names, own = encoder.feature_names, Names(map(str, columns), "")
     by_name = names and len(own.among(names)) == len(names)
     if by_name or encoder.columns:
         return read_in_memory(rows, wanted)

@@ -116,6 +116,11 @@ def test_gaps_in_a_later_file_get_a_named_matrixs_means(tmp_path):
     assert data.load_inputs(path, stored(data.fit_encoder(train))).inputs.tolist() == [[4, 6]]
 
 
+def test_an_arrow_table_is_matched_to_a_named_matrix_by_name():
+    encoder = data.fit_encoder(data.Dataset([[1.0, 5], [3, 7]], [0, 1], feature_names=["a", "b"]))
+    assert data.load_inputs(pa.table({"b": [6], "a": [2]}), encoder).inputs.tolist() == [[2, 6]]
+
+
 def test_images_pass_through(tmp_path, encoder):
     digits = data.load("digits").train
     images = stored(data.fit_encoder(digits))
