@@ -143,6 +143,9 @@ def test_an_unreadable_row_is_not_answered_or_scored(run):
     found = workflows.evaluate(run, rows).metrics
     assert found["test"] == readable["test"]
     assert "2 of 40 rows cannot be read" in str(found["notes"])
+    many = frame(400, 3)
+    gaps = many.assign(weight=many.weight.mask(many.index < 40))
+    assert [workflows.evaluate(run, some).verdict for some in (many, gaps)] == ["holds", "unclear"]
     with pytest.raises(InputError, match="No row can be read"):
         workflows.evaluate(run, rows[:2])
 

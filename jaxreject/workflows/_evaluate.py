@@ -14,6 +14,9 @@ from jaxreject.workflows import _results, _scores
 from jaxreject.workflows._load import Run, load
 from jaxreject.workflows._rule_file import StoredRule, overridden
 
+# With a larger share of unreadable rows, the others cannot show that the goal holds.
+_MOST_UNREAD = 0.01
+
 
 class Evaluation(NamedTuple):
     """What new rows say of a run or a rule.
@@ -40,6 +43,7 @@ class _Case(NamedTuple):
     account: Sequence[str]
     notes: Sequence[str]
     top: data.TopScores | None = None
+    unread: int = 0
 
 
 def _reuse(source: object, size: int, first: object, stored: Mapping[str, Any]) -> Iterator[str]:
@@ -75,7 +79,8 @@ def _of_run(run: Run, source: object, read: data.ReadOptions | None) -> _Case:
         )
     goal, test = posthoc.goal_from_json(run.metrics), _tasks.Outputs(run._logits(rows.inputs), rows)
     notes = list(_remarks(run, source, new, rows))
-    return _Case(task, posthoc.as_rule(run.rule), goal, run.metrics, test, rows.account, notes)
+    rule, unread = posthoc.as_rule(run.rule), len(new.skipped)
+    return _Case(task, rule, goal, run.metrics, test, rows.account, notes, unread=unread)
 
 
 def _goal_of(stored: StoredRule, task: _tasks.Task, rows: data.Dataset) -> posthoc.Goal:
@@ -116,7 +121,7 @@ def _reported(goal: posthoc.Goal, stored: Mapping[str, Any]) -> tuple[float, flo
 
 
 def _judged(case: _Case) -> _tasks.Evaluation:
-    task, rule, goal, stored, test, _, notes, top = case
+    task, rule, goal, stored, test, _, notes, top, unread = case
     task.check_rows(goal, test.data)
     evaluation = _results.evaluate(
         task,
@@ -140,6 +145,9 @@ def _judged(case: _Case) -> _tasks.Evaluation:
             results["notes"] += task.doubts(rule, goal, test, results["test"])
     checks = [check._asdict() for check in judgement.checks]
     results.update(verdict=judgement.verdict, checks=checks)
+    if judgement.verdict == "holds" and unread > _MOST_UNREAD * (unread + len(test.data)):
+        results["verdict"] = "unclear"
+        results["notes"].append("The goal holds on the readable rows, but too many are not.")
     return evaluation
 
 
