@@ -38,7 +38,8 @@ class Dataset:
         known: `[N, K]` or None. False where a multi-label example's label is not known; `labels`
             holds 0 there.
         feature_names: The D names of an array's columns, where its file has them.
-        notes: What the reader assumed or left out, for `describe`.
+        notes: What the reader assumed or left out, for `describe`. A report shows them, but for
+            lines that are indented, which is where to quote a cell or a path.
         soft_labels: `[N, K]` or None. Non-negative class weights to train on in place of `labels`,
             such as smoothed labels or votes. Splits and figures still go by `labels`.
         experts: `[N, J]` or None. The class that each of J experts answered, or -1 for no answer.

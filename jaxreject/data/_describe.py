@@ -49,7 +49,7 @@ def _input_lines(inputs: Numbers | Table) -> Iterator[str]:
         for name, column in inputs.columns.items():
             if column.kind == "date":
                 first, last = (as_shown("date", f(column.values)) for f in (np.nanmin, np.nanmax))
-                yield f"Dates in {name!r}: from {first} to {last}."
+                yield f"  Dates in {name!r}: from {first} to {last}."
         gaps = {name: n for name, c in inputs.columns.items() if (n := c.missing().sum())}
         if gaps:
             yield f"Missing values ({sum(gaps.values()):,}) in {listing(gaps)}."

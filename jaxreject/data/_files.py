@@ -149,7 +149,7 @@ def read_text(path: pathlib.Path, encoding: str | None) -> Text:
     # Joined files carry a mark at each joint, and DOS programs end theirs with Ctrl-Z.
     content = content.replace(codecs.BOM_UTF8, b"").removesuffix(b"\x1a")
     content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    doubt = doubt and f"{path}, read as {actual}, has {_letters(content)}. It {doubt}."
+    doubt = doubt and f"{path.name}, read as {actual}, has {_letters(content)}. It {doubt}."
     return Text(content, doubt, f"{actual} ({why})")
 
 

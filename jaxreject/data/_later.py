@@ -122,7 +122,7 @@ def load_labelled(
         data = _load._with_names(data, wanted.options)
     data = _in_classes(_as_kind(data, multilabel), classes)
     verdict = wanted.encoder._compared(raw.inputs)
-    faults = (f"Left out: {fault}." for fault in raw.skipped.values())
+    faults = (f"An unreadable picture is left out.\n  {fault}." for fault in raw.skipped.values())
     notes = tuple(dict.fromkeys([*raw.notes, *data.notes, *faults]))
     account = tuple(dict.fromkeys([*raw.account, *data.account]))
     data = data.take(~np.isin(np.asarray(data.inputs), list(raw.skipped)))

@@ -25,9 +25,9 @@ def _read(sources: Sequence[Location | Any], options: ReadOptions) -> Source:
     if first._joins(last):
         train, test = first._source(parts, options)
         if not (train.account or isinstance(first, Reader)):  # A user's own gives its own, or none.
-            train = dataclasses.replace(
-                train, account=(f"Read {parts[0][1].path.name} as {first.name}.",)
-            )
+            path = parts[0][1].path
+            name = "the folder" if path.is_dir() else path.name
+            train = dataclasses.replace(train, account=(f"Read {name} as {first.name}.",))
         return Source(train, test)
     if isinstance(first, Reader) or isinstance(last, Reader):
         return joined([reader._source([(reader, place)], options) for reader, place in parts])

@@ -27,7 +27,9 @@ def test_subfolders_are_classes_at_any_depth_and_litter_is_passed_over(tmp_path)
     (tmp_path / "ship").mkdir()
     source = data.load(tmp_path)
     assert (classes(source.train), source.test) == ({1: "train", 2: "bus"}, None)
-    assert re.search(r"left out \(1\): '5.png'.*\n.*left out: 'ship'", str(data.describe(source)))
+    assert re.search(
+        r"left out \(1\).\n.*'5.png'.*\n.*left out.\n.*'ship'", str(data.describe(source))
+    )
 
 
 @pytest.mark.parametrize(

@@ -256,7 +256,7 @@ def source_of(listings: Sequence[Listing], options: ReadOptions) -> Source:
         inputs, faults, notes = stream(album, rows, shape, bits, skip=options.skip_unreadable)
         shape, bits, notes = inputs.shape[1:], inputs.bits or 16, [*data.notes, *notes]
         if faults:
-            notes.append(f"Unreadable pictures ({len(faults):,}) are left out: {_some(faults)}.")
+            notes.append(f"Unreadable pictures ({len(faults):,}) are left out.\n  {_some(faults)}.")
             data = data.take(np.delete(np.arange(len(data)), list(faults)))
         parts.append(dataclasses.replace(data, inputs=inputs, notes=tuple(notes), account=account))
     return Source(*parts)

@@ -164,7 +164,7 @@ def declared_labels(
     except InputError as error:
         if xml or count is None:
             raise
-        note = f"The labels are those of -C {count} in @relation, and not the XML file's. {error}"
+        note = f"The labels are by -C {count} in @relation, and not the XML file's.\n  {error}"
         return _meka_labels(path, count, names), by_count, [note]
     if count is None or listed == (names[:count] if count > 0 else names[count:]) != []:
         return listed, by_xml, []
@@ -174,8 +174,9 @@ def declared_labels(
         listed,
         by_xml,
         [
-            f"{path}: the labels are those that the XML file names, {listing(listed, 4)}. The -C "
-            f"{count} in its @relation means others. For those, move the XML away or give --label."
+            f"{path.name}: the labels are those that the XML file names, {listing(listed, 4)}. The "
+            f"-C {count} in its @relation means others. For those, move the XML away or give "
+            "--label."
         ],
     )
 

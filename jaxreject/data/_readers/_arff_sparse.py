@@ -138,7 +138,7 @@ class SparseRows(SparseGrid):
             rows.append(self._rows[entries])
             values.append(numbers[mine] if level is None else mine == code_of.get(level, -1))
         if unknown:
-            self.notes.append(f"{self.path}: inputs that are `?` are read as 0.")
+            self.note("inputs that are `?` are read as 0.")
         starts = np.cumsum([0, *map(len, rows)], dtype=np.int32)
         parts = (np.concatenate(values, dtype=np.float32), np.concatenate(rows), starts)
         return sparse.csc_array(parts, shape=(len(self), len(features))).tocsr()

@@ -112,5 +112,5 @@ def read(folder: pathlib.Path) -> list[_images.Listing]:
     chosen = [roles[role] for role in ("train", "val", "test") if role in roles]
     chosen = [chosen[0], *chosen[1:][-1:]]
     unused = [path.name for path in paths if path not in chosen]
-    note = f"{folder}: left out, as a third split or for want of pictures: {listing(unused)}."
+    note = f"Left out, as a third split or for want of pictures: {listing(unused)}."
     return [_read_file(chosen[0], [note] if unused else []), *map(_read_file, chosen[1:])]

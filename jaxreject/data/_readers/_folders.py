@@ -85,11 +85,11 @@ def _by_class(root: pathlib.Path, parts: Sequence[str], notes: list[str]) -> _im
     _limits.CLASSES.check(folder, len(names))
     if others:
         notes.append(
-            f"{folder}: files that are no picture, or in no class's folder, are left out "
-            f"({len(others):,}): {listing(others, 3)}."
+            f"Files that are no picture, or in no class's folder, are left out ({len(others):,})."
+            f"\n  In {folder}: {listing(others, 3)}."
         )
     if empty := [sub.name for sub in _subfolders(folder) if sub.name not in spellings]:
-        notes.append(f"{folder}: folders with no pictures are left out: {listing(empty)}.")
+        notes.append(f"Folders with no pictures are left out.\n  In {folder}: {listing(empty)}.")
     index = {name: i for i, name in enumerate(names)}
     labels = np.array([index[name] for name in classes])
     return _images.listed(_images.Files(root, paths), labels, names, notes=notes)
@@ -112,7 +112,7 @@ def _by_split(root: pathlib.Path) -> list[_images.Listing] | None:
     if "validation" in labelled:
         notes.append(f"{roles['validation']} joins the training data, which is split afresh.")
     if unused := [f.name for f in folders if f.name not in (*labelled.values(), test)]:
-        notes.append(f"{root}: these are no labelled split, and are left out: {listing(unused)}.")
+        notes.append(f"What is no labelled split is left out.\n  In {root}: {listing(unused)}.")
     train = _by_class(root, sorted(labelled.values(), key=str.lower), notes)
     return [train, _by_class(root, [test], [])] if test else [train]
 

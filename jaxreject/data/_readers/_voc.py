@@ -72,7 +72,7 @@ def _image_sets(root: pathlib.Path, annotated: set[str], notes: list[str]) -> li
     train, val, test = (sets.get(name, []) for name in ("train", "val", "test"))
     both = sets.get("trainval") or list(dict.fromkeys(train + val))
     if both and (unlabelled := [stem for stem in test if stem not in annotated]):
-        notes.append(f"{root}: the test set is left out. It has no XML for {listing(unlabelled)}.")
+        notes.append(f"The test set is left out.\n  {root} has no XML for {listing(unlabelled)}.")
         test = []
     parts = [both, test] if test or not (train and val) else [train, val]
     if shared := sorted(set(parts[0]) & set(parts[1])):
@@ -109,5 +109,5 @@ def read(folder: pathlib.Path) -> list[_images.Listing]:
         parts = [sorted(annotated)]
         count = sum(_images.is_picture_name(path.name) for path in pictures.glob("[!.]*"))
         if count > len(annotated):
-            notes.append(f"{pictures}: {count - len(annotated):,} with no XML file are left out.")
+            notes.append(f"Pictures: {count - len(annotated):,} with no XML file are left out.")
     return [_listing(annotations, pictures, ids, [] if i else notes) for i, ids in enumerate(parts)]

@@ -96,9 +96,14 @@ class Grid:
     def place(self, row: Any) -> str:
         return f"{self.path}, {self._unit} {self.lines[row]}"
 
+    def note(self, text: str, row: Any = None) -> None:
+        """Names the file without its folder."""
+        line = "" if row is None else f", {self._unit} {self.lines[row]}"
+        self.notes.append(f"{self.path.name}{line}: {text}")
+
     def remark(self, name: str, wrong: NDArray[Any], complaint: str) -> None:
         """Notes the first such cell, without its text: a note may reach a report."""
-        self.notes.append(f"{self.place(np.argmax(wrong))}: column {name!r} has {complaint}")
+        self.note(f"column {name!r} has {complaint}", np.argmax(wrong))
 
     def error(self, name: str, wrong: NDArray[Any], complaint: str) -> InputError:
         """An error about the first cell of a column at which `wrong` is true."""

@@ -186,9 +186,9 @@ def grid_of(
     }
     grid = Grid(path, named, lines, "row" if sheet else "line")
     if titles := sample[: layout.start - layout.has_header]:
-        grid.notes.append(f"{path}: the text up to line {titles[-1][0]} is skipped as a title.")
+        grid.note(f"the text up to line {titles[-1][0]} is skipped as a title.")
     if _ends_in_totals(grid):
-        grid.notes.append(f"{grid.place(-1)} is skipped as a row of totals.")
+        grid.note("it is skipped as a row of totals.", -1)
         grid.drop_last_row()
     above = sample[layout.start - 1][0] if layout.start else (options.header_line or 1) - 1
     # A sheet also stores the rows below its data that were only formatted.

@@ -240,8 +240,8 @@ def source_of(
             )
         rows = slice(None) if usable.all() else usable
         if not usable.all():
-            grid.notes.append(
-                f"{grid.path}: {np.count_nonzero(~usable):,} rows with no label are left out, "
+            grid.note(
+                f"{np.count_nonzero(~usable):,} rows with no label are left out, "
                 f"at {listing(grid.lines[~usable].tolist(), 5)}."
             )
         costs = _numbers.NumberReader(grid, options).costs(options.cost_column, required=True)
