@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Collection
+import warnings
+from collections.abc import Collection, Iterable
 
 # What a terminal obeys: control characters but tabs and line ends, and those that reorder text.
 _CONTROL = re.compile(r"(?!\r\n)[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -10,6 +11,15 @@ _CONTROL = re.compile(r"(?!\r\n)[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-
 
 class InputError(ValueError):
     """A bad argument, file or folder. The message names the cause and the mend."""
+
+
+class NoteWarning(UserWarning):
+    """What a command prints about the data or the result, for a caller in Python."""
+
+
+def warn_of_notes(notes: Iterable[str], stacklevel: int = 2) -> None:
+    for note in notes:
+        warnings.warn(note, NoteWarning, stacklevel=stacklevel + 1)
 
 
 class Interrupted(KeyboardInterrupt):

@@ -1,11 +1,14 @@
 """The scikit-learn face: its own checks, and each goal on data whose posterior is known."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy import special
+from scipy.spatial import distance
 from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -20,8 +23,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from jaxreject import InputError, decisions, metrics, posthoc
+from jaxreject import InputError, data, decisions, metrics, posthoc
 from jaxreject.estimators import AbstainingClassifier
+from jaxreject.workflows import _loops
 
 NAMES = np.array(["ant", "bee", "cat"])
 QUICK = {"epochs": 8}
@@ -163,6 +167,8 @@ def test_the_default_network_reads_a_frame_and_pickles(goal, light_runs):
         ({"fee": 0.1}, "Give `experts`"),
         ({"max_miss_rate": 0.1}, "a 0/1 column for each label"),
         ({"cost_table": np.eye(2)}, "cost_table"),
+        ({"cv": "nonsense", "max_risk": 0.1}, "`cv` must be"),
+        ({"cv": 1}, "cv"),
         ({"settings": QUICK}, "the default network's"),
         ({"estimator": LinearSVC()}, "LinearSVC has no `predict_proba`"),
     ],
@@ -170,3 +176,94 @@ def test_the_default_network_reads_a_frame_and_pickles(goal, light_runs):
 def test_bad_parameters_are_named(keywords, message):
     with pytest.raises(InputError, match=message):
         AbstainingClassifier(**{"estimator": BALANCED, **keywords}).fit(X, Y)
+
+
+def visits():
+    """Each patient's class is noise, which the nearest of her own visits gives away."""
+    rng, patient = np.random.default_rng(0), np.repeat(np.arange(150), 8)
+    x = rng.normal(size=(150, 3))[patient] + rng.normal(0, 0.01, (1200, 3))
+    return x, rng.integers(2, size=150)[patient], patient
+
+
+@pytest.mark.parametrize("goal", [{"cost": 0.1}, {"max_risk": 0.2}], ids=str)
+@pytest.mark.parametrize("given", ["groups", "splitter", "splits", "key", "copies"])
+def test_groups_hold_for_every_goal(goal, given):
+    x, y, patient = visits()
+    cv = {"splitter": GroupKFold(3), "splits": list(GroupKFold(3).split(x, y, patient))}
+    x = {
+        "key": pd.DataFrame(x).assign(who=patient).rename(columns=str),
+        "copies": x[8 * patient],
+    }.get(given, x)
+    model = AbstainingClassifier(KNeighborsClassifier(3), cv=cv.get(given, 5), **goal)
+    with warnings.catch_warnings(action="ignore", category=posthoc.UncertifiedWarning):
+        model.fit(x, y, patient if given in ("groups", "splitter") else None)
+    assert (model.decide(x) == decisions.REJECT).all()
+
+
+@pytest.mark.parametrize("goal", [{}, {"sets": 0.9}], ids=len)
+@pytest.mark.parametrize("stated", [False, True])
+def test_groups_and_splits_hold_for_the_default_network(goal, stated, monkeypatch):
+    x, y, patient = visits()
+    splits = list(GroupKFold(3).split(x, y, patient))
+
+    def check(lesson):
+        train, held = lesson.train, lesson.validation
+        folds = data.fold_numbers(train, lesson.plan.folds, lesson.plan.settings.seed)
+        parts = [train.inputs[folds == fold] for fold in np.unique(folds)]
+        parts += [] if held is None else [held.inputs]
+        found = [set(patient[np.isin(x[:, 0].astype("f4"), part[:, 0])]) for part in parts]
+        assert sum(map(len, found)) == 150
+        assert not stated or {*map(frozenset, found)} == {frozenset(patient[b]) for _, b in splits}
+        assert (held is not None) == bool(goal)
+        raise StopIteration
+
+    monkeypatch.setattr(_loops, "start", check)
+    with pytest.raises(StopIteration):
+        AbstainingClassifier(cv=splits if stated else 5, **goal).fit(
+            x, y, None if stated else patient
+        )
+
+
+def test_any_number_of_folds_is_shuffled():
+    order = np.argsort(Y[:300], kind="stable")
+    rules = [
+        AbstainingClassifier(GaussianNB(), cv=cv).fit(X[order], Y[order]).decide(X)
+        for cv in (3, np.int64(3), 5, None)
+    ]
+    np.testing.assert_array_equal(rules[::2], rules[1::2])
+
+
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame])
+def test_a_running_number_that_the_model_reads_is_warned_of(form):
+    order = np.argsort(Y[:300], kind="stable")
+    with pytest.warns(UserWarning, match="identifier"):
+        AbstainingClassifier(GaussianNB()).fit(form(np.c_[np.arange(300), X[order]]), Y[order])
+
+
+def test_a_frozen_model_keeps_the_classes_that_the_rows_lack():
+    trained = FrozenEstimator(clone(BALANCED).fit(X, NAMES[Y]))
+    model = AbstainingClassifier(trained, sets=0.9).fit(X[Y != 1], NAMES[Y[Y != 1]])
+    assert model.classes_.tolist() == NAMES.tolist()
+    assert model.decide(NEW_X)[np.arange(len(NEW_Y)), NEW_Y][NEW_Y != 1].mean() > 0.87
+
+
+@pytest.mark.parametrize("goal", [{}, {"sets": 0.9}], ids=len)
+def test_distances_give_what_their_rows_do(goal):
+    x, y, new = X[:300], Y[:300], NEW_X[:100]
+    plain, given = (
+        AbstainingClassifier(KNeighborsClassifier(metric=metric), **goal)
+        for metric in ("euclidean", "precomputed")
+    )
+    given.fit(distance.cdist(x, x), y)
+    np.testing.assert_array_equal(given.decide(distance.cdist(new, x)), plain.fit(x, y).decide(new))
+
+
+@pytest.mark.parametrize(
+    "estimator", [GaussianNB(), pytest.param(None, marks=pytest.mark.extended)]
+)
+def test_an_arrow_table_gives_what_a_frame_does(estimator, light_runs):
+    frame = pd.DataFrame(X[:300], columns=list("abc"))
+    frame = frame if estimator else frame.assign(c=np.where(frame.c > 0, "high", "low"))
+    model = AbstainingClassifier(estimator, settings=None if estimator else QUICK)
+    found = [model.fit(x, Y[:300]).predict_proba(x) for x in (frame, pa.table(frame))]
+    np.testing.assert_allclose(*found, atol=1e-6)

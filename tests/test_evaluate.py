@@ -102,7 +102,7 @@ def test_a_report_with_no_mistake_in_few_rows_does_not_forbid_all_mistakes():
         labels = np.arange(size) % 2
         logits = 9 * np.eye(2)[np.where(np.arange(size) < mistakes, 1 - labels, labels)]
         np.savez(name, logits=logits, labels=labels)
-    assert workflows.calibrate("held.npz", "r.json", cost=0.1).metrics["interval"] == (0, 0)
+    assert workflows.calibrate("held.npz", "r.json", cost=0.1).metrics["interval"][1] > 0.1
     assert workflows.evaluate("r.json", "next.npz").verdict == "holds"
 
 
@@ -154,7 +154,8 @@ def test_what_a_release_stored_is_evaluated(model, source):
     assert "when it was made" in result.report.read_text()
     if isinstance(model, workflows.Run):
         assert "was made from" in " ".join(result.metrics["notes"])
-        test = data.split(data.load(source, options=model.config.read)).test
+        rows = data.load_as_is(source, options=model.config.read)
+        test = data.stratified_split(rows, validation_share=0, test_share=0.2, seed=0).test
         again = workflows.evaluate(model, test).metrics["test"]
         assert {k: again[k] for k in model.metrics["test"]} == pytest.approx(
             model.metrics["test"], abs=1e-4
@@ -185,7 +186,9 @@ def test_pictures_of_another_size_are_evaluated_without_those_that_cannot_be_rea
     for folder, colour, side in (("a/cat", "red", 8), ("a/dog", "blue", 8), ("b/dog", "blue", 11)):
         (tmp_path / folder).mkdir(parents=True)
         for index in range(12):
-            PIL.Image.new("RGB", (side, side), colour).save(f"{folder}/{index}.png")
+            picture = PIL.Image.new("RGB", (side, side), colour)
+            picture.putpixel((0, 0), (0, index, 0))  # Or they would be copies.
+            picture.save(f"{folder}/{index}.png")
     (tmp_path / "b/dog/0.png").write_text("x")
     paths = ["b/dog/0.png", "a/cat/1.png", "b/dog/1.png", "a/cat/2.png"]
     write_csv(tmp_path / "b.csv", {"path": paths, "label": ["dog", "", "dog", "cat"]})

@@ -1,16 +1,17 @@
 """Prints the tables of docs/results.md on goals and calibration.
 
-    python -m experiments.goals {guarantees,alarms,calibration,harm} [--trials N]
+    python -m experiments.goals {guarantees,commands,alarms,calibration,harm} [--trials N]
 
 `calibration` reads model_outputs/ in the folder that JAXREJECT_TEST_DATA names.
 """
 
 import argparse
 
-from experiments.goals import calibration, guarantees
+from experiments.goals import calibration, commands, guarantees
 
 STUDIES = {
     "guarantees": guarantees.print_guarantees,
+    "commands": commands.print_commands,
     "alarms": guarantees.print_alarms,
     "calibration": calibration.print_peers,
     "harm": calibration.print_harm,

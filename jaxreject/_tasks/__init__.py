@@ -4,6 +4,7 @@ from jaxreject._tasks._chance import mismatch
 from jaxreject._tasks._classes import Classes
 from jaxreject._tasks._deferral import Deferral
 from jaxreject._tasks._labels import Labels
+from jaxreject._tasks._opening import GUARANTEED_FOR, caveat
 from jaxreject._tasks._report import Part, Plot, Section, Table
 from jaxreject._tasks._sets import Sets
 from jaxreject._tasks._table import CostTable
@@ -13,6 +14,7 @@ from jaxreject.methods import Method
 from jaxreject.posthoc import Cost, Goal, Rule, as_rule, goal_of_rule
 
 __all__ = [
+    "GUARANTEED_FOR",
     "TASKS",
     "Columns",
     "Evaluation",
@@ -23,6 +25,7 @@ __all__ = [
     "Section",
     "Table",
     "Task",
+    "caveat",
     "goal_of_method",
     "mismatch",
     "of_rule",

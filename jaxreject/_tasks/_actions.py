@@ -110,7 +110,7 @@ class Actions(Classes):
         step = max(np.ptp(costs) for costs in (paid, *others.values(), *always.values()))
         return [
             _opening.does(goal, f"chooses, of {len(data):,} test examples, {', '.join(shares)}"),
-            *_opening.gains(paid, others, "Its mean cost", self.show, step),
+            *_opening.gains(data, paid, others, "Its mean cost", self.show, step),
         ]
 
     def baselines(

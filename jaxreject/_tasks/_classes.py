@@ -143,7 +143,7 @@ class Classes(Task):
             decisions = posthoc.apply_rule(rule, logits, row_costs=data.costs)
             paid = np.where(decisions == REJECT, cost, decisions != data.labels)
             others = {"never abstaining": wrong, "always abstaining": np.zeros(len(data)) + cost}
-            return [does, *_opening.gains(paid, others, _MEAN_COST, self.show, 1)]
+            return [does, *_opening.gains(data, paid, others, _MEAN_COST, self.show, 1)]
         if error is None:
             return [
                 does,
@@ -161,7 +161,8 @@ class Classes(Task):
         settled = round((1 - rejected) * len(data))
         gain = f"{own}, and it settles {settled:,} examples that always abstaining would not."
         if goal.needs_fresh_rows:
-            return [does, gain, _opening.assurance(goal, goal.judge(rule, *test))]
+            judged = goal.judge(rule, *test)
+            return [does, gain, _opening.assurance(goal, judged, results.get("split"))]
         span = " to ".join(map(self.show, results["interval"]))
         return [does, gain, f"Nothing is guaranteed, and a 95% interval for its error is {span}."]
 
@@ -232,7 +233,7 @@ class Classes(Task):
         if results["interval"] is not None and not (goal.needs_fresh_rows and "opening" in results):
             low, high = map(percent, results["interval"])
             parts.append(
-                f"It answers {1 - test['rejection_rate']:.1%} of them. A 95% bootstrap interval "
+                f"It answers {1 - test['rejection_rate']:.1%} of them. A 95% interval "
                 f"for its {FIGURES[goal.headline]} is {low} to {high}."
             )
         return parts

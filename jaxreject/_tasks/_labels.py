@@ -221,7 +221,7 @@ class Labels(Task):
                 f"It misses {own['miss_rate']:.1%} of an example's true labels, against "
                 f"{results['baselines'][_LIKELY]['miss_rate']:.1%} for giving only {_LIKELY}, "
                 f"while always abstaining would leave all {labels} to check.",
-                _opening.assurance(goal, goal.judge(rule, *test)),
+                _opening.assurance(goal, goal.judge(rule, *test), results.get("split")),
             ]
         output, true = posthoc.apply_rule(rule, logits), data.positives()
         known = np.ones_like(true) if data.known is None else data.known
@@ -243,7 +243,7 @@ class Labels(Task):
             paid = by_row(np.where(output == decisions.REJECT, cost, output != true))
             wrong = _likely(rule, logits) != true
             others = {"never abstaining": by_row(wrong), "always abstaining": by_row(cost)}
-        return [does, *_opening.gains(paid, others, measure, self.show, by_row(1).max())]
+        return [does, *_opening.gains(data, paid, others, measure, self.show, by_row(1).max())]
 
     def mismatch(self, rule: Rule, test: Outputs) -> str | None:
         evidence = _chance.rank_evidence(test.logits, test.data.positives(), test.data.known)

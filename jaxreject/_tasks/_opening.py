@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxreject._tasks._report import Table
-from jaxreject.posthoc import Check, Goal, Judgement, mean_interval
+from jaxreject.posthoc import Check, Goal, Judgement, Rows, interval_on
 
 Show = Callable[[float], str]
 
@@ -16,6 +16,13 @@ _FINDINGS = {
     "holds": "agree with it",
     "unclear": "are too few to confirm or contradict it",
     "broken": "show that it is broken",
+}
+
+# The kinds of split that give a guarantee. "time" and "stratified" give none.
+GUARANTEED_FOR = {
+    "rows": "data like the rows that the rule was fitted on",
+    "copies": "a new distinct row of such data",
+    "groups": "a random row of a new group of such data",
 }
 
 
@@ -29,7 +36,12 @@ def does(goal: Goal, what: str) -> str:
 
 
 def gains(
-    paid: NDArray[Any], others: Mapping[str, NDArray[Any]], measure: str, show: Show, step: float
+    rows: Rows,
+    paid: NDArray[Any],
+    others: Mapping[str, NDArray[Any]],
+    measure: str,
+    show: Show,
+    step: float,
 ) -> list[str]:
     """What a rule saves over `others`, and how sure that is, from each row's cost.
 
@@ -38,7 +50,7 @@ def gains(
     against = " and ".join(f"{show(other.mean())} for {name}" for name, other in others.items())
     name = min(others, key=lambda name: others[name].mean())
     saved = others[name] - paid
-    low, high = mean_interval(saved, (-step, step))
+    low, high = interval_on(rows, saved, (-step, step))
     finding = "a clear gain" if low > 0 else "a clear loss" if high < 0 else "within chance"
     best = f"{name}, the cheaper of those," if len(others) > 1 else name
     return [
@@ -80,14 +92,37 @@ def _measured(judgement: Judgement, show: Show) -> str:
     )
 
 
-def assurance(goal: Goal, judgement: Judgement) -> str:
-    """How sure a goal is that comes with a guarantee."""
+def assurance(goal: Goal, judgement: Judgement, split: str | None) -> str:
+    """How sure a goal is that comes with a guarantee, given the kind of `split` behind it."""
+    found = f"{_FINDINGS[judgement.verdict]}: {_measured(judgement, share)}."
+    if (scope := GUARANTEED_FOR.get(split or "rows")) is None:
+        return f"As to the goal, these examples {found}"
     delta = vars(goal).get("delta")
     how = "on average" if delta is None else f"with {100 - 100 * delta:g}% confidence"
-    return (
-        f"The goal is guaranteed {how} for data like the rows that the rule was fitted on, and "
-        f"these examples {_FINDINGS[judgement.verdict]}: {_measured(judgement, share)}."
-    )
+    return f"The goal is guaranteed {how} for {scope}, and these examples {found}"
+
+
+def caveat(goal: Goal, split: str | None) -> list[str]:
+    """What the figures of this kind of split do not show."""
+    if split == "time":
+        return [
+            "This is a backtest on the latest rows. It promises nothing for later periods, which "
+            "may differ from those."
+        ]
+    if not goal.needs_fresh_rows:
+        return []
+    if split == "stratified":
+        return [
+            "An earlier release split these rows by class, with no regard for copies, groups or "
+            "time, so nothing is promised for new rows. For that, train in a new folder."
+        ]
+    if split in ("groups", "copies"):
+        unit = "group" if split == "groups" else "set of copies"
+        return [
+            f"One row of each held-out {unit} counts, so this does not cover a stream in which a "
+            f"large {unit} weighs more."
+        ]
+    return []
 
 
 def verdict(judgement: Judgement, show: Show) -> list[str | Table]:

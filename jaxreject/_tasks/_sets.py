@@ -86,6 +86,9 @@ class Sets(Classes):
 
     def opening(self, rule: Rule, goal: Goal, test: Outputs, results: Figures) -> list[str]:
         own, (alone,) = results["test"], results["baselines"].values()
+        # Not even all the known classes make up for too many unknown ones.
+        is_beyond = test.data.untrained and own["mean_size"] >= test.data.num_classes
+        split = "new classes" if is_beyond else results.get("split")
         return [
             _opening.does(
                 goal,
@@ -95,7 +98,7 @@ class Sets(Classes):
             f"{own['set_coverage']:.1%} of its sets hold the true class, against "
             f"{alone['set_coverage']:.1%} for never naming more than the best class, while always "
             f"abstaining would leave all {test.data.num_classes:,} classes open.",
-            _opening.assurance(goal, goal.judge(rule, *test)),
+            _opening.assurance(goal, goal.judge(rule, *test), split),
         ]
 
     def doubts(self, rule: Rule, goal: Goal, test: Outputs, figures: Figures) -> Iterator[str]:

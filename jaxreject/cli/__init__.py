@@ -1,9 +1,11 @@
 """The `jaxreject` command. Each subcommand imports JAX only when it runs, so help is instant."""
 
+import warnings
 from typing import Any
 
 import click
 
+from jaxreject._errors import NoteWarning
 from jaxreject.cli._allocator import collect_seldom
 from jaxreject.cli._allocator import keep_freed_memory as keep_freed_memory
 from jaxreject.cli._calibrate import calibrate
@@ -21,6 +23,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         collect_seldom()
         with explaining_failures():
+            warnings.simplefilter("ignore", NoteWarning)  # The commands print these in place.
             return super().invoke(ctx)
 
 

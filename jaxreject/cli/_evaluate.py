@@ -17,7 +17,7 @@ _BROKEN = 3
 @click.option("--out", metavar="REPORT", help="An HTML file to write the report to.")
 @_options.scores_option
 @_options.classes_option
-@_options.read_options("numeric", "categorical", "text", "image_size")
+@_options.read_options("numeric", "categorical", "text", "image_size", "time")
 def evaluate(model: str, source: str, **options: Any) -> None:
     """Check on new labelled rows whether a goal still holds.
 

@@ -17,6 +17,8 @@ _READ = {
     "label": ("COLUMN...", "The class column, a column of tags, or 0/1 columns."),
     "cost_column": ("COLUMN", "Each example's own cost of abstaining."),
     "expert": ("COLUMN...", "Experts' answers, to which the model may defer."),
+    "group": ("COLUMN", "Keep the rows that share a value together, such as a patient's visits."),
+    "time": ("COLUMN", "Hold out the latest rows by this column, for a backtest."),
     "ignore": ("COLUMN...", "Columns to leave out, such as identifiers."),
     "columns": ("A,B,C", "The names of all columns, for a file with no header."),
     "numeric": ("COLUMN...", "Columns to read as numbers."),

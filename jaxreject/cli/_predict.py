@@ -29,6 +29,8 @@ from jaxreject.cli._failures import echo
 @_options.read_options(
     "label",
     "expert",
+    "group",
+    "time",
     "numeric",
     "categorical",
     "text",

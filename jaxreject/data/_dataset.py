@@ -21,7 +21,7 @@ Numbers: TypeAlias = Matrix | Stream  # What a network takes.
 _SOFT_LABEL = _checks.Interval(0, 1, advice="Give one 0/1 column for each label.")
 # The fields with a row for each example, beside the inputs. Stored fingerprints depend on their
 # order, so a new one goes last.
-_PER_EXAMPLE = ("labels", "costs", "known", "soft_labels", "experts")
+_PER_EXAMPLE = ("labels", "costs", "known", "soft_labels", "experts", "groups", "times")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
@@ -45,6 +45,10 @@ class Dataset:
             The model may then defer to them. `[N]` serves for one.
         expert_names: J names. By default "expert 0", "expert 1" and so on.
         account: What the reader took for the format and the labels, and why, for `describe`.
+        groups: `[N]` numbers or strings, or None. The examples of a group, such as one patient's
+            visits, stay on one side of every split and fold, and count once in a guarantee.
+        times: `[N]` numbers or `datetime64`, or None. With them, the latest examples are held out.
+        untrained: For held-out examples, their classes that no training example has.
     """
 
     inputs: Numbers | Table
@@ -58,6 +62,9 @@ class Dataset:
     experts: NDArray[Any] | None = dataclasses.field(repr=False)
     expert_names: tuple[str, ...] = dataclasses.field(repr=False)
     account: tuple[str, ...] = dataclasses.field(repr=False)
+    groups: NDArray[Any] | None = dataclasses.field(repr=False)
+    times: NDArray[Any] | None = dataclasses.field(repr=False)
+    untrained: tuple[int, ...] = dataclasses.field(repr=False)
 
     def __init__(
         self,
@@ -73,6 +80,9 @@ class Dataset:
         experts: ArrayLike | None = None,
         expert_names: Sequence[str] | None = None,
         account: Sequence[str] = (),
+        groups: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+        untrained: Sequence[int] = (),
     ) -> None:
         inputs = inputs if isinstance(inputs, Table) else checked_inputs(inputs)
         labels, size = _checks.as_numpy(labels), inputs.shape[0]
@@ -105,6 +115,9 @@ class Dataset:
             notes=tuple(notes),
             account=tuple(account),
             soft_labels=soft_labels,
+            groups=None if groups is None else _checked_groups(groups, size),
+            times=None if times is None else _checked_times(times, size),
+            untrained=tuple(untrained),
             experts=experts,
             expert_names=() if experts is None else tuple(map(str, expert_names or ())),
         )
@@ -171,6 +184,8 @@ def _arrays(inputs: Numbers | Table) -> Iterator[NDArray[Any]]:
     if isinstance(inputs, Table):
         yield np.array([column.kind for column in inputs.columns.values()], object)
         yield from (column.values for column in inputs.columns.values())
+        if inputs.roles:
+            yield np.array(list(inputs.used()), object)
     elif isinstance(inputs, Stream):
         yield np.array([inputs.fingerprint()], object)
     elif isinstance(inputs, np.ndarray):
@@ -225,6 +240,25 @@ def _checked_experts(
             f"{num_classes - 1}. Mend it, or write -1 for no answer."
         )
     return answers.astype(np.int32), names
+
+
+def _checked_groups(groups: ArrayLike, size: int) -> NDArray[Any]:
+    keys = np.asarray(groups)
+    _checks.shape("groups", keys, (size,), meaning="one for each input")
+    texts = keys.astype(str) if keys.dtype.kind in "OfMm" else np.zeros(0, str)
+    if (missing := np.isin(texts, ("None", "nan", "<NA>", "NaT"))).any():
+        raise InputError(f"`groups[{missing.argmax()}]` is missing. Give that example a group.")
+    return keys if keys.dtype.kind in "biufU" else keys.astype(str)
+
+
+def _checked_times(times: ArrayLike, size: int) -> NDArray[Any]:
+    moments = np.asarray(times)
+    _checks.shape("times", moments, (size,), meaning="one for each input")
+    if moments.dtype.kind == "M":
+        return (moments - np.datetime64(0, "D")) / np.timedelta64(1, "D")
+    if moments.dtype.kind not in "iuf":
+        raise InputError(f"`times` must be numbers or `datetime64`; got {moments.dtype}.")
+    return moments.astype(np.float64, copy=False)
 
 
 def _checked_label_sets(

@@ -8,14 +8,36 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxreject.data import _roles
 from jaxreject.data._dataset import Dataset, Numbers, Source
-from jaxreject.data._names import IDENTIFIER, folded, listing
+from jaxreject.data._names import folded, listing
 from jaxreject.data._raw_table import NUMERIC, Column, Table, as_shown
 from jaxreject.data._stream import Stream
 
-_RARE = 5
-_ROWS_TO_JUDGE = 20
-_ROWS_COMPARED = 20_000
+_TO_KEEP = "To learn from it, name it in --numeric or --categorical."
+_IN_ORDER = "The rows are in the order of {}, so the latest are held out: a backtest, as by --time."
+ROLE_WARNINGS = {
+    "identifier": f"Left out, as it looks like an identifier: {{}}. {_TO_KEEP}",
+    "recoding": f"Left out, as it looks like a copy of the label: {{}}. {_TO_KEEP}",
+    "key": "Rows that share a value of {} are much alike, so it is taken for --group, and is no "
+    "input. If new rows will have these same values, name it in --categorical or --ignore.",
+    "time": f"{_IN_ORDER} It is no input.",
+    "date": _IN_ORDER,
+}
+_UNREMOVED = (
+    "Looks like an identifier or a copy of the label: {}. The model reads it. Remove it from the "
+    "inputs, or no figure and no guarantee holds for new rows."
+)
+_STILL_READ = {
+    **dict.fromkeys(("identifier", "recoding"), _UNREMOVED),
+    **dict.fromkeys(("time", "date"), _IN_ORDER),
+    "key": "Rows that share a value of {} are much alike, so it is taken for their group.",
+}
+_LEAK = (
+    "Tells the class almost by itself: {}. If it is known only after the class is, it is a leak, "
+    "and no figure holds for new rows. Then leave it out with --ignore."
+)
+_ROWS_IN_ORDER = 100
 _MEASURE = re.compile(r"[-+]?[\d.,]+ ?[^\d\s]{1,6}")
 
 
@@ -44,7 +66,7 @@ def _input_lines(inputs: Numbers | Table) -> Iterator[str]:
         yield f"Inputs: {' x '.join(f'{n:,}' for n in inputs.shape[1:]) or 1} numbers{where}."
     else:
         for kind in (*NUMERIC, "category", "text"):
-            if names := [name for name, column in inputs.columns.items() if column.kind == kind]:
+            if names := [name for name, column in inputs.used().items() if column.kind == kind]:
                 yield f"{kind.capitalize()} columns ({len(names):,}): {listing(names)}."
         for name, column in inputs.columns.items():
             if column.kind == "date":
@@ -80,85 +102,61 @@ def _class_warnings(train: Dataset, test: Dataset | None) -> Iterator[str]:
     noun = "Labels" if train.multilabel else "Classes"
     if test is not None and (unseen := (counts == 0) & (_counts(test) > 0)).any():
         yield f"{noun} in the test data only, which cannot be learnt: {listing(names[unseen])}."
-    if (rare := (counts > 0) & (counts < _RARE)).any():
+    if (rare := (counts > 0) & (counts < _roles.RARE)).any():
         yield (
-            f"{noun} with under {_RARE} rows, too few to both learn and test: "
-            f"{listing(names[rare])}. Each keeps a row for training."
+            f"{noun} with under {_roles.RARE} rows, too few to both learn and test: "
+            f"{listing(names[rare])}. One with no row in training counts as a mistake."
         )
     spellings = collections.Counter(map(folded, names))
     if alike := [name for name in names if spellings[folded(name)] > 1]:
         yield f"{noun} that differ only in case or spacing are kept apart: {listing(alike)}."
 
 
-def _is_identifier(name: str, column: Column) -> bool:
-    values = column.values[~column.missing()]
-    if column.kind in ("text", "date") or len(values) < _ROWS_TO_JUDGE:
-        return False
-    if column.kind == "category":
-        return len(set(values)) > 0.9 * len(values)
-    if (values % 1).any() or len(np.unique(values)) < len(values):
-        return False
-    steps = np.diff(values)
-    in_order = (steps > 0).all() or np.ptp(values) < 1.5 * len(values)
-    return bool(in_order or IDENTIFIER.fullmatch(name))
-
-
-def _gives_away(column: Column, classes: NDArray[Any], label_bits: set[bytes]) -> bool:
-    """Whether the column's values tell the classes, or match one label."""
-    codes = np.unique(column.values[:_ROWS_COMPARED], return_inverse=True)[1]
-    if codes.max() == 1 and _bits(codes) in label_bits:
-        return True
-    count = classes.max() + 1
-    if not 0 < codes.max() < min(2 * count, len(codes) / 2):
-        return False
-    pairs, counts = np.unique(codes * count + classes, return_counts=True)
-    commonest = np.zeros(codes.max() + 1, int)
-    np.maximum.at(commonest, pairs // count, counts)
-    # Against always naming the largest class, which on skewed data is nearly always right too.
-    return bool(len(codes) - commonest.sum() < 0.02 * (len(codes) - np.bincount(classes).max()))
-
-
-def _bits(flags: NDArray[Any]) -> bytes:
-    return np.packbits(flags != flags[0]).tobytes()
-
-
-def _columns(train: Dataset) -> dict[str, Column]:
-    if isinstance(train.inputs, Table):
-        return train.inputs.columns
-    if train.feature_names is None or not isinstance(train.inputs, np.ndarray):
-        return {}
-    pairs = zip(train.feature_names, train.inputs.T, strict=True)
-    return {name: Column("number", values) for name, values in pairs}
-
-
-def _doubt(name: str, column: Column) -> str | None:
+def _doubt(column: Column) -> str | None:
     present = column.values[~column.missing()]
     if not len(present):
         return "Empty, and left out: {}."
     values = set(present) if column.kind == "category" else set()
     if len(values) > 10 and all(map(_MEASURE.fullmatch, values)):
         return "Numbers with units, read as categories: {}. To use their size, remove the units."
-    if _is_identifier(name, column):
-        return "Looks like an identifier: {}. Leave it out with --ignore."
     if len(set(map(folded, values))) < len(values):
         return "Has categories that differ only in case or spacing: {}. Spell them alike."
     return None
 
 
-def _column_warnings(train: Dataset) -> Iterator[str]:
-    if not (columns := _columns(train)):
-        return
-    classes, label_bits = train.labels[:_ROWS_COMPARED], set()
-    if train.multilabel:
-        positives = train.positives()[:_ROWS_COMPARED]
-        label_bits = {_bits(flags) for flags in positives.T if flags.sum() >= _RARE}
-        classes = np.unique(np.packbits(positives, 1), axis=0, return_inverse=True)[1].ravel()
-    found = collections.defaultdict(list)
+def _unnamed_identifiers(train: Dataset) -> list[str]:
+    """An array's running numbers, where they give the class away."""
+    inputs = train.inputs
+    if not isinstance(inputs, np.ndarray) or inputs.ndim != 2 or inputs.shape[1] < 2:
+        return []
+    rising = np.flatnonzero((inputs[1:_ROWS_IN_ORDER] > inputs[:-1][: _ROWS_IN_ORDER - 1]).all(0))
+    columns = {f"feature {j}": Column("number", inputs[:, j]) for j in rising}
+    columns = {name: c for name, c in columns.items() if _roles.is_identifier(name, c)}
+    return list(_roles.leaks(columns, train))
+
+
+def column_warnings(train: Dataset, *, removable: bool = True) -> Iterator[str]:
+    """They name columns, and quote no cell. Without `removable`, the model reads every column."""
+    columns, found = _roles.columns_of(train), collections.defaultdict(list)
+    roles = train.inputs.roles if isinstance(train.inputs, Table) else {}
+    inputs = {name: column for name, column in columns.items() if name not in roles}
+    leaks = set(_roles.leaks(inputs, train)) if len(inputs) > 1 else ()
+    # These stay only where nothing else would be left to learn from.
+    suspects = {
+        *_roles.recodings(inputs, train),
+        *(n for n, c in inputs.items() if _roles.is_identifier(n, c)),
+    }
     for name, column in columns.items():
-        if len(train) >= _ROWS_TO_JUDGE and _gives_away(column, classes, label_bits):
-            found["Looks like a copy of the label: {}. Leave it out with --ignore."].append(name)
-        elif doubt := _doubt(name, column):
+        if name in roles:
+            found[(ROLE_WARNINGS if removable else _STILL_READ)[roles[name]]].append(name)
+        elif suspects == inputs.keys():
+            found[_UNREMOVED].append(name)
+        elif name in leaks:
+            found[_LEAK].append(name)
+        elif removable and (doubt := _doubt(column)):
             found[doubt].append(name)
+    if not columns and (running := _unnamed_identifiers(train)):
+        found[_UNREMOVED] = running
     yield from (message.format(listing(names)) for message, names in found.items())
 
 
@@ -173,5 +171,5 @@ def describe(source: Source | Dataset) -> Description:
     """
     train, test = Source(source) if isinstance(source, Dataset) else source
     notes = [*train.notes, *(test.notes if test else ())]
-    warnings = (*notes, *_column_warnings(train), *_class_warnings(train, test))
+    warnings = (*notes, *column_warnings(train), *_class_warnings(train, test))
     return Description(tuple(_summary(train, test)), warnings)

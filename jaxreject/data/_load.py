@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxreject._errors import InputError
-from jaxreject.data import _files, _matrices
+from jaxreject.data import _files, _matrices, _roles
 from jaxreject.data._dataset import Dataset, Inputs, NewRows, Source, checked_inputs, with_classes
 from jaxreject.data._encoding import Encoder, Wanted
 from jaxreject.data._names import Names, listing, plain
@@ -89,12 +89,28 @@ def _aligned(train: Dataset, test: Dataset) -> Source:
     return Source(train, test)
 
 
+def load_as_is(
+    source: Location | Any, *, test: Location | Any | None = None, options: ReadOptions
+) -> Source:
+    """As `load`, with no look at what the columns are for."""
+    train, held = _read([source] if test is None else [source, test], options)
+    for flag, found in (("group", train.groups), ("time", train.times)):
+        if getattr(options, flag) is not None and found is None:
+            raise InputError(
+                f"The data has no column or array {getattr(options, flag)!r}. Check --{flag}."
+            )
+    parts = Source(train) if held is None else _aligned(train, held)
+    return Source(*(_with_names(part, options) for part in parts if part is not None))
+
+
 def load(
     source: Location | Any, *, test: Location | Any | None = None, options: ReadOptions = DEFAULTS
 ) -> Source:
     """Reads a file, a folder, `"digits"`, a TFDS name such as `"fashion_mnist"`, or a DataFrame.
 
-    An existing path wins over a TFDS name; a folder called digits is `"./digits"`.
+    An existing path wins over a TFDS name; a folder called digits is `"./digits"`. A column that
+    looks like an identifier, a recoding of the label or a key is no input, unless `options` give
+    its kind. A key gives the `groups`, and dates that the rows are in the order of the `times`.
 
     Args:
         source: A file may be CSV, TSV, Parquet, xlsx, ARFF, LIBSVM, .npz or COCO's JSON. A folder
@@ -108,9 +124,11 @@ def load(
         >>> load("digits").train.inputs.shape
         (1797, 8, 8, 1)
     """
-    train, held = _read([source] if test is None else [source, test], options)
-    parts = Source(train) if held is None else _aligned(train, held)
-    return Source(*(_with_names(part, options) for part in parts if part is not None))
+    found = load_as_is(source, test=test, options=options)
+    names = Names(_roles.columns_of(found.train), "")
+    return _roles.with_roles(
+        found, names.select([*options.numeric, *options.categorical, *options.text])
+    )
 
 
 def _in_memory(rows: Any, wanted: Wanted) -> NewRows:

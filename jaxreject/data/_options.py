@@ -47,6 +47,10 @@ class ReadOptions:
         expert: Columns with the classes that experts answered, empty where one did not.
         date_order: How to read dates such as 01/02/2024 where no cell shows it: `dmy`, `mdy` or
             `ymd`. With `none`, dates are categories.
+        group: The column that says which rows belong together, such as one patient's visits. Each
+            group stays on one side of every split. By default a column that looks like such a key.
+        time: The column of dates or numbers by which the latest rows are held out. By default a
+            column of dates that the rows are in the order of.
 
     Examples:
         >>> ReadOptions(label="species", delimiter="tab").label
@@ -73,6 +77,8 @@ class ReadOptions:
     skip_unreadable: bool = False
     expert: Sequence[str] = ()
     date_order: str | None = None
+    group: str | None = None
+    time: str | None = None
 
     def __post_init__(self) -> None:
         # Tuples, so that options read back from JSON equal those that were written.

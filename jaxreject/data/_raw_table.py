@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Kind = Literal["number", "yes/no", "date", "category", "text"]
+Role = Literal["identifier", "recoding", "key", "time", "date"]
 NUMERIC = ("number", "yes/no", "date")
 
 
@@ -34,11 +35,17 @@ class Table:
 
     `date_orders` has the order of day and month, such as "dmy", for each column that showed one.
     `stray` has, for a column of dates or of yes and no, which filled cells are neither.
+    `roles` has what the columns are for that are no ordinary inputs.
     """
 
     columns: dict[str, Column]
     date_orders: dict[str, str] = dataclasses.field(default_factory=dict)
     stray: dict[str, NDArray[Any]] = dataclasses.field(default_factory=dict)
+    roles: dict[str, Role] = dataclasses.field(default_factory=dict, kw_only=True)
+
+    def used(self) -> dict[str, Column]:
+        """The columns to learn from. Of those with a role, only the dates that order the rows."""
+        return {n: c for n, c in self.columns.items() if self.roles.get(n) in (None, "date")}
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())).values)
@@ -49,4 +56,5 @@ class Table:
 
     def __getitem__(self, rows: NDArray[Any] | slice) -> "Table":
         taken = {name: Column(c.kind, c.values[rows]) for name, c in self.columns.items()}
-        return Table(taken, self.date_orders, {name: at[rows] for name, at in self.stray.items()})
+        stray = {name: at[rows] for name, at in self.stray.items()}
+        return Table(taken, self.date_orders, stray, roles=self.roles)

@@ -8,18 +8,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, check_array, check_random_state, column_or_1d, get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxreject import _checks, costs, data, posthoc
 from jaxreject._errors import InputError
-from jaxreject.estimators import _scorers
+from jaxreject.estimators import _scorers, _splitting
 
 _DEFAULT_COST = 0.1
 
 
-def _classes_and_labels(y: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+def _classes_and_labels(y: Any, estimator: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
     y = check_array(y.toarray() if sparse.issparse(y) else y, ensure_2d=False, dtype=None)
@@ -27,6 +28,13 @@ def _classes_and_labels(y: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     if is_multilabel(y):
         return np.arange(y.shape[1]), y > 0
     classes, labels = np.unique(column_or_1d(y, warn=True), return_inverse=True)
+    if isinstance(estimator, FrozenEstimator):  # These rows need not show all that it knows.
+        if not np.isin(classes, known := np.asarray(estimator.classes_)).any():
+            raise InputError(
+                f"The estimator knows {known}, and `y` has {classes}. Write them alike."
+            )
+        shown, classes = classes, np.union1d(known, classes)
+        labels = np.searchsorted(classes, shown)[labels]
     if len(classes) < 2:
         raise InputError(f"`y` has one class, {classes[0]}, and a classifier needs two.")
     return classes, labels
@@ -67,7 +75,8 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         sets: The share of rows whose set of classes holds the true one.
         class_sets: The same, for each class.
         max_miss_rate: The expected share of a row's labels that are not flagged.
-        cv: For `estimator`, the number of folds, a splitter, or the splits.
+        cv: The number of folds, a splitter, or the splits. Of those, a guarantee holds out the
+            last. At 5 the default network keeps its own number of folds.
         settings: For the default network, keywords of `workflows.TrainConfig`, such as `epochs`.
         random_state: Sets the folds, the held-out rows and the default network's training.
 
@@ -127,8 +136,8 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _inputs(self, X: Any, *, reset: bool) -> Any:
-        """A wrapped estimator checks its own inputs, and a DataFrame is read as a table."""
-        if self.estimator is None and not hasattr(X, "iloc"):
+        """A wrapped estimator checks its own inputs, and named columns are read as a table."""
+        if self.estimator is None and not _splitting.is_table(X):
             return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=np.float32)
         if self.estimator is None or reset:
             validate_data(self, X, reset=reset, skip_check_array=True)
@@ -168,35 +177,53 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         assert goal is not None
         return goal
 
-    def fit(self, X: Any, y: ArrayLike, *, experts: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        *,
+        experts: ArrayLike | None = None,
+    ) -> Self:
         """Trains the model, and fits the rule on rows that it did not see.
 
         Args:
-            X: What `estimator` takes; by default an array, a sparse matrix or a DataFrame.
+            X: What `estimator` takes; by default an array, a sparse matrix, or a table of pandas,
+                polars or Arrow.
             y: `[N]` classes, or `[N, L]` of 0 and 1.
+            groups: `[N]`. The rows of a group stay on one side of every split, and count once in a
+                guarantee. Without them, so do copies, or the rows of what looks like a key.
             experts: `[N]` or `[N, J]`, the answers of those to whom the model may defer, written as
                 in `y`. Anything else, such as None, is no answer.
 
         Warns:
             posthoc.UncertifiedWarning: If the rows are too few for the goal.
+            UserWarning: Of a column that looks like an identifier, a key or a leak.
         """
-        classes, labels = _classes_and_labels(y)
+        classes, labels = _classes_and_labels(y, self.estimator)
         X = indexable(self._inputs(X, reset=True), labels)[0]
         answers = None if experts is None else _answers(experts, classes)
-        rows = data.Dataset(np.zeros((len(labels), 1)), labels, classes.tolist(), experts=answers)
+        rows = data.Dataset(
+            np.zeros((len(labels), 1)), labels, classes.tolist(), experts=answers, groups=groups
+        )
         asked = self._asked(rows)
         goal = self._goal(asked, len(classes))
         seed = int(check_random_state(self.random_state).randint(2**20))
+        rows = _splitting.in_units(X, rows, wrapped=self.estimator is not None)
+        folds = _splitting.fold_count(self.cv) or _splitting.FOLDS
+        stated = _splitting.stated_splits(self.cv, X, rows, groups, goal)
         if self.estimator is None:
             options = {**(self.settings or {}), "per_class": self.per_class, "delta": self.delta}
             options |= {} if isinstance(goal, posthoc.ActionGoal) else asked
-            trained = _scorers.fit_network(X, rows, settings={"seed": seed} | options)
+            own = {"seed": seed} | ({} if folds == _splitting.FOLDS else {"folds": folds})
+            trained = _scorers.fit_network(rows, goal=goal, stated=stated, settings=own | options)
         elif self.settings:
             raise InputError("`settings` are the default network's. Leave them or `estimator` out.")
         else:
             known = None if rows.multilabel else classes
+            splits = functools.partial(_splitting.splits_for, goal, rows, stated, folds, seed)
             trained = _scorers.fit_wrapped(
-                self.estimator, X, rows, classes=known, goal=goal, cv=self.cv, seed=seed
+                self.estimator, X, rows, classes=known, goal=goal, splits=splits, seed=seed
             )
         self._scorer, logits, held_out = trained
         if rows.multilabel and "cost" in asked:

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from scipy import special
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 from sklearn.utils import _safe_indexing as take  # Public, in spite of its name.
+from sklearn.utils import get_tags
 
 from jaxreject import data, posthoc, workflows
 from jaxreject._errors import InputError
+from jaxreject.estimators import _splitting
 
 
 class Scorer(Protocol):
@@ -31,12 +32,18 @@ class Trained(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Wrapped:
-    """A fitted scikit-learn classifier. `classes` is None for multi-label data."""
+    """A fitted scikit-learn classifier. `classes` is None for multi-label data.
+
+    One that takes distances or a kernel reads only the `columns` of the rows that it was fitted on.
+    """
 
     estimator: Any
     classes: NDArray[Any] | None
+    columns: NDArray[Any] | None = None
 
     def logits(self, inputs: Any) -> NDArray[Any]:
+        if self.columns is not None:
+            inputs = take(inputs, self.columns, axis=1)
         p, own = self.estimator.predict_proba(inputs), self.estimator.classes_
         if self.classes is None:
             if isinstance(p, list):  # One distribution for each label, over the values that it had.
@@ -44,11 +51,6 @@ class Wrapped:
             # A rule takes a probability of 0 or 1 as certain, which a vote of trees is not.
             limit = -special.logit(np.finfo(np.float32).eps)
             return special.logit(np.clip(p, 0, 1)).clip(-limit, limit).astype(np.float32)
-        if not np.isin(own, self.classes).all():
-            raise InputError(
-                f"The estimator knows the classes {own}, and `y` has only {self.classes}. Give "
-                "rows of each."
-            )
         logits = np.full((len(p), len(self.classes)), -np.inf, np.float32)
         with np.errstate(divide="ignore"):
             logits[:, np.searchsorted(self.classes, own)] = np.log(p)
@@ -58,14 +60,6 @@ class Wrapped:
         return np.array(rule(self.logits(inputs)))
 
 
-def _splits(cv: Any, rows: data.Dataset, seed: int) -> list[tuple[NDArray[Any], NDArray[Any]]]:
-    if isinstance(cv, int):
-        is_stratified = not rows.multilabel and np.bincount(rows.labels).min() >= cv
-        folds = StratifiedKFold if is_stratified else KFold
-        cv = folds(min(cv, len(rows)), shuffle=True, random_state=seed)
-    return list(check_cv(cv).split(rows.inputs, rows.labels))
-
-
 def fit_wrapped(
     estimator: Any,
     inputs: Any,
@@ -73,7 +67,7 @@ def fit_wrapped(
     *,
     classes: NDArray[Any] | None,
     goal: posthoc.Goal,
-    cv: Any,
+    splits: Callable[[], list[_splitting.Split]],
     seed: int,
 ) -> Trained:
     """A copy fitted on all rows, and logits out of fold. A guarantee needs the copy's own."""
@@ -84,23 +78,29 @@ def fit_wrapped(
         )
 
     def fitted_on(some: NDArray[Any]) -> Wrapped:
-        labels = rows.labels[some]
+        labels, own = rows.labels[some], take(inputs, some)
         y = labels.astype(int) if classes is None else classes[labels]
-        return Wrapped(clone(estimator).fit(take(inputs, some), y), classes)
+        columns = some if get_tags(estimator).input_tags.pairwise else None
+        own = own if columns is None else take(own, columns, axis=1)
+        return Wrapped(clone(estimator).fit(own, y), classes, columns)
 
     if isinstance(estimator, FrozenEstimator):
-        scorer = Wrapped(estimator, classes)
-        return Trained(scorer, scorer.logits(inputs), rows)
-    if goal.needs_fresh_rows:
-        # Not stratified: the guarantees are for rows that are drawn as new ones will be.
-        order = np.random.default_rng(seed).permutation(len(rows))
-        held, rest = np.split(order, [max(round(goal.validation_share(len(rows)) * len(rows)), 1)])
-        scorer = fitted_on(np.sort(rest))
-        return Trained(scorer, scorer.logits(take(inputs, held)), rows.take(held))
-    splits = _splits(cv, rows, seed)
-    logits = np.concatenate([fitted_on(rest).logits(take(inputs, held)) for rest, held in splits])
-    held = np.concatenate([held for _, held in splits])
-    return Trained(fitted_on(np.arange(len(rows))), logits, rows.take(held))
+        scorer, held = Wrapped(estimator, classes), np.arange(len(rows))
+        logits = scorer.logits(inputs)
+    elif goal.needs_fresh_rows:
+        ((rest, held),) = splits()
+        scorer = fitted_on(rest)
+        logits = scorer.logits(take(inputs, held))
+    else:
+        folds, scorer = splits(), fitted_on(np.arange(len(rows)))
+        logits = np.concatenate([fitted_on(a).logits(take(inputs, b)) for a, b in folds])
+        held = np.concatenate([held for _, held in folds])
+    held_out = rows.take(held)
+    if classes is not None:
+        untrained = np.flatnonzero(~np.isin(classes, scorer.estimator.classes_))
+        held_out = dataclasses.replace(held_out, untrained=tuple(untrained.tolist()))
+    counted = data.one_of_each(held_out, seed) if goal.needs_fresh_rows else slice(None)
+    return Trained(scorer, logits[counted], held_out.take(counted))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,18 +123,25 @@ class Network:
         return special.logit(np.asarray(posthoc.ProbabilityRule(rule.probability)(outputs)))
 
 
-def _table_of(frame: Any) -> Any:
-    """A DataFrame's columns, each read as `train` reads a file's."""
-    columns = {str(name): values for name, values in frame.items()}
-    label = "_" + max(columns, key=len)
-    stand_in = {label: np.arange(len(frame)) % 2}
-    return data.load(columns | stand_in, options=data.ReadOptions(label=label)).train.inputs
-
-
-def fit_network(inputs: Any, rows: data.Dataset, *, settings: Mapping[str, Any]) -> Trained:
-    config = workflows.TrainConfig("X", **settings)
-    own = _table_of(inputs) if hasattr(inputs, "iloc") else inputs
-    fitted = workflows.fit_in_memory(config, dataclasses.replace(rows, inputs=own))
+def fit_network(
+    rows: data.Dataset,
+    *,
+    goal: posthoc.Goal,
+    stated: list[_splitting.Split] | None,
+    settings: Mapping[str, Any],
+) -> Trained:
+    """Splits that hold out each row once are its folds. Of others, the last one validates it."""
+    config, validation = workflows.TrainConfig("X", **settings), None
+    if stated is not None:
+        folds, (rest, held) = _splitting.as_folds(stated, rows), stated[-1]
+        if folds is None or goal.needs_fresh_rows:
+            validation = data.beside(rows.take(rest), rows.take(held))
+        else:
+            config = dataclasses.replace(config, folds=len(np.unique(folds)))
+        if folds is not None:  # As groups, they come out as the folds.
+            rows = dataclasses.replace(rows, groups=folds, times=None)
+        rows = rows if validation is None else rows.take(rest)
+    fitted = workflows.fit_in_memory(config, rows, validation)
     if fitted.held_out is None:
         raise InputError("No rows are left to fit the rule. Give a `validation_share` above 0.")
     scorer = Network(dataclasses.replace(fitted, held_out=None))

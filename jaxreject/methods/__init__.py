@@ -17,6 +17,7 @@ from jaxreject.methods._named import for_task as for_task
 from jaxreject.methods._named import keywords_of as keywords_of
 from jaxreject.methods._named import named
 from jaxreject.methods._named import names_for as names_for
+from jaxreject.methods._rejection import at_a_temperature as at_a_temperature
 from jaxreject.methods._rejection import ce, cs, defer, gce, rejection, sigmoid, tied
 from jaxreject.methods._tables import for_table
 

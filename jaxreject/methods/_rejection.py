@@ -85,19 +85,19 @@ def cs(*, cost: float | None) -> Method:
     return Method(loss=loss, cost=cost, rule=rule, normalize_outputs=True, learns_to_reject=True)
 
 
+def at_a_temperature(logits: Array, labels: Array, *, cost: float | None) -> posthoc.CostRule:
+    temperature = posthoc.fit_temperature(logits, labels)
+    return posthoc.CostRule(cost, temperature, num_classes=np.shape(logits)[-1])
+
+
 def ce(*, cost: float | None) -> Method:
     """Cross entropy, then Chow's rule at a temperature fitted on the validation data, if any."""
     cost = _one_cost(cost)
-
-    def fit_rule(logits: Array, labels: Array) -> posthoc.CostRule:
-        temperature = posthoc.fit_temperature(logits, labels)
-        return posthoc.CostRule(cost, temperature, num_classes=np.shape(logits)[-1])
-
     return Method(
         loss=lambda logits, labels, cost=None: losses.cross_entropy(logits, labels),
         cost=cost,
         rule=posthoc.CostRule(cost),
-        fit_rule=fit_rule,
+        fit_rule=functools.partial(at_a_temperature, cost=cost),
         has_probabilities=True,
     )
 

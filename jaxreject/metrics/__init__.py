@@ -11,6 +11,7 @@ from jaxreject.metrics._calibration import (
 from jaxreject.metrics._coverage import RiskCoverage, augrc, aurc, risk_coverage
 from jaxreject.metrics._inputs import checked_mask as checked_mask
 from jaxreject.metrics._inputs import checked_numbers as checked_numbers
+from jaxreject.metrics._intervals import mean_interval as mean_interval
 from jaxreject.metrics._ranking import average_precision, mean_average_precision
 from jaxreject.metrics._rejection import (
     accepted_error,

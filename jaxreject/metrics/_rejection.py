@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike, NDArray
 from jaxreject import _checks, costs
 from jaxreject.decisions import REJECT
 from jaxreject.metrics import _inputs
+from jaxreject.metrics._intervals import mean_interval
 
 DECISION = _checks.Interval(REJECT, np.inf, "[)", "A decision is a class index, or REJECT (-1).")
 LABEL = _checks.Interval(0, np.inf, "[)", "Leave out padding and unlabelled rows with `where`.")
-_RESAMPLES = 2000
 
 
 def _indices(
@@ -78,18 +78,14 @@ def zero_one_c_interval(
     seed: int = 0,
     where: ArrayLike | None = None,
 ) -> tuple[float, float]:
-    """A percentile bootstrap interval for `zero_one_c`, over the draw of these examples.
+    """An interval for `zero_one_c`, over the draw of these examples.
 
-    It says nothing of how the risk varies between training runs, and it is too narrow when there
-    are only a few mistakes.
+    It is Clopper and Pearson's where every cost is 0 or 1, and else near Gaffke's (2005), so it
+    allows for mistakes that these examples happen to lack. It says nothing of how the risk varies
+    between training runs. Nothing in it is random, so `seed` has no effect.
     """
     _checks.Interval(0, 1, "()").check("level", level)
-    paid, counts = np.unique(_costs_paid(decisions, labels, cost, where), return_counts=True)
-    # Resampling the counts of the distinct costs equals resampling the rows, in any order.
-    rng, total = np.random.default_rng(seed), counts.sum()
-    means = [rng.multinomial(total, counts / total) @ paid / total for _ in range(_RESAMPLES)]
-    low, high = np.quantile(means, [(1 - level) / 2, (1 + level) / 2])
-    return float(low), float(high)
+    return mean_interval(_costs_paid(decisions, labels, cost, where).ravel(), tail=(1 - level) / 2)
 
 
 def rejection_rate(decisions: ArrayLike, *, where: ArrayLike | None = None) -> float:

@@ -16,13 +16,14 @@ from jaxreject.posthoc._deferral import DeferralRule, fit_deferral_rule
 from jaxreject.posthoc._deferral import Deferring as Deferring
 from jaxreject.posthoc._goal import Fitted as Fitted
 from jaxreject.posthoc._goal import Goal as Goal
+from jaxreject.posthoc._goal import Rows as Rows
+from jaxreject.posthoc._goal import interval_on as interval_on
 from jaxreject.posthoc._goals import asked_goal as asked_goal
 from jaxreject.posthoc._goals import goal_from_json as goal_from_json
 from jaxreject.posthoc._goals import goal_of_rule as goal_of_rule
 from jaxreject.posthoc._goals import goal_to_json as goal_to_json
 from jaxreject.posthoc._judge import judge_rule
 from jaxreject.posthoc._judgement import Check, Judgement
-from jaxreject.posthoc._judgement import mean_interval as mean_interval
 from jaxreject.posthoc._learnt_deferral import LearntDeferralRule
 from jaxreject.posthoc._miss import MissRate as MissRate
 from jaxreject.posthoc._miss import MissRule, fit_miss_rule

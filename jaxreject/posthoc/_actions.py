@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from jaxreject import _checks
 from jaxreject.decisions import REJECT, top_two
-from jaxreject.posthoc._goal import Goal, Rows
-from jaxreject.posthoc._judgement import Promise, mean_interval
+from jaxreject.posthoc._goal import Goal, Rows, interval_on
+from jaxreject.posthoc._judgement import Promise
 from jaxreject.posthoc._rule import Rule, apply_rule
 
 
@@ -73,10 +73,7 @@ class ActionGoal(Goal, abc.ABC):
         return figures | {name: plain[name] for name in ("rejection_rate", "accepted_error")}
 
     def interval(self, decisions: NDArray[Any], rows: Rows) -> tuple[float, float]:
-        paid = self.paid(decisions, rows)
-        reach = 1.96 * paid.std() / np.sqrt(max(len(paid) - 1, 1))
-        low, high = np.clip([paid.mean() - reach, paid.mean() + reach], paid.min(), paid.max())
-        return float(low), float(high)
+        return interval_on(rows, self.paid(decisions, rows), self._alternatives(rows)[1])
 
     def promises(self, rule: Rule, logits: NDArray[Any], rows: Rows) -> list[Promise]:
         actions, span = self._alternatives(rows)
@@ -84,7 +81,7 @@ class ActionGoal(Goal, abc.ABC):
         constant, paid = min(always, key=np.mean), self.paid(apply_rule(rule, logits), rows)
         name, limit = (
             "mean cost, against the best constant action",
-            mean_interval(constant, span)[1],
+            interval_on(rows, constant, span)[1],
         )
         return [Promise(name, paid, float(constant.mean()), limit=limit, span=span)]
 

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from jaxreject import _checks, decisions, metrics
 from jaxreject._errors import InputError
+from jaxreject.decisions import REJECT
 from jaxreject.posthoc._calibration import CalibratedRule, Choice, fit_calibration
-from jaxreject.posthoc._goal import Figures, Fitted, Goal, Rows, known_labels
+from jaxreject.posthoc._goal import Figures, Fitted, Goal, Rows, interval_on, known_labels
 from jaxreject.posthoc._judgement import Promise
 from jaxreject.posthoc._rule import OPTIONAL, Rule, apply_rule
 from jaxreject.posthoc._temperature import checked_rows
@@ -153,7 +154,8 @@ class Cost(Goal):
         return super().figures(decisions, rows) | {"zero_one_c": risk}
 
     def interval(self, decisions: NDArray[Any], rows: Rows) -> tuple[float, float]:
-        return metrics.zero_one_c_interval(decisions, rows.labels, cost=self.costs(rows))
+        paid = np.where(decisions == REJECT, self.costs(rows), decisions != rows.labels)
+        return interval_on(rows, paid)
 
     def gains_nothing(self, figures: Figures) -> bool:
         is_dearer = self.cost is not None and (figures["zero_one_c"] or 0) > self.cost

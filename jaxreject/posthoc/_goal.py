@@ -47,6 +47,12 @@ class Rows(Protocol):
     @property
     def class_names(self) -> Sequence[str]: ...
 
+    @property
+    def groups(self) -> NDArray[Any] | None: ...
+
+    @property
+    def untrained(self) -> Sequence[int]: ...
+
 
 class Labelled(NamedTuple):
     """`Rows` from a caller's arrays."""
@@ -56,6 +62,22 @@ class Labelled(NamedTuple):
     experts: NDArray[Any] | None = None
     known: NDArray[Any] | None = None
     class_names: Sequence[str] = ()
+    groups: NDArray[Any] | None = None
+    untrained: Sequence[int] = ()
+
+
+def repeats(rows: Rows) -> float:
+    """How many rows count as one draw, if those of a group are all alike: Kish's design effect."""
+    if rows.groups is None:
+        return 1.0
+    return float(np.square(np.unique(rows.groups, return_counts=True)[1]).sum() / len(rows.groups))
+
+
+def interval_on(
+    rows: Rows, values: NDArray[Any], span: tuple[float, float] = (0, 1)
+) -> tuple[float, float]:
+    """A 95% interval for the mean of values that these rows, or some of them, gave."""
+    return metrics.mean_interval(values, span, repeats=repeats(rows))
 
 
 def known_labels(rows: Rows) -> NDArray[np.bool_]:
@@ -144,7 +166,7 @@ class Goal:
         """A 95% interval for the headline figure."""
         if not (answered := decisions != REJECT).any():
             return None
-        return metrics.zero_one_c_interval(decisions[answered], rows.labels[answered], cost=0)
+        return interval_on(rows, (decisions != rows.labels)[answered])
 
     def promises(self, rule: Rule, logits: NDArray[Any], rows: Rows) -> list[Promise]:
         """What the rule is held to, with each row's part in it."""
@@ -162,15 +184,15 @@ class Goal:
     ) -> Judgement:
         """Whether the goal holds on new rows.
 
-        A goal with no guarantee is also held to what was `reported` of the rule: the headline
-        figure, and the upper end of its interval.
+        A goal with no guarantee is also held to what was `reported` of the rule: of the headline
+        figure and the upper end of its interval, the second.
         """
         promises = self.promises(rule, logits, rows)
         if promises and reported is not None and not self.needs_fresh_rows:
             name = f"{promises[0].name.partition(',')[0]}, against the rule's report"
-            again = promises[0]._replace(name=name, target=reported[0], limit=reported[1])
+            again = promises[0]._replace(name=name, target=reported[1], limit=None)
             promises = [*(p for p in promises if p.target is not None), again]
-        return judgement(promises)
+        return judgement(promises, repeats(rows))
 
     def gains_nothing(self, figures: Figures) -> bool:
         """Whether a model with these figures does no better than always abstaining."""

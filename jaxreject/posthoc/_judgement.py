@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 from scipy import special
+
+from jaxreject.metrics import mean_interval
 
 Verdict = Literal["holds", "unclear", "broken"]
 
@@ -47,8 +48,8 @@ class Check(NamedTuple):
         target: What was asked for, or None if nothing was promised.
         limit: The target, eased by its own uncertainty. A guarantee on average lets one fitted
             rule fall a little short.
-        verdict: "holds" if the interval is within the limit, "broken" if it is past it, and else
-            "unclear".
+        verdict: "holds" if the interval is within the target, "broken" if it is past the limit,
+            and else "unclear".
     """
 
     name: str
@@ -75,30 +76,6 @@ class Judgement(NamedTuple):
     checks: tuple[Check, ...]
 
 
-def _upper_end(shares: NDArray[Any], tail: float) -> float:
-    """Gaffke's (2005) bound on a mean in [0, 1], through the beta with the same two moments.
-
-    It weighs the values, and one more of 1, by a flat Dirichlet draw. For values of 0 and 1 that
-    is exactly Clopper and Pearson's bound.
-    """
-    values = np.append(shares, 1.0)
-    mean, variance = values.mean(), values.var() / (values.size + 1)
-    if variance <= 0:
-        return float(mean)
-    size = mean * (1 - mean) / variance - 1
-    return float(special.betaincinv(mean * size, (1 - mean) * size, 1 - tail))
-
-
-def mean_interval(
-    values: NDArray[Any], span: tuple[float, float] = (0, 1), tail: float = _ALARM / 2
-) -> tuple[float, float]:
-    """For the mean of values within `span`. Each end is wrong with a chance of `tail`."""
-    least, width = span[0], (span[1] - span[0]) or 1.0
-    shares = ((np.asarray(values, np.float64) - least) / width).clip(0, 1)
-    low, high = 1 - _upper_end(1 - shares, tail), _upper_end(shares, tail)
-    return least + width * low, least + width * high
-
-
 def _limit(promise: Promise, tail: float) -> float | None:
     if promise.target is None or promise.fitted_on is None:
         return promise.target if promise.limit is None else promise.limit
@@ -111,23 +88,22 @@ def _limit(promise: Promise, tail: float) -> float | None:
     return min(1 - share, promise.target)
 
 
-def _check(promise: Promise, tail: float) -> Check:
-    values, limit = promise.values, _limit(promise, tail)
-    low, high = mean_interval(values, promise.span, tail)
+def _check(promise: Promise, tail: float, repeats: float) -> Check:
+    values, target, limit = promise.values, promise.target, _limit(promise, tail)
+    low, high = mean_interval(values, promise.span, tail, repeats=repeats)
     verdict: Verdict = "unclear"
-    if limit is not None:
-        best, worst = (
-            (low - limit, high - limit) if promise.at_most else (limit - high, limit - low)
-        )
-        verdict = "holds" if worst <= 0 else "broken" if best > 0 else "unclear"
+    if target is not None and limit is not None:
+        holds = high <= target if promise.at_most else low >= target
+        broken = low > limit if promise.at_most else high < limit
+        verdict = "holds" if holds else "broken" if broken else "unclear"
     value = float(values.mean()) if values.size else None
     seen = promise.name, promise.class_index, values.size, value, low, high
     return Check(*seen, promise.at_most, promise.target, limit, verdict)
 
 
-def judgement(promises: Sequence[Promise]) -> Judgement:
+def judgement(promises: Sequence[Promise], repeats: float = 1.0) -> Judgement:
     """The promises share the chance of a false alarm equally (Bonferroni)."""
-    checks = tuple(_check(promise, _ALARM / 2 / len(promises)) for promise in promises)
+    checks = tuple(_check(promise, _ALARM / 2 / len(promises), repeats) for promise in promises)
     verdicts = {check.verdict for check in checks}
     if "broken" in verdicts:
         return Judgement("broken", checks)

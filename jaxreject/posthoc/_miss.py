@@ -23,10 +23,11 @@ from jaxreject.posthoc._goal import (
     Labelled,
     Rows,
     check_fraction,
+    interval_on,
     known_labels,
     share_for,
 )
-from jaxreject.posthoc._judgement import Promise, mean_interval
+from jaxreject.posthoc._judgement import Promise
 from jaxreject.posthoc._probabilities import Link, ProbabilityRule, fit_probability_rule
 from jaxreject.posthoc._ranking import FAR
 from jaxreject.posthoc._rule import WIDTH, Rule, apply_rule, check_width, refuse_cost
@@ -129,7 +130,7 @@ class MissRate(Goal):
         }
 
     def interval(self, decisions: NDArray[Any], rows: Rows) -> tuple[float, float]:
-        return mean_interval(_missed(decisions, rows))
+        return interval_on(rows, _missed(decisions, rows))
 
     def promises(self, rule: Rule, logits: NDArray[Any], rows: Rows) -> list[Promise]:
         missed, count = _missed(apply_rule(rule, logits), rows), cast(MissRule, rule).fitted_on

@@ -23,10 +23,11 @@ from jaxreject.posthoc._goal import (
     by_class,
     check_fraction,
     class_name,
+    interval_on,
     listed,
     share_for,
 )
-from jaxreject.posthoc._judgement import Promise, mean_interval
+from jaxreject.posthoc._judgement import Promise
 from jaxreject.posthoc._ranking import FAR, LEAST_PILOT, ScaledRule, split
 from jaxreject.posthoc._rule import Rule, apply_rule, refuse_cost
 from jaxreject.posthoc._temperature import checked_rows
@@ -95,10 +96,6 @@ def _of_true_class(rule: SetRule, logits: Array, labels: Array) -> Array:
     return _softmax.pick(surprises(rule._calibration.logits(logits)), labels)
 
 
-def _covered(sets: NDArray[Any], rows: Rows) -> NDArray[Any]:
-    return sets[np.arange(len(sets)), rows.labels]
-
-
 class _SetGoal(Goal):
     headline, needs_fresh_rows, needs_class_scores = "set_coverage", True, True
 
@@ -110,11 +107,14 @@ class _SetGoal(Goal):
     def __post_init__(self) -> None:
         check_fraction("coverage", self.coverage)
 
+    def _covered(self, sets: NDArray[Any], rows: Rows) -> NDArray[Any]:
+        return sets[np.arange(len(sets)), rows.labels]
+
     def _threshold(self, true_surprises: NDArray[Any]) -> float:
         return threshold_above(true_surprises, rank_for(self.coverage, len(true_surprises)))
 
     def figures(self, decisions: NDArray[Any], rows: Rows) -> dict[str, float | None]:
-        covered, sizes = _covered(decisions, rows), decisions.sum(axis=1)
+        covered, sizes = self._covered(decisions, rows), decisions.sum(axis=1)
         groups = by_class(covered, rows.labels, 0)
         return {
             "set_coverage": float(covered.mean()),
@@ -125,7 +125,7 @@ class _SetGoal(Goal):
         }
 
     def interval(self, decisions: NDArray[Any], rows: Rows) -> tuple[float, float]:
-        return mean_interval(_covered(decisions, rows))
+        return interval_on(rows, self._covered(decisions, rows))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,6 +139,10 @@ class Sets(_SetGoal):
     def validation_share(self, rows: float) -> float:
         return share_for(30 * rows_needed(self.sets), rows)
 
+    def _covered(self, sets: NDArray[Any], rows: Rows) -> NDArray[Any]:
+        # Such a row stands for new ones whose class the model has no name for.
+        return super()._covered(sets, rows) & ~np.isin(rows.labels, rows.untrained)
+
     def fit(self, logits: NDArray[Any], rows: Rows, calibration: Choice = "auto") -> Fitted:
         scores, classes = checked_rows(logits, rows.labels)
         needed = rows_needed(self.sets)
@@ -146,8 +150,16 @@ class Sets(_SetGoal):
         size = min(len(classes) // 5, _PILOT_CELLS // scores.shape[1], len(classes) - 10 * needed)
         pilot, rest = split(len(classes), size * (size >= LEAST_PILOT and calibration != "none"))
         rule = rule._calibrated(scores[pilot], classes[pilot], calibration)
-        threshold = self._threshold(rule._true_surprises(scores, classes)[rest])
-        rule = dataclasses.replace(rule, thresholds=threshold, fitted_on=len(rest))
+        untrained = np.isin(classes, rows.untrained)
+        true = np.where(untrained, FAR, rule._true_surprises(scores, classes))[rest]
+        rule = dataclasses.replace(rule, thresholds=self._threshold(true), fitted_on=len(rest))
+        if needed <= len(rest) < rank_for(self.sets, len(rest)) + untrained[rest].sum():
+            note = (
+                f"{untrained.mean():.1%} of the held-out rows have a class that was never trained "
+                f"on, so no sets reach {100 * self.sets:g}% coverage, and each holds every known "
+                "class. Ask for less, or join the rare classes into one."
+            )
+            return Fitted(rule, (note,))
         note = (
             f"{len(rest):,} held-out rows are too few for sets of {100 * self.sets:g}% coverage, "
             f"so every set holds every class. That needs {needed:,} rows or more."
@@ -155,7 +167,8 @@ class Sets(_SetGoal):
         return Fitted(rule, (note,) if len(rest) < needed else ())
 
     def promises(self, rule: Rule, logits: NDArray[Any], rows: Rows) -> list[Promise]:
-        covered, count = _covered(apply_rule(rule, logits), rows), cast(SetRule, rule).fitted_on
+        covered = self._covered(apply_rule(rule, logits), rows)
+        count = cast(SetRule, rule).fitted_on
         name = "share of sets with the true class"
         return [Promise(name, covered, self.sets, at_most=False, fitted_on=int(np.asarray(count)))]
 
@@ -200,17 +213,18 @@ class ClassSets(_SetGoal):
 
     def promises(self, rule: Rule, logits: NDArray[Any], rows: Rows) -> list[Promise]:
         counts = np.asarray(cast(SetRule, rule).fitted_on)
-        groups = by_class(_covered(apply_rule(rule, logits), rows), rows.labels, len(counts))
+        covered = self._covered(apply_rule(rule, logits), rows)
+        groups = by_class(covered, rows.labels, len(counts))
         return [
             Promise(
                 f"share of sets with the true class, for {class_name(rows, k)}",
-                covered,
+                each,
                 self.class_sets,
                 at_most=False,
                 class_index=k,
                 fitted_on=int(counts[k]),
             )
-            for k, covered in enumerate(groups)
+            for k, each in enumerate(groups)
         ]
 
     @property

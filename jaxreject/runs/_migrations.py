@@ -31,8 +31,10 @@ def current_config(record: Record) -> Record:
     config = {"folds": 1} | record["config"]
     if config["pretrained"] is not None:
         config["model_options"] = _STRETCHED | config["model_options"]
-    return record | {"config": config}
+    return record | {"config": config, "problem": {"by_units": False} | record["problem"]}
 
 
 def current_metrics(metrics: dict[str, Any], config: Record) -> dict[str, Any]:
-    return {name: config["problem"][name] for name in ("task", "goal")} | metrics
+    problem = config["problem"]
+    split = {} if problem["by_units"] else {"split": "stratified"}
+    return {name: problem[name] for name in ("task", "goal")} | split | metrics

@@ -1,5 +1,6 @@
 """From a trained model's held-out scores to a rule and its report."""
 
+import dataclasses
 import pathlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -7,9 +8,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from jaxreject import _checks, _storage, _tasks, data, methods, posthoc
-from jaxreject._errors import InputError, check_choice
+from jaxreject._errors import InputError, check_choice, warn_of_notes
 from jaxreject._storage import Path
-from jaxreject.workflows import _results, _scores
+from jaxreject.workflows import _results, _scores, _splitting
 
 _TITLE = "A reject option for "
 _Calibrations = Literal["auto", "temperature", "none"]
@@ -161,7 +162,7 @@ def calibrate(
         scores: The array or columns with the scores, where that is not evident.
         read: The labels' array or column, and how an ambiguous file is meant.
         test_share: The share of the rows that is kept from the fit, for the figures.
-        seed: Chooses those rows.
+        seed: Chooses those rows. They are whole groups or the latest, as in `data.split`.
         cost_table: Or fit `posthoc.fit_table_rule` for the costs in this file.
         fee: Or, with `read.expert`, fit `posthoc.fit_deferral_rule` for this price of asking.
         classes: The label that each score is for, in the scores' order, where names do not show it.
@@ -221,22 +222,21 @@ def calibrate(
     on_message("\n".join(understood))
     task, goal = _tasks.pose(rows, asked)
     doubts = [*_scores.doubts(file, form), *_mismatch(task, file, outputs)]
-    # Not stratified: a certificate needs independent draws.
-    test, fit = np.split(
-        np.random.default_rng(seed).permutation(len(rows)), [round(test_share * len(rows))]
-    )
-    if not (test.size and fit.size):
-        raise InputError(
-            f"{len(rows)} rows are too few to fit on some and test on others. Bring more."
-        )
+    units = file.units
+    rows = dataclasses.replace(rows, groups=units.groups, times=units.times)
+    found = {"key": units.key, "date": units.date}
+    doubts += [data.ROLE_WARNINGS[role].format(repr(name)) for role, name in found.items() if name]
+    split = _splitting.of_scores(rows, logits, test_share, seed, goal)
+    fit, test = (np.asarray(part.inputs) for part in (split.parts.train, split.parts.test))
+    understood += split.account
 
-    fitted_on = _tasks.Outputs(logits[fit], rows.take(fit))
+    fitted_on = _tasks.Outputs(logits[fit], split.parts.train)
     top = None
     if isinstance(file, data.TopScores):  # Its columns are ranks, which a class's bias would mix.
         top = file._replace(predicted=file.predicted[test], labels=np.asarray(file.labels)[test])
         calibration = "temperature" if calibration == "auto" else calibration
     rule, notes = _fit(task, goal, fitted_on, method, calibration)
-    tested_on = _tasks.Outputs(logits[test], rows.take(test))
+    tested_on = _tasks.Outputs(logits[test], split.parts.test)
     results, sections = _results.evaluate(
         task,
         rule,
@@ -247,6 +247,7 @@ def calibrate(
         name="with the rule",
         notes=[*notes, *doubts],
         examples={"fit": fit.size, "test": test.size},
+        split=split.kind,
     )
     if top is not None:  # A constant answer is a class, which a rank is not.
         truths = data.Dataset(test, np.asarray(top.labels), top.class_names, tested_on.data.costs)
@@ -260,7 +261,9 @@ def calibrate(
         understood,
         {"Rule": {"scores": form.kind, **rule.to_json()}, "Examples": results["examples"]},
     )
+    read = dataclasses.replace(read, group=units.key or read.group)
     noted = {**form._asdict(), "columns": scores, "classes": classes, "read": vars(read)}
     text = posthoc.rule_text(rule, scores=noted | {"source": name}, metrics=results)
     _storage.write_outputs({rule_path: text.encode(), report: page.html}, "calibrate")
+    warn_of_notes(results["notes"])
     return Calibration(rule, results, report)

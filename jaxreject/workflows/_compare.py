@@ -11,27 +11,36 @@ from typing import Any
 from flax import linen, nnx
 
 from jaxreject import _checks, models, posthoc, runs, training
-from jaxreject._errors import InputError, Interrupted
+from jaxreject._errors import InputError, Interrupted, warn_of_notes
 from jaxreject._storage import Path
 from jaxreject._tasks import Outputs
-from jaxreject.data import Dataset, Source, describe, load, split
-from jaxreject.workflows import _compare_files, _compare_plan, _defaults, _load
+from jaxreject.data import Dataset, Source, Splits, load, load_as_is
+from jaxreject.workflows import _compare_files, _compare_plan, _defaults, _load, _splitting
 from jaxreject.workflows import _compare_training as trainer
 from jaxreject.workflows._compare_entrants import Spec, entrants_of
 from jaxreject.workflows._compare_plan import Candidate, Cell, naming
 from jaxreject.workflows._comparison import Comparison, Row, comparison_of
 from jaxreject.workflows._config import TrainConfig
+from jaxreject.workflows._plan import Plan
 from jaxreject.workflows._prepare import Own, prepare
 
 Blueprint = models.Model | Callable[..., models.Model]
 
 
-def _source(config: TrainConfig) -> Source:
+def _source(config: TrainConfig, read: Callable[..., Source] = load) -> Source:
     if isinstance(config.data, Source | Dataset):
         if config.test is not None:
             raise InputError("Give a `Dataset` its test data as `data.Source(train, test)`.")
         return config.data if isinstance(config.data, Source) else Source(config.data)
-    return load(config.data, test=config.test, options=config.read)
+    return read(config.data, test=config.test, options=config.read)
+
+
+def _began_by_units(out: pathlib.Path) -> bool:
+    """Paired tests need one split, so a comparison of an earlier release keeps its own."""
+    found = next(
+        itertools.chain(out.glob("*,seed=*/config.json"), out.glob("*,seed=*/*/config.json")), None
+    )
+    return found is None or runs.RunFolder(found.parent).read_config()["problem"]["by_units"]
 
 
 def _check_blueprint(model: Blueprint | None, cells: Sequence[Cell]) -> None:
@@ -60,15 +69,23 @@ class _Bench:
     model: Blueprint | None
     out: pathlib.Path
     how: trainer.Reporting
+    by_units: bool
 
     def _folder(self, cell: Cell, candidate: Candidate) -> runs.RunFolder:
         return runs.RunFolder(self.out / cell.folder(candidate))
+
+    def _split(self, cell: Cell, candidate: Candidate) -> Splits:
+        """As the candidate's run has it, or will."""
+        earlier = training.on_leader(self._folder(cell, candidate).existing_run)
+        framing = candidate.framing if earlier is None else Plan.from_json(earlier)
+        plan = dataclasses.replace(framing.split, seed=cell.seed, by_units=self.by_units)
+        return _splitting.split(self.source, plan, framing.goal).parts
 
     def _module(self, cell: Cell, candidate: Candidate) -> Any:
         if self.model is None or isinstance(self.model, nnx.Module | linen.Module):
             return self.model
         framing = candidate.framing
-        train = split(self.source, **vars(framing.split) | {"seed": cell.seed}).train
+        train = self._split(cell, candidate).train
         shape = _defaults.encoder_for(framing, train, compact=False).shape
         outputs = train.num_classes + framing.outputs.reject_outputs
         return self.model(shape, outputs, rngs=nnx.Rngs(cell.seed))
@@ -81,7 +98,9 @@ class _Bench:
             candidate = candidate.at_cost(earlier["config"]["cost"])
         config = dataclasses.replace(candidate.config, seed=cell.seed)
         brought = Own(self._module(cell, candidate), candidate.own_method)
-        job = training.together(lambda: prepare(config, brought, earlier, self.source))
+        job = training.together(
+            lambda: prepare(config, brought, earlier, self.source, by_units=self.by_units)
+        )
         return trainer.Order(cell.title(candidate), job, folder)
 
     def train(self, cells: Sequence[Cell]) -> None:
@@ -107,9 +126,7 @@ class _Bench:
     def _tested(self, cell: Cell, candidate: Candidate) -> tuple[_load.Run, Outputs]:
         stored = training.on_leader(lambda: _load.read(self._folder(cell, candidate)))
         run = _load.rebuild(stored, self._module(cell, candidate))
-        test = split(
-            self.source, validation_share=0, test_share=run.config.test_share, seed=cell.seed
-        ).test
+        test = self._split(cell, candidate).test
         return run, Outputs(run.logits(test), test)
 
     def results(self, cell: Cell) -> tuple[list[Row], list[str]]:
@@ -196,10 +213,17 @@ def compare(
         config, source, entrants, costs=costs, seeds=seeds, model=model, choose=choose or {}
     )
     _check_blueprint(model, cells)
-    on_message(str(describe(source)))
+    framing = cells[0].candidates[0].framing
+    by_units = path is None or training.on_leader(lambda: _began_by_units(path))
+    if not by_units:
+        source = training.together(lambda: _source(config, load_as_is))
+    plan = dataclasses.replace(framing.split, by_units=by_units)
+    understood = _splitting.split(source, plan, framing.goal).described(source)
+    on_message(str(understood))
+    warn_of_notes(understood.warnings)
     how = trainer.Reporting(checkpoint_every, on_message, on_progress, report=path is not None)
     with tempfile.TemporaryDirectory() as scratch:
-        bench = _Bench(source, model, path or pathlib.Path(scratch), how)
+        bench = _Bench(source, model, path or pathlib.Path(scratch), how, by_units)
         try:
             for _, of_one_seed in itertools.groupby(cells, lambda cell: cell.seed):
                 bench.train(list(of_one_seed))
@@ -210,7 +234,6 @@ def compare(
         results = [bench.results(cell) for cell in cells]
     rows = [row for found, _ in results for row in found]
     notes = tuple(note for _, found in results for note in found)
-    framing = cells[0].candidates[0].framing
     comparison = comparison_of(rows, framing.task, framing.goal, notes, path)
     if path is not None:
         training.on_leader(lambda: _compare_files.write(comparison, path))

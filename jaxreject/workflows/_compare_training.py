@@ -74,7 +74,7 @@ def join(stacks: list[list[Order]], order: Order) -> None:
     for stack in stacks:
         first = stack[0].job
         if len(stack) < _MOST_TRIALS and _shared(first) == _shared(order.job):
-            stack.append(order._replace(job=order.job._replace(splits=first.splits)))
+            stack.append(order._replace(job=order.job._replace(split=first.split)))
             return
     stacks.append([order])
 
@@ -126,7 +126,7 @@ def train_alone(order: Order, how: Reporting) -> None:
         if message != understood:
             how.on_message(message)
 
-    understood = str(data.describe(order.job.source))
+    understood = str(order.job.described())
     with naming(order.title), _claim(order) as work_remains, _passing_on([order.title]) as warned:
         if work_remains:
             carry_out(order.job, order.folder, *how._replace(on_message=if_resumed))
@@ -170,7 +170,7 @@ def _train_stack(orders: Sequence[Order], out: pathlib.Path, how: Reporting) -> 
     except FloatingPointError:
         training.on_leader(clear)
         raise
-    seconds, understood = stack.seconds / len(jobs), str(data.describe(jobs[0].source))
+    seconds, understood = stack.seconds / len(jobs), str(jobs[0].described())
     held_out, tested = stack.all_held_out(), stack.all_kept_outputs(jobs[0].splits.test)
 
     def write() -> None:

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from jaxreject import _checks, _tasks, methods, models, posthoc, training
 from jaxreject._errors import InputError
-from jaxreject.data import Dataset, Encoder, Source, Stream, fit_encoder
+from jaxreject.data import Dataset, Encoder, Source, Stream, count_units, fit_encoder, in_units
 from jaxreject.workflows._config import TrainConfig, goal_of
 from jaxreject.workflows._plan import (
     Framing,
@@ -104,6 +104,7 @@ def frame(
     own: methods.Method | None = None,
     *,
     own_model: bool = False,
+    by_units: bool = True,
 ) -> Framing:
     train, asked = source.train, goal_of(request)
     if asked is None and train.costs is not None:
@@ -123,10 +124,13 @@ def frame(
     if share is None and folds > 1 and not goal.needs_fresh_rows:
         share = 0.0
     elif share is None:
-        share = goal.validation_share(len(train) * (1 if source.test else 1 - request.test_share))
+        size = len(train)
+        if by_units and goal.needs_fresh_rows:  # A guarantee counts each unit once.
+            size = count_units(in_units(Source(train)).train)
+        share = goal.validation_share(size * (1 if source.test else 1 - request.test_share))
     is_normalised = bool(method.normalize_outputs or request.normalize_outputs)
     outputs = OutputPlan(int(method.reject_outputs), is_normalised)
-    split = SplitPlan(share, request.test_share, request.seed)
+    split = SplitPlan(share, request.test_share, request.seed, by_units)
     is_tabular = folds > 1 and not own_model and _suits_tabular(request, task, train)
     return Framing(
         task, goal, named, outputs, split, folds, _TABULAR if is_tabular else request.model
@@ -187,7 +191,7 @@ def complete(
     rare, rejects = framing.task.rare_positives, bool(framing.outputs.reject_outputs)
     examples = models.Examples(len(train), shape, is_sparse, rare, rejects, train.inputs)
     name = None if own_model else framing.named_model or models.default_backbone(shape)
-    folds = request.folds or min(framing.folds, len(train))
+    folds = request.folds or min(framing.folds, count_units(train))
     network, suggested = _network(request, name, examples)
     batch_size, epochs = request.batch_size, request.epochs
     if batch_size is None:

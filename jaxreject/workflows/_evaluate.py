@@ -10,7 +10,7 @@ import numpy as np
 from jaxreject import _storage, _tasks, data, posthoc
 from jaxreject._errors import InputError
 from jaxreject._storage import Path
-from jaxreject.workflows import _results, _scores
+from jaxreject.workflows import _results, _scores, _splitting
 from jaxreject.workflows._load import Run, load
 from jaxreject.workflows._rule_file import StoredRule, overridden
 
@@ -77,7 +77,11 @@ def _of_run(run: Run, source: object, read: data.ReadOptions | None) -> _Case:
             f"These rows have the class {strangers[0]!r:.60}, which the model has never met, and "
             "its goal says nothing of such rows. Mend their labels, or leave them out."
         )
-    goal, test = posthoc.goal_from_json(run.metrics), _tasks.Outputs(run._logits(rows.inputs), rows)
+    units = data.in_units(data.Source(rows)).train
+    goal, test = (
+        posthoc.goal_from_json(run.metrics),
+        _tasks.Outputs(run._logits(rows.inputs), units),
+    )
     notes = list(_remarks(run, source, new, rows))
     rule, unread = posthoc.as_rule(run.rule), len(new.skipped)
     return _Case(task, rule, goal, run.metrics, test, rows.account, notes, unread=unread)
@@ -102,6 +106,7 @@ def _of_rule(
 ) -> _Case:
     file, form = stored.scores(source, scores, read, classes=classes, need_labels=True)
     test, task = _scores.outputs_of(file, form), _tasks.of_rule(stored.rule)
+    test = test._replace(data=_splitting.scored_units(test.data, test.logits, file.units.groups))
     account = [*file.account, f"As the rule has it, the scores are read as {form.meaning}."]
     goal, notes = _goal_of(stored, task, test.data), list(_scores.doubts(file, form))
     notes += _reuse(source, len(test.data), stored.source, stored.metrics)
@@ -113,8 +118,10 @@ def _reported(goal: posthoc.Goal, stored: Mapping[str, Any]) -> tuple[float, flo
     """The stored headline figure, and the most that it may really have been."""
     if (figure := stored.get("test", {}).get(goal.headline)) is None or not stored.get("interval"):
         return None
-    # That interval knows only the costs that its rows showed. The dearest may have had a share of
-    # 3.7 / n, and gone unseen one time in 40.
+    if stored.get("split", "stratified") != "stratified":
+        return figure, stored["interval"][1]
+    # An earlier release's interval knows only the costs that its rows showed. The dearest may
+    # have had a share of 3.7 / n, and gone unseen one time in 40.
     dearest = float(np.ptp(vars(goal).get("table") or [0, 1]))
     unseen = dearest * min(3.7 / stored["examples"]["test"], 1)
     return figure, figure + float(np.hypot(stored["interval"][1] - figure, unseen))
@@ -133,6 +140,7 @@ def _judged(case: _Case) -> _tasks.Evaluation:
         name=stored.get("name", "with the rule"),
         notes=list(notes),
         examples={"test": len(test.data)},
+        split=stored.get("split"),
     )
     results = evaluation.results
     if "test" in stored:

@@ -4,7 +4,7 @@ import json
 
 from flax import nnx
 
-from jaxreject import posthoc, runs, training
+from jaxreject import data, posthoc, runs, training
 from jaxreject._tasks import Evaluation, Outputs, Plot, Section
 from jaxreject.workflows import _results
 from jaxreject.workflows._plan import Plan
@@ -41,7 +41,7 @@ def _judge(
 ) -> tuple[posthoc.Rule, Evaluation]:
     """The final rule, and its figures on the test data, whose logits are used here alone."""
     task, goal = job.plan.task, job.plan.goal
-    rule, notes = task.final_rule(posthoc.as_rule(fitted.rule), goal, held_out)
+    rule, notes = job.plan.final_rule(job.method, fitted.rule, held_out)
     evaluation = _results.evaluate(
         task,
         rule,
@@ -50,7 +50,8 @@ def _judge(
         held_out,
         job.method,
         name=f"this model ({job.plan.method.method or 'your method'})",
-        notes=list(notes),
+        notes=[*notes, *data.column_warnings(job.source.train), *job.split.warnings],
+        split=job.split.kind,
         examples={name: len(part or ()) for name, part in job.splits._asdict().items()},
         kept_epoch=fitted.kept_epoch,
         history=[epoch._asdict() for epoch in fitted.history],

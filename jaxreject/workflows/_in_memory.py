@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from jaxreject import data, posthoc, runs, training
 from jaxreject._tasks import Outputs
 from jaxreject.decisions import REJECT
-from jaxreject.workflows import _defaults, _loops
+from jaxreject.workflows import _defaults, _loops, _splitting
 from jaxreject.workflows._config import TrainConfig
 from jaxreject.workflows._load import warn_of_changes
 from jaxreject.workflows._networks import restored
@@ -54,13 +54,20 @@ class Fitted:
         return decisions
 
 
-def fit_in_memory(config: TrainConfig, dataset: data.Dataset | None = None) -> Fitted:
-    """Trains on all of `dataset` or else of `config.data`, but for rows that the goal needs."""
+def fit_in_memory(
+    config: TrainConfig, dataset: data.Dataset | None = None, validation: data.Dataset | None = None
+) -> Fitted:
+    """Trains on all of `dataset` or else of `config.data`, but for rows that the goal needs.
+
+    `validation` takes the place of those.
+    """
     raw = data.load(config.data, options=config.read).train if dataset is None else dataset
-    request = _defaults.with_recipe(config, raw)
-    framing = _defaults.frame(request, data.Source(raw, raw))
-    split = framing.split
-    train, validation, _ = data.split(data.Source(raw, raw), **vars(split))
+    train, request = data.in_units(data.Source(raw)).train, _defaults.with_recipe(config, raw)
+    whole = data.Source(train, train)  # With a test part, none is drawn.
+    framing = _defaults.frame(request, whole)
+    if validation is None:
+        train, validation, _ = data.split_units(whole, **framing.split.shares)
+    validation = validation and _splitting.counted(validation, framing.goal, config.seed)
     encoder = _defaults.encoder_for(framing, train)
     train, validation = encoder(train), validation and encoder(validation)
     plan = _defaults.complete(request, framing, train)
@@ -71,6 +78,6 @@ def fit_in_memory(config: TrainConfig, dataset: data.Dataset | None = None) -> F
         pass
     held_out = loop.held_out()
     result = loop.result(held_out)
-    rule = plan.task.final_rule(posthoc.as_rule(result.rule), plan.goal, held_out).rule
+    rule = plan.final_rule(method, result.rule, held_out).rule
     variables = runs.named_arrays(result.model)
     return Fitted(plan, config.read, encoder, variables, train.class_names, rule, held_out)

@@ -13,9 +13,17 @@ Part = TypeVar("Part")
 
 @dataclasses.dataclass(frozen=True)
 class SplitPlan:
+    """A run of an earlier release was not split `by_units`, and took each column as it came."""
+
     validation_share: float
     test_share: float
     seed: int
+    by_units: bool = True
+
+    @property
+    def shares(self) -> dict[str, Any]:
+        """The keywords of `data.split`."""
+        return {name: value for name, value in vars(self).items() if name != "by_units"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,12 +101,22 @@ class Plan(Framing):
         method = own or self.method.build(self.task, self.goal)
         return dataclasses.replace(method, normalize_outputs=self.outputs.normalize_outputs)
 
+    def final_rule(
+        self, method: methods.Method, rule: posthoc.Reading, held_out: _tasks.Outputs | None
+    ) -> posthoc.Fitted:
+        """What a run stores. A temperature serves to choose the epoch, and is quick to fit; the
+        kept model is then calibrated as `calibrate` would."""
+        is_tempered = getattr(method.fit_rule, "func", None) is methods.at_a_temperature
+        if is_tempered and held_out is not None and isinstance(self.goal, posthoc.Cost):
+            return self.goal.fit(*held_out)
+        return self.task.final_rule(posthoc.as_rule(rule), self.goal, held_out)
+
     def to_json(self, request: TrainConfig) -> runs.Record:
         """`config`, the request as it was filled in, and `problem`, what no request says."""
         parts = (self.goal, self.method, self.split, self.network, self.optimizer, self.settings)
         filled = {name: value for part in parts for name, value in vars(part).items()}
         # What the goal learnt from the data, such as a table's costs, is in no request.
-        learnt = {name: filled.pop(name) for name in vars(self.goal) if name not in vars(request)}
+        learnt = {name: filled.pop(name) for name in [*filled] if name not in vars(request)}
         names = {"task": self.task.name, "goal": self.goal.name}
         return {
             "config": config_to_json(dataclasses.replace(request, **filled, folds=self.folds)),

@@ -10,7 +10,7 @@ from flax import nnx
 
 from jaxreject import data, methods, models, posthoc, runs, training
 from jaxreject._errors import InputError
-from jaxreject.workflows import _defaults
+from jaxreject.workflows import _defaults, _splitting
 from jaxreject.workflows._config import TrainConfig, config_to_json, guarantee_flag
 from jaxreject.workflows._networks import own_network, probes_of
 from jaxreject.workflows._plan import Plan
@@ -29,10 +29,17 @@ class Job(NamedTuple):
     own_network: nnx.Module | None
     weights: models.Weights | None
     source: data.Source
-    splits: data.Splits  # Encoded.
+    split: _splitting.Split  # Encoded.
     encoder: data.Encoder
     request: runs.Record
     identity: runs.Record
+
+    @property
+    def splits(self) -> data.Splits:
+        return self.split.parts
+
+    def described(self) -> data.Description:
+        return self.split.described(self.source)
 
 
 def check_own(request: TrainConfig, own: Own) -> None:
@@ -102,10 +109,25 @@ def _resizing(
     return {name: chosen[name] for name in expected}
 
 
+def _with_key(request: TrainConfig, train: data.Dataset) -> TrainConfig:
+    """With the key that was found for its `group`, so that later rows are grouped by it too."""
+    roles = train.inputs.roles if isinstance(train.inputs, data.Table) else {}
+    key = next((name for name, role in roles.items() if role == "key"), request.read.group)
+    return dataclasses.replace(request, read=dataclasses.replace(request.read, group=key))
+
+
 def prepare(
-    request: TrainConfig, own: Own, earlier: runs.Record | None, source: data.Source | None = None
+    request: TrainConfig,
+    own: Own,
+    earlier: runs.Record | None,
+    source: data.Source | None = None,
+    *,
+    by_units: bool = True,
 ) -> Job:
-    """`earlier` is the record of the folder's run, if any, and `source` the data, if it is read."""
+    """`earlier` is the record of the folder's run, if any, and `source` the data, if it is read.
+
+    `by_units` is for a new run. An earlier one keeps its split.
+    """
     if request.head_only and jax.process_count() > 1:
         raise InputError(
             "--head-only keeps its features on one host. Run it on one, undistributed."
@@ -126,8 +148,12 @@ def prepare(
     read = dataclasses.replace(request.read, date_order="none") if is_format_1 else request.read
     if is_format_1:  # It had no folds, and so none of the defaults that go with them.
         request = dataclasses.replace(request, folds=request.folds or 1)
+    if earlier is not None:
+        by_units = not is_format_1 and earlier["problem"]["by_units"]
     if source is None or is_format_1:
-        source = data.load(request.data, test=request.test, options=read)
+        load = data.load if by_units else data.load_as_is
+        source = load(request.data, test=request.test, options=read)
+    request = _with_key(request, source.train)
     resizing = {}
     if weights is not None:
         resizing = _resizing(request, weights, source.train, earlier)
@@ -141,8 +167,11 @@ def prepare(
         # Format 1 had one recipe for all images.
         request = _defaults.with_recipe(request, source.train, by_colour=not is_format_1)
     own_model = own.model is not None
-    framing = stored or _defaults.frame(request, source, own.method, own_model=own_model)
-    raw = data.split(source, **vars(framing.split))
+    framing = stored or _defaults.frame(
+        request, source, own.method, own_model=own_model, by_units=by_units
+    )
+    split = _splitting.split(source, framing.split, framing.goal)
+    raw = split.parts
     # The encoder is fitted anew to resume, and earlier releases did not rescale.
     rescale = earlier is None or "rescaled" in earlier.get("source", ())
     compact = not (own_model or is_format_1)
@@ -162,7 +191,8 @@ def prepare(
     if network is not None:
         identity["probes"] |= probes_of(network, encoder)
     method = plan.build_method(own.method)
-    return Job(plan, method, network, weights, source, splits, encoder, asked, identity)
+    split = split._replace(parts=splits)
+    return Job(plan, method, network, weights, source, split, encoder, asked, identity)
 
 
 def devices_for(batch_size: int) -> training.Devices:

@@ -36,7 +36,8 @@ def evaluate(
     top: data.TopScores | None = None,
     **facts: Any,
 ) -> Evaluation:
-    """`facts` join the figures: the rule's `name`, its `notes` and the numbers of `examples`.
+    """`facts` join the figures: the rule's `name`, its `notes`, the numbers of `examples`,
+    and the kind of `split`.
 
     `top` has the test rows' classes, where their logits are only ranks.
     """
@@ -45,7 +46,8 @@ def evaluate(
         if held_out is not None and (others := task.baselines(method, goal, held_out, test)):
             results["baselines"] |= others
         output = posthoc.apply_rule(rule, test.logits, row_costs=test.data.costs)
-        opening = task.opening(rule, goal, test, results)
+        opening = task.opening(rule, goal, test, results | facts)
+        opening += _tasks.caveat(goal, facts.get("split"))
     if top is None:
         by_class = task.by_class(output, goal, test.data)
     else:
@@ -115,6 +117,10 @@ def report(
     from jaxreject import reports  # Matplotlib is slow to import, and `predict` draws nothing.
 
     results = evaluation.results
+    is_void = (
+        goal.needs_fresh_rows and (results.get("split") or "rows") not in _tasks.GUARANTEED_FOR
+    )
+    explanation = [goal.explanation] if goal.explanation and not is_void else []
     set_up: list[Part] = [
         *understood,
         *(Table(name, [], _flat(rows)) for name, rows in settings.items()),
@@ -123,7 +129,7 @@ def report(
         title,
         [
             Section("In short", [" ".join(results["opening"]), *_verdict(results)]),
-            Section("Result", [*summary(results), *filter(None, [goal.explanation])]),
+            Section("Result", [*summary(results), *explanation]),
             *evaluation.sections,
             Section("Set-up", set_up),
         ],

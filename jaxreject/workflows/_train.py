@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from jaxreject import _checks, data, methods, models, runs, training
+from jaxreject import _checks, methods, models, runs, training
+from jaxreject._errors import warn_of_notes
 from jaxreject._storage import Path
 from jaxreject.workflows import _finish, _head_only, _load, _loops
 from jaxreject.workflows._config import TrainConfig
@@ -18,7 +19,7 @@ def carry_out(
     on_progress: Callable[[training.Reported], None],
     report: bool = True,
 ) -> None:
-    understood = str(data.describe(job.source))
+    understood = str(job.described())
     on_message(understood)
     plan, (train, validation, test) = job.plan, job.splits
     lesson = _loops.Lesson(
@@ -94,6 +95,9 @@ def train(
         on_message: Told what was understood of the data, and from which step the run resumes.
         on_progress: As in `training.fit`.
 
+    Warns:
+        UserWarning: Of each doubt about the data, and of each note on the result.
+
     Raises:
         KeyboardInterrupt: On Ctrl-C or SIGTERM, once the run is saved.
     """
@@ -104,6 +108,9 @@ def train(
     earlier = training.on_leader(folder.existing_run)
     job = training.together(lambda: prepare(config, own, earlier))
     with training.claim(folder, job.identity, request=job.request) as work_remains:
+        warn_of_notes(doubts := job.described().warnings)
         if work_remains:
             carry_out(job, folder, checkpoint_every, on_message, on_progress)
-    return _load.rebuild(training.on_leader(lambda: _load.read(folder)), model)
+    run = _load.rebuild(training.on_leader(lambda: _load.read(folder)), model)
+    warn_of_notes(note for note in run.metrics["notes"] if note not in doubts)
+    return run

@@ -9,7 +9,8 @@ CLASSES = RNG.choice(["a", "b", "c"], 60)
 
 
 def warnings_about(folder, column, classes=CLASSES):
-    rows = [["z", "y"], *zip(column, classes, strict=True)]
+    noise = np.random.default_rng(1).normal(size=len(classes))
+    rows = [["z", "x", "y"], *zip(column, noise, classes, strict=True)]
     return " ".join(data.describe(read(folder, rows)).warnings)
 
 

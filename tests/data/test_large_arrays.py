@@ -27,7 +27,7 @@ def test_rows_are_read_at_their_offset(tmp_path, dtype):
         source.train.inputs.read([49, 0, 7]), VALUES[[49, 0, 7], ..., None]
     )
     assert "6 x 8 x 1 numbers, read from storage" in str(data.describe(source))
-    new = data.load_inputs(path, data.fit_encoder(data.split(source).train))
+    new = data.load_inputs(path, data.fit_encoder(source.train))
     np.testing.assert_array_equal(new.inputs.read()[..., 0], VALUES[::-1])
 
 

@@ -11,12 +11,10 @@ def numbered(sizes):
     return data.Dataset(np.arange(len(labels))[:, None], labels)
 
 
-def test_the_parts_are_disjoint_whole_and_stratified():
-    train, validation, test = data.split(numbered([700, 250, 50]))
-    rows = np.concatenate([part.inputs[:, 0] for part in (train, validation, test)])
-    assert sorted(rows) == list(range(1000))
-    assert np.bincount(test.labels).tolist() == [140, 50, 10]
-    assert np.bincount(validation.labels).tolist() == [56, 20, 4]
+def test_the_parts_are_disjoint_and_whole():
+    splits = data.split(numbered([700, 250, 50]))
+    assert sorted(np.concatenate([part.inputs[:, 0] for part in splits])) == list(range(1000))
+    assert [len(part) for part in splits] == [720, 80, 200]
 
 
 def test_the_seed_decides_and_the_validation_share_leaves_the_test_rows_alone():
@@ -27,38 +25,27 @@ def test_the_seed_decides_and_the_validation_share_leaves_the_test_rows_alone():
 
 
 def test_a_sources_own_test_split_is_kept_whole():
-    source = data.Source(numbered([50, 50]), numbered([3, 4]))
+    later = data.Dataset(-np.arange(1, 8)[:, None], [0, 0, 0, 1, 1, 1, 1])
+    source = data.Source(numbered([50, 50]), later)
     train, validation, test = data.split(source)
     assert (len(train), len(validation), test) == (90, 10, source.test)
     assert data.split(source, validation_share=0) == (source.train, None, source.test)
 
 
-def test_a_class_of_one_stays_in_training():
-    splits = data.split(numbered([20, 1, 1, 1, 2]), test_share=0.6, validation_share=0.5)
-    assert set(splits.train.labels) == {0, 1, 2, 3, 4}
+def test_a_class_of_one_is_held_out_as_often_as_any_row():
+    rows = numbered([200, 200, *[1] * 100])
+    tests = [data.split(rows, seed=seed).test for seed in range(50)]
+    assert np.mean([test.labels > 1 for test in tests]) == pytest.approx(0.2, abs=0.02)
+    assert set(tests[0].untrained) == set(tests[0].labels) - {0, 1}
 
 
-def test_multilabel_rows_keep_their_parts_together_and_rare_labels_their_share():
+def test_multilabel_rows_keep_their_parts_together():
     rows = np.arange(1000)
     labels = np.stack([rows % 2 == 0, rows % 50 == 0, rows == 7], axis=1)
     known = labels | (rows % 3 > 0)[:, None]
-    splits = data.split(data.Dataset(sparse.csr_array(rows[:, None]), labels, known=known))
-    assert splits.test.labels.sum(0).tolist() == [100, 4, 0]
-    for part in splits:
+    for part in data.split(data.Dataset(sparse.csr_array(rows[:, None]), labels, known=known)):
         own = part.inputs.toarray()[:, 0]
-        assert (part.labels.tolist(), part.known.tolist()) == (
-            labels[own].tolist(),
-            known[own].tolist(),
-        )
-
-
-def test_a_label_that_only_occurs_beside_rarer_ones_stays_in_training():
-    labels = np.zeros((40, 4), bool)
-    labels[:6, :3] = np.repeat(np.eye(3), 2, axis=0)
-    labels[[0, 2, 4], 3] = True
-    for seed in range(20):
-        source = data.Dataset(np.ones((40, 1)), labels)
-        assert data.split(source, test_share=0.5, seed=seed).train.labels.any(0).all()
+        np.testing.assert_array_equal([part.labels, part.known], [labels[own], known[own]])
 
 
 def test_the_fingerprint_sees_sparse_values_masks_and_text():
@@ -79,6 +66,8 @@ def test_the_fingerprint_sees_sparse_values_masks_and_text():
     [
         (lambda: data.split(numbered([30])), "needs two"),
         (lambda: data.split(numbered([1, 1])), "too few"),
+        (lambda: data.Dataset([[0], [1]], [0, 1], groups=["a", None]), r"`groups\[1\]` is missing"),
+        (lambda: data.Dataset([[0]], [0], times=["May"]), "`times` must be numbers"),
         (lambda: data.split(numbered([9, 9]), validation_share=1), "`validation_share`"),
         (lambda: data.Dataset([[0.0], [np.nan]], [0, 1]), "Example 1 of `inputs` has NaN"),
         (lambda: data.Dataset([[0.0]], [-1], "ab"), "`labels` must be in"),
@@ -94,12 +83,3 @@ def test_the_fingerprint_sees_sparse_values_masks_and_text():
 def test_bad_input(call, message):
     with pytest.raises(InputError, match=message):
         call()
-
-
-@pytest.mark.parametrize("multilabel", [False, True])
-def test_rare_classes_stay_in_training_and_the_share_is_still_met(multilabel):
-    classes = np.r_[np.arange(60), np.full(40, 60)]
-    labels = np.eye(61, dtype=bool)[classes] if multilabel else classes
-    train, validation, test = data.split(data.Dataset(classes[:, None], labels))
-    assert (len(validation), len(test)) == (8, 20)
-    assert set(train.inputs[:, 0]) == set(range(61))

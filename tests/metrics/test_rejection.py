@@ -52,10 +52,19 @@ def test_bad_input(call, message):
         call()
 
 
-def test_the_bootstrap_interval_matches_the_normal_one_on_many_rows():
+def test_the_interval_matches_the_normal_one_on_many_rows():
     decisions = np.repeat([0, 1, REJECT], [8000, 500, 1500])
     paid = np.repeat([0, 1, 0.2], [8000, 500, 1500])
     interval = metrics.zero_one_c_interval(decisions, np.zeros(10_000, int), cost=0.2)
     np.testing.assert_allclose(
         interval - paid.mean(), np.array([-1.96, 1.96]) * paid.std() / 100, 0.1
     )
+
+
+def test_the_interval_allows_for_mistakes_that_the_rows_lack():
+    none = metrics.zero_one_c_interval(np.zeros(100, int), np.zeros(100, int), cost=0.1)
+    assert none == pytest.approx((0, 1 - 0.025 ** (1 / 100)))
+    # Most rows cost 0.1, and one in a hundred costs 1.
+    decided = np.random.default_rng(0).choice([-1, 0, 1], (1000, 300), p=[0.8, 0.19, 0.01])
+    low, high = np.transpose([metrics.zero_one_c_interval(d, 0 * d, cost=0.1) for d in decided])
+    assert max(np.mean(low > 0.09), np.mean(high < 0.09)) <= 0.025

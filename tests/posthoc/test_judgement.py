@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxreject import InputError, posthoc
+from jaxreject import InputError, metrics, posthoc
 from jaxreject.posthoc._goal import Labelled
 
 SURE = np.float32([[5, 0]] * 1000)
@@ -15,14 +15,14 @@ def with_errors(count):
 @pytest.mark.parametrize(("hits", "rows"), [(0, 1), (0, 30), (3, 30), (30, 30), (480, 1000)])
 def test_the_interval_of_a_share_is_clopper_and_pearsons(hits, rows):
     expected = stats.binomtest(hits, rows).proportion_ci(method="exact")
-    assert posthoc.mean_interval(np.arange(rows) < hits) == pytest.approx(expected, abs=1e-9)
+    assert metrics.mean_interval(np.arange(rows) < hits) == pytest.approx(expected, abs=1e-9)
 
 
 @pytest.mark.parametrize("rows", [10, 100, 1000])
 def test_the_interval_of_a_cost_covers_where_the_dear_outcome_is_rare(rows):
     costs, chances = [0, 1, 20], [0.8, 0.195, 0.005]
     draws = np.random.default_rng(0).choice(costs, (1000, rows), p=chances)
-    low, high = np.transpose([posthoc.mean_interval(draw, (0, 20)) for draw in draws])
+    low, high = np.transpose([metrics.mean_interval(draw, (0, 20)) for draw in draws])
     mean = np.dot(costs, chances)
     assert max(np.mean(low > mean), np.mean(high < mean)) <= 0.025
 
@@ -52,7 +52,7 @@ def test_a_guarantee_on_average_allows_for_the_luck_of_a_small_fit():
     def judged(fitted_on):
         return posthoc.judge_rule(posthoc.SetRule(1.0, 0.9, fitted_on), SURE, with_errors(130))
 
-    assert (judged(99).verdict, judged(99_999).verdict) == ("holds", "broken")
+    assert (judged(99).verdict, judged(99_999).verdict) == ("unclear", "broken")
     assert judged(99).checks[0].limit == pytest.approx(stats.beta.ppf(0.025, 90, 10))
 
 

@@ -57,7 +57,9 @@ def write_files(folder):
     for kind, colour in (("photos/cat", "red"), ("photos/dog", "blue"), ("new-photos", "red")):
         (folder / kind).mkdir(parents=True)
         for index in range(12):
-            PIL.Image.new("RGB", (16, 16), colour).save(folder / kind / f"{index}.jpg")
+            picture = PIL.Image.new("RGB", (16, 16), colour)
+            picture.paste("white", (0, 0, index, 8))  # Or they would be copies.
+            picture.save(folder / kind / f"{index}.jpg")
 
 
 def run(words, *, shortened):

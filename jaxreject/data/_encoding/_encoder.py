@@ -195,7 +195,7 @@ def _fit_table(table: Table, ngrams: bool, clip: bool) -> Encoder:
     wide = len(table.columns) > _matrices.WIDE
     records = [
         {"name": name, "kind": column.kind, **record}
-        for name, column in table.columns.items()
+        for name, column in table.used().items()
         if (record := _features.fit(column, wide=wide, ngrams=ngrams, clip=clip))
     ]
     if not records:

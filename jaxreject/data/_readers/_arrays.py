@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from jaxreject import _checks
 from jaxreject._errors import InputError
 from jaxreject.data._names import Names
+from jaxreject.data._options import ReadOptions
 
 
 class Arrays:
@@ -49,6 +50,14 @@ class Arrays:
             else:
                 columns[name] = self.column(name, size)
         return {name: as_text(column).tolist() for name, column in columns.items()}
+
+    def groups_and_times(self, options: ReadOptions, size: int) -> dict[str, Any]:
+        stated = {"group": options.group, "time": options.time}
+        return {
+            f"{flag}s": self.column(found, size)
+            for flag, name in stated.items()
+            if name is not None and (found := self.names.get(name))
+        }
 
     def costs(self, name: str | None, size: int) -> NDArray[Any] | None:
         if name is None or (found := self.names.get(name)) is None:

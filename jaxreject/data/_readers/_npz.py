@@ -76,6 +76,7 @@ class Archive(Arrays):
             *labels,
             *self.names.select([*options.ignore, *options.expert, *besides]),
             options.cost_column,
+            *self.names.among(filter(None, [options.group, options.time])),
         }
         rest = [name for name in self.names.all if name not in {*taken, "class_names", "known"}]
         found = [name for name in self.names.among(_INPUT_NAMES) if name in rest] or rest
@@ -197,6 +198,7 @@ def read(paths: Sequence[pathlib.Path], options: ReadOptions) -> Source:
             )
             known = archive.optional("known")
             others: dict[str, Any] = {"account": archive.account(), **experts._asdict()}
+            others |= archive.groups_and_times(options, inputs.shape[0])
             parts.append(Dataset(inputs, values, names, costs, known, **others))
         except InputError as error:
             raise InputError(f"{archive.path}: {error}") from None

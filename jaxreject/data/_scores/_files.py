@@ -15,6 +15,7 @@ from jaxreject._errors import InputError
 from jaxreject.data import _files, _readers
 from jaxreject.data._names import IDENTIFIER, Names, listing
 from jaxreject.data._options import ReadOptions
+from jaxreject.data._raw_table import Column
 
 if TYPE_CHECKING:
     from jaxreject.data._tables import Grid
@@ -58,6 +59,14 @@ class File(abc.ABC):
     @abc.abstractmethod
     def extras(self, keep: Sequence[str], size: int) -> Extras:
         """The costs and the kept columns."""
+
+    @abc.abstractmethod
+    def groups_and_times(self, size: int) -> dict[str, Any]:
+        """Those that the options name."""
+
+    def columns(self, names: Sequence[str]) -> dict[str, Column]:
+        """Those of a table that can be read, each as its evident kind."""
+        return {}
 
     def answers(self, names: Sequence[str], size: int) -> dict[str, list[str]]:
         """Each expert's answers as text."""
@@ -159,6 +168,9 @@ class _Arrays(File):
     def answers(self, names: Sequence[str], size: int) -> dict[str, list[str]]:
         return self._arrays.answers(names, size)
 
+    def groups_and_times(self, size: int) -> dict[str, Any]:
+        return self._arrays.groups_and_times(self._options, size)
+
     def extras(self, keep: Sequence[str], size: int) -> Extras:
         return self._arrays.costs(self._options.cost_column, size), self._arrays.texts(keep, size)
 
@@ -208,6 +220,16 @@ class _Columns(File):
     def extras(self, keep: Sequence[str], size: int) -> Extras:
         costs = self._reader.costs(self._options.cost_column, required=False)
         return costs, self._grid.texts(keep, "--keep")
+
+    def groups_and_times(self, size: int) -> dict[str, Any]:
+        from jaxreject.data._tables import groups_and_times
+
+        return groups_and_times(self._grid, self._options)
+
+    def columns(self, names: Sequence[str]) -> dict[str, Column]:
+        from jaxreject.data._tables import inferred
+
+        return inferred(self._grid, names, self._options)
 
 
 def _by_number(names: list[str]) -> list[str]:

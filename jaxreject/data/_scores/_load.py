@@ -14,7 +14,7 @@ from jaxreject.data import _readers
 from jaxreject.data._experts import Experts, read_answers
 from jaxreject.data._names import LABEL_NAMES, class_index, listing, natural_order, plain, truth
 from jaxreject.data._options import DEFAULTS, ReadOptions, as_names, for_later_file
-from jaxreject.data._scores import _classes, _files, _label_sets
+from jaxreject.data._scores import _classes, _files, _label_sets, _splitting
 from jaxreject.data._scores._classes import Labelled
 
 _TRUE: tuple[str, ...] = (
@@ -49,6 +49,7 @@ class Scores(NamedTuple):
         doubts: Where another reading fits too, and what was left out.
         empty: Where the file's empty rows stand among all. They are in no other field.
         known: `[N, K]`, false where one of several labels is not known; or None.
+        units: The rows' groups and times, if the labels were asked for.
     """
 
     scores: NDArray[Any]
@@ -62,6 +63,7 @@ class Scores(NamedTuple):
     doubts: Sequence[str] = ()
     empty: Sequence[int] = ()
     known: NDArray[Any] | None = None
+    units: _splitting.Units = _splitting.ROWS
 
     @property
     def score_classes(self) -> tuple[str, ...]:
@@ -87,6 +89,7 @@ class TopScores(NamedTuple):
     account: Sequence[str] = ()
     doubts: Sequence[str] = ()
     empty: Sequence[int] = ()
+    units: _splitting.Units = _splitting.ROWS
 
 
 def _top(file: _files.File, columns: list[str], confidence: str, keep: Sequence[str]) -> TopScores:
@@ -375,7 +378,7 @@ def load_scores(
     scores, label, keep = as_names(scores), as_names(label) or options.label, as_names(keep)
     expected = [*scores, *(label or _TRUE), *keep, *_PREDICTED, *_CONFIDENCE]
     file = _files.open_file((reader, place), options, expected, labelled=need_labels)
-    others = [*keep, options.cost_column or ""]
+    others = [*keep, *(name or "" for name in (options.cost_column, options.group, options.time))]
     roles = _roles(file, scores, label, others, options, need_labels, multilabel)
     if len(classes := as_names(classes)) == 1:
         classes = tuple(name.strip() for name in classes[0].split(","))
@@ -393,6 +396,13 @@ def load_scores(
         )
         if names
     ]
+    if need_labels:
+        taken = {*roles.scores, *roles.true, *roles.predicted}
+        taken.update(file.names.select([*others, *options.ignore, *options.expert]))
+        rest = [name for name in file.names.all if name not in taken]
+        values = found.confidence[:, None] if isinstance(found, TopScores) else found.scores
+        units = _splitting.read(file, rest, values, np.asarray(found.labels), options, later=later)
+        found = found._replace(units=units)
     return found._replace(
         account=(*file.account, *account, *found.account),
         doubts=(*file.notes, *found.doubts),

@@ -6,6 +6,8 @@ from jaxreject.data._tables._header import Layout, evenness, grid_of, layout_of,
 from jaxreject.data._tables._labels import Labels, read_labels, source_of
 from jaxreject.data._tables._later import labelled_of
 from jaxreject.data._tables._numbers import EITHER_WAY, NumberReader, readings
+from jaxreject.data._tables._split_columns import inferred
+from jaxreject.data._tables._split_columns import read as groups_and_times
 
 __all__ = [
     "EITHER_WAY",
@@ -20,6 +22,8 @@ __all__ = [
     "distinct",
     "evenness",
     "grid_of",
+    "groups_and_times",
+    "inferred",
     "inputs_of",
     "labelled_of",
     "layout_of",

@@ -14,7 +14,7 @@ from jaxreject.data._encoding import Wanted
 from jaxreject.data._names import listing
 from jaxreject.data._options import ReadOptions, as_names, for_later_file
 from jaxreject.data._raw_table import Table
-from jaxreject.data._tables import _columns, _labels, _path_columns
+from jaxreject.data._tables import _columns, _labels, _path_columns, _split_columns
 from jaxreject.data._tables._grid import Grid, SparseGrid
 from jaxreject.data._tables._numbers import NumberReader
 
@@ -63,6 +63,7 @@ def _input_columns(grid: Grid, labels: Sequence[str], options: ReadOptions) -> l
     if both := set(experts) & set(labels):
         raise InputError(f"{listing(both)} is the label, and so no expert. Check --expert.")
     others = {*labels, *cost, *experts, *grid.names.select(options.ignore, "--ignore")}
+    others.update(_split_columns.names(grid, options).values())
     if unused := [name for name in grid.labels if name not in others]:
         grid.notes.append(f"The file's other labels are left out: {listing(unused)}.")
     others.update(grid.labels)

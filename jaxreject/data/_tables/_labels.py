@@ -30,7 +30,7 @@ from jaxreject.data._names import (
 )
 from jaxreject.data._options import ReadOptions
 from jaxreject.data._raw_table import Table
-from jaxreject.data._tables import _numbers
+from jaxreject.data._tables import _numbers, _split_columns
 from jaxreject.data._tables._grid import Grid, distinct
 
 _TICKS = ("x", "\u2713", "\u2714")
@@ -253,6 +253,7 @@ def source_of(
                 None if costs is None else costs[rows],
                 None if labels.known is None else labels.known[own][rows],
                 feature_names=feature_names,
+                **{name: each[rows] for name, each in _split_columns.read(grid, options).items()},
                 account=grid.account,
                 notes=list(filter(None, [grid.doubt, *grid.notes])),
                 **_experts(grid, experts, names, usable)._asdict(),
