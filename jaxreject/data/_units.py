@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from jaxreject.data._dataset import Dataset
+from jaxreject.data._images import Pictures
 from jaxreject.data._raw_table import Table
 from jaxreject.data._stream import Stream
 
@@ -55,6 +56,8 @@ def firsts(numbers: Codes) -> Codes:
 
 
 def _row_hashes(inputs: Any) -> Codes:
+    if isinstance(inputs, Pictures):
+        return _hashes(inputs.contents())
     if isinstance(inputs, Stream):
         if inputs not in _HASHED_STREAMS:
             step = max(1, _BYTES_AT_ONCE // inputs.read([0]).nbytes)

@@ -77,11 +77,8 @@ def _of_run(run: Run, source: object, read: data.ReadOptions | None) -> _Case:
             f"These rows have the class {strangers[0]!r:.60}, which the model has never met, and "
             "its goal says nothing of such rows. Mend their labels, or leave them out."
         )
-    units = data.in_units(data.Source(rows)).train
-    goal, test = (
-        posthoc.goal_from_json(run.metrics),
-        _tasks.Outputs(run._logits(rows.inputs), units),
-    )
+    goal = posthoc.goal_from_json(run.metrics)
+    test = _tasks.Outputs(run._logits(rows.inputs), data.in_units(data.Source(rows)).train)
     notes = list(_remarks(run, source, new, rows))
     rule, unread = posthoc.as_rule(run.rule), len(new.skipped)
     return _Case(task, rule, goal, run.metrics, test, rows.account, notes, unread=unread)

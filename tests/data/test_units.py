@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import PIL.Image
 import pytest
 from scipy import sparse
 
@@ -243,3 +244,10 @@ def test_no_public_table_has_a_key_a_time_or_a_leak(name, public_data):
     source = loaded(public_data / "tables" / f"{name}.csv", label=TABLES[name].label)
     assert source.train.groups is source.train.times is None
     assert len(data.describe(source).warnings) == (name == "telco_churn")  # Its `customerID`.
+
+
+def test_copied_picture_files_are_one_unit(tmp_path):
+    for index in range(40):
+        (folder := tmp_path / "ab"[index % 2]).mkdir(exist_ok=True)
+        PIL.Image.new("L", (4, 4), 100 + index % 20).save(folder / f"{index}.png")
+    assert sum(map(data.count_units, data.split(data.load(tmp_path)))) == 20

@@ -2,6 +2,7 @@
 
 import collections
 import concurrent.futures
+import contextlib
 import copy
 import dataclasses
 import hashlib
@@ -10,7 +11,7 @@ import os
 import pathlib
 import stat
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 from unicodedata import normalize
 
@@ -135,12 +136,21 @@ class _Decoded:
         index = int(self._indices[row])
         return self._held[index] if index in self._held else self._decode(index)
 
-    def _decode(self, index: int) -> NDArray[Any]:
+    def content(self, row: int) -> bytes:
+        with self._readable(index := int(self._indices[row])):
+            return self._album.content(index)
+
+    @contextlib.contextmanager
+    def _readable(self, index: int) -> Iterator[None]:
         try:
-            return _pixels.decode(self._album.content(index), self._shape, self._resizing)
+            yield
         except _pixels.Unreadable as error:
             name = self._album.name(index)
             raise InputError(f"{name} {error}, but could be read at first. Put it back.") from None
+
+    def _decode(self, index: int) -> NDArray[Any]:
+        with self._readable(index):
+            return _pixels.decode(self._album.content(index), self._shape, self._resizing)
 
 
 class Pictures(Stream):
@@ -150,6 +160,10 @@ class Pictures(Stream):
     def bits(self) -> int | None:
         """How many bits its 16-bit pictures use, if it has any."""
         return self._source.bits
+
+    def contents(self) -> Iterator[bytes]:
+        """Each picture's file, which is far quicker to read than to decode."""
+        return map(self._source.content, self._rows.tolist())
 
     def resized(self, resizing: _pixels.Resizing) -> "Pictures":
         other = copy.copy(self)
