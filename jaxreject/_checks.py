@@ -241,7 +241,7 @@ def expert_shape(experts: Any, examples: Shape) -> Any:
 
 def expert_answers(experts: Any, num_classes: int) -> tuple[Array, Array]:
     """Answers `[..., J]` as integers, and for each example whether all are a class or -1."""
-    known = Interval(-1, num_classes, "[)", "An answer is a class index, or -1 for no answer.")
+    known = Interval(-1, num_classes, "[)", "An answer is a class index, or -1 if not asked.")
     if not is_traced(experts):
         known.check_cells("experts", experts)
         if experts.dtype.kind == "f" and (experts % 1).any():

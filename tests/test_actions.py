@@ -27,8 +27,9 @@ COSTS = "truth,review,c,b,a\nc,0.6,0,5,5\na,0.3,1,1,0\nb,0.3,1,0,1\n"
 # One expert knows the upper half of the plane, and the other the lower; each guesses elsewhere.
 UPPER, RNG = POINTS.inputs[:, 1] > 0, np.random.default_rng(1)
 KNOWS = np.column_stack([UPPER, ~UPPER])
-ANSWERS = np.where(KNOWS, POINTS.labels[:, None], RNG.integers(-1, 3, (4096, 2)))
-CHANCES = np.where(KNOWS, 1, 0.25)
+ANSWERS = np.where(KNOWS, POINTS.labels[:, None], RNG.integers(3, size=(4096, 2)))
+ANSWERS[RNG.random(ANSWERS.shape) < 0.25] = -1  # Not asked.
+CHANCES = np.where(KNOWS, 1, 1 / 3)
 
 
 def regret(actions, expected_costs):
@@ -190,12 +191,30 @@ def test_experts_from_a_file(files, method):
     assert regret(actions, expected) < 0.7 * regret(LOGITS.argmax(1), expected)
     run = workflows.load("run")
     test = data.split(data.load("points.csv", options=run.config.read), validation_share=0.2).test
-    answers = np.column_stack([np.tile(np.arange(3), (len(test), 1)), test.experts])
     taken = run.predict(test)
-    paid = (answers[np.arange(len(test)), taken] != test.labels) + 0.1 * (taken > 2)
+    paid = (taken != test.labels).astype(float)
+    for action, answers in enumerate(test.experts.T, 3):
+        wrong = np.ma.array(answers != test.labels, mask=answers < 0)
+        paid[taken == action] = 0.1 + wrong[taken == action].mean()
     assert paid.mean() == pytest.approx(run.metrics["test"]["mean_cost"])
-    alone = run.metrics["baselines"]["Bob alone"]["mean_cost"]
-    assert alone == pytest.approx(0.1 + np.mean(test.experts[:, 1] != test.labels))
+    assert run.metrics["baselines"]["Bob alone"]["mean_cost"] == pytest.approx(0.1 + wrong.mean())
+
+
+@pytest.mark.extended
+def test_a_checkpoint_of_an_earlier_release_goes_on_counting_blanks_as_mistakes(tmp_path):
+    def first_loss(answers, **options):
+        train = dataclasses.replace(POINTS, experts=answers).take(slice(256))
+        model, method = nnx.Linear(2, 5, rngs=nnx.Rngs(0)), methods.softmax_deferral(num_experts=2)
+        return fit(model, method, train, epochs=1, **options).history[0].train_loss
+
+    now = first_loss(ANSWERS, checkpoints=tmp_path)
+    shutil.rmtree(tmp_path / "checkpoints")
+    record = json.loads((tmp_path / "config.json").read_text())
+    record["probes"] = {name: record["probes"][name] for name in ("loss", "optimiser")}
+    (tmp_path / "config.json").write_text(json.dumps(record))
+    then = first_loss(np.where(ANSWERS < 0, (POINTS.labels[:, None] + 1) % 3, ANSWERS))
+    assert first_loss(ANSWERS, checkpoints=tmp_path) == pytest.approx(then)
+    assert now != pytest.approx(then, rel=0.01)
 
 
 @pytest.mark.parametrize("method", ["asymmetric_softmax_deferral", "realizable_deferral"])

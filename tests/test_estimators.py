@@ -99,7 +99,8 @@ def test_a_cost_table_and_an_expert():
     best = decisions.bayes(NEW_P, table=table)
     assert np.mean(fitted(cost_table=table).decide(NEW_X) == best) > 0.95
 
-    sometimes_silent = np.where(np.arange(len(Y)) % 10, NAMES[Y], None)
+    answers = np.where(np.arange(len(Y)) % 10, NAMES[Y].astype(object), "unsure")
+    sometimes_silent = np.where(np.arange(len(Y)) % 3, answers, None)
     model = AbstainingClassifier(BALANCED, fee=0.1).fit(X, NAMES[Y], experts=sometimes_silent)
     assert np.mean((model.decide(NEW_X) == 3) == (NEW_P.max(1) < 0.8)) > 0.85
     assert np.abs(model.predict_proba(NEW_X) - NEW_P).mean() < 0.02

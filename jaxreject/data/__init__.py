@@ -10,6 +10,7 @@ from jaxreject.data._describe import Description, describe
 from jaxreject.data._describe import column_warnings as column_warnings
 from jaxreject.data._encoding import Encoder, fit_encoder
 from jaxreject.data._encoding import Wanted as Wanted
+from jaxreject.data._experts import BLANKS as BLANKS
 from jaxreject.data._images import Pictures as Pictures
 from jaxreject.data._later import load_labelled as load_labelled
 from jaxreject.data._load import load, load_inputs

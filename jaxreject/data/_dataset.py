@@ -42,7 +42,7 @@ class Dataset:
             lines that are indented, which is where to quote a cell or a path.
         soft_labels: `[N, K]` or None. Non-negative class weights to train on in place of `labels`,
             such as smoothed labels or votes. Splits and figures still go by `labels`.
-        experts: `[N, J]` or None. The class that each of J experts answered, or -1 for no answer.
+        experts: `[N, J]` or None. The class that each of J experts answered, or -1 if not asked.
             The model may then defer to them. `[N]` serves for one.
         expert_names: J names. By default "expert 0", "expert 1" and so on.
         account: What the reader took for the format and the labels, and why, for `describe`.
@@ -238,7 +238,7 @@ def _checked_experts(
         row, column = np.argwhere(wrong)[0]
         raise InputError(
             f"`experts[{row}, {column}]` is {answers[row, column]}, which is no class from 0 to "
-            f"{num_classes - 1}. Mend it, or write -1 for no answer."
+            f"{num_classes - 1}. Mend it, or write -1 if the expert was not asked."
         )
     return answers.astype(np.int32), names
 

@@ -93,8 +93,9 @@ def _summary(train: Dataset, test: Dataset | None) -> Iterator[str]:
     for name, answers in zip(
         train.expert_names, () if train.experts is None else train.experts.T, strict=True
     ):
-        right, silent = np.mean(answers == train.labels), np.mean(answers < 0)
-        yield f"Expert {name!r}: right on {right:.1%} of the rows, and no answer on {silent:.1%}."
+        right, asked = np.mean(answers == train.labels), np.mean(answers >= 0)
+        of_those = f", and right on {right / asked:.1%} of those" if asked else ""
+        yield f"Expert {name!r}: asked on {asked:.1%} of the rows{of_those}."
 
 
 def _class_warnings(train: Dataset, test: Dataset | None) -> Iterator[str]:

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from jaxreject._errors import InputError
 from jaxreject.data._names import class_index, listing
 
-_NO_ANSWER = ("", "?", "-", "-1", "-1.0", "na", "n/a", "#n/a", "<na>", "nan", "null", "none")
+BLANKS = ("", "?", "-", "-1", "-1.0", "na", "n/a", "#n/a", "<na>", "nan", "null", "none")
 
 
 class Experts(NamedTuple):
-    """`[N, J]` class indices, with -1 for no answer, and the J experts' names."""
+    """`[N, J]` class indices, with -1 where not asked, and the J experts' names."""
 
     experts: NDArray[Any] | None = None
     expert_names: tuple[str, ...] | None = None
@@ -34,11 +34,11 @@ def read_answers(
         readings = ({cell: find(cell) for cell in dict.fromkeys(cells)} for find in finders)
         codes = min(readings, key=lambda reading: list(reading.values()).count(None))
         for cell, code in codes.items():
-            if code is None and cell.strip().lower() not in _NO_ANSWER:
+            if code is None and cell.strip().lower() not in BLANKS:
                 raise InputError(
                     f"{place(cells.index(cell))}: the expert {name!r} answers {cell!r:.60}, which "
-                    f"is none of the classes {listing(classes)}. Mend it, or leave it empty for no "
-                    "answer."
+                    f"is none of the classes {listing(classes)}. Mend it, or leave it empty if "
+                    "the expert was not asked."
                 )
         answers.append([-1 if codes[cell] is None else codes[cell] for cell in cells])
     return Experts(np.array(answers, np.int32).T, tuple(columns)) if columns else Experts()

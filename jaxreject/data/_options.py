@@ -44,7 +44,7 @@ class ReadOptions:
         image_size: The side of the square that each picture is resized to. By default the
             pictures' own, if they share a size of at most 224 pixels, and else 224.
         skip_unreadable: Leave out missing, damaged and oversized pictures, with a warning.
-        expert: Columns with the classes that experts answered, empty where one did not.
+        expert: Columns with the classes that experts answered, empty where one was not asked.
         date_order: How to read dates such as 01/02/2024 where no cell shows it: `dmy`, `mdy` or
             `ymd`. With `none`, dates are categories.
         group: The column that says which rows belong together, such as one patient's visits. Each

@@ -40,15 +40,19 @@ def _classes_and_labels(y: Any, estimator: Any) -> tuple[NDArray[Any], NDArray[A
     return classes, labels
 
 
-def _answers(experts: ArrayLike, classes: NDArray[Any]) -> NDArray[Any]:
-    """Class indices for answers that are written as `y` is. -1 stands for anything else."""
-    index = {name: k for k, name in enumerate(classes.tolist())}
-    answers = np.vectorize(lambda name: index.get(name, -1), otypes=[int])(
-        np.array(experts, object)
-    )
+def _answers(experts: ArrayLike, classes: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
+    """Class indices for answers that are written as `y` is, with -1 for a blank."""
+    index, blank, other = {name: k for k, name in enumerate(classes.tolist())}, -1, -2
+
+    def read(name: Any) -> int:
+        return index.get(name, blank if str(name).strip().lower() in data.BLANKS else other)
+
+    answers = np.vectorize(read, otypes=[int])(np.array(experts, object))
     if (answers < 0).all(axis=0).any():
         raise InputError(f"An expert gives none of the classes {classes}. Write answers as in `y`.")
-    return answers
+    if answers.shape[:1] != labels.shape:
+        return answers  # `Dataset` names the fault.
+    return np.where(other == answers.T, labels == 0, answers.T).T  # A class that is wrong.
 
 
 class AbstainingClassifier(ClassifierMixin, BaseEstimator):
@@ -194,7 +198,8 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
             groups: `[N]`. The rows of a group stay on one side of every split, and count once in a
                 guarantee. Without them, so do copies, or the rows of what looks like a key.
             experts: `[N]` or `[N, J]`, the answers of those to whom the model may defer, written as
-                in `y`. Anything else, such as None, is no answer.
+                in `y`. None or NaN means that the expert was not asked, and anything else
+                is a wrong answer.
 
         Warns:
             posthoc.UncertifiedWarning: If the rows are too few for the goal.
@@ -202,7 +207,7 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         """
         classes, labels = _classes_and_labels(y, self.estimator)
         X = indexable(self._inputs(X, reset=True), labels)[0]
-        answers = None if experts is None else _answers(experts, classes)
+        answers = None if experts is None else _answers(experts, classes, labels)
         rows = data.Dataset(
             np.zeros((len(labels), 1)), labels, classes.tolist(), experts=answers, groups=groups
         )

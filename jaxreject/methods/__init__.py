@@ -4,6 +4,7 @@
 A rejection method with `cost=None` needs data in which each example brings its own.
 """
 
+from jaxreject.methods._deferral import as_first_released as as_first_released
 from jaxreject.methods._deferral import (
     asymmetric_softmax_deferral,
     fitted_deferral,

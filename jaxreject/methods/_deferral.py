@@ -1,9 +1,11 @@
 """Methods that defer to experts. A fee is charged in the rule, since in a loss it would act as
 label smoothing (Narasimhan et al., 2022)."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -20,6 +22,23 @@ def _learnt(
         estimates, int(num_experts), posthoc.Deferring(fee=float(fee)).fee
     )
     return Method(loss=loss, rule=rule, reject_outputs=int(num_experts))
+
+
+@functools.cache  # A stack computes each distinct loss once.
+def _blanks_as_mistakes(loss: Callable[..., Array]) -> Callable[..., Array]:
+    def counting_blanks(logits: Array, labels: Array, *, experts: Array, **others: Array) -> Array:
+        wrong = labels.argmin(-1) if labels.ndim == logits.ndim else labels == 0
+        experts = jnp.where(experts < 0, wrong[..., None], experts)
+        return loss(logits, labels, experts=experts, **others)
+
+    return counting_blanks
+
+
+def as_first_released(method: Method) -> Method:
+    """For a checkpoint that was trained while our losses took an expert's blank for a mistake."""
+    if getattr(method.loss, "__module__", None) != losses.softmax_deferral.__module__:
+        return method
+    return dataclasses.replace(method, loss=_blanks_as_mistakes(method.loss))
 
 
 def _check_one_expert(name: str, num_experts: int) -> None:

@@ -176,6 +176,7 @@ class _Evidence(NamedTuple):
 
 def _logistic(evidence: _Evidence, answerer: int, num_classes: int) -> NDArray[Any]:
     """By Newton's method. The Hessian is diagonal among the classes, so a step is linear in K."""
+    counts = np.bincount(evidence.predicted, minlength=num_classes)
     evidence = evidence.take(evidence.asked[:, answerer])
     terms, predicted, right = evidence.terms, evidence.predicted, evidence.right[:, answerer]
     precision = np.repeat([_SHARED_SPREAD, _CLASS_SPREAD], [3, num_classes]) ** -2.0
@@ -198,6 +199,9 @@ def _logistic(evidence: _Evidence, answerer: int, num_classes: int) -> NDArray[A
         weights -= step
         if np.abs(step).max() < 1e-8:
             break
+    # An expert who was kept from a class, as chance does not explain, is not trusted with it.
+    by_chance = (1 - right.size / max(counts.sum(), 1)) ** counts
+    weights[3:][(by_class(np.ones(right.size)) == 0) & (by_chance < 1e-3)] = _NEVER
     return weights
 
 

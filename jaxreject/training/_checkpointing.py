@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from jaxreject import _storage, runs
+from jaxreject import _storage, methods, runs
 from jaxreject._errors import InputError, Interrupted
 from jaxreject.training import _hosts
 from jaxreject.training._history import Reported
@@ -59,6 +59,15 @@ def run_with_checkpoints(
         signal_number = max(_hosts.gather(request.signal_number))
     if signal_number:
         raise Interrupted(signal_number, loop.step)
+
+
+def as_begun(method: methods.Method, checkpoints: _storage.Path | None) -> methods.Method:
+    """With the loss that the folder's run began with. Earlier releases probed no schedule."""
+    record = (
+        None if checkpoints is None else _hosts.on_leader(runs.Folder(checkpoints).existing_run)
+    )
+    is_earlier = record is not None and "schedule" not in (record.get("probes") or ())
+    return methods.as_first_released(method) if is_earlier else method
 
 
 def run_to_the_end(

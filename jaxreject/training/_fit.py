@@ -14,7 +14,7 @@ from jaxreject.data import Dataset
 from jaxreject.methods import Method
 from jaxreject.training import _probes
 from jaxreject.training._batches import first_input
-from jaxreject.training._checkpointing import run_to_the_end
+from jaxreject.training._checkpointing import as_begun, run_to_the_end
 from jaxreject.training._devices import Devices
 from jaxreject.training._feeds import Feed, Given, Shuffled
 from jaxreject.training._history import Progress
@@ -158,6 +158,7 @@ def fit(
     if not isinstance(validation, Dataset | None):
         gathered = Loader(validation).gathered()
         validation = dataset_of(gathered, names, multilabel=feed.sample.multilabel)
+    method = as_begun(method, checkpoints)
     problem = Problem(*_tasks.pose(feed.sample, None, method), method, feed, validation)
     start = functools.partial(
         Loop,

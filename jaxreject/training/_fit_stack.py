@@ -13,7 +13,7 @@ from jaxreject._errors import InputError
 from jaxreject.data import Dataset
 from jaxreject.training import _probes
 from jaxreject.training._batches import first_input
-from jaxreject.training._checkpointing import run_to_the_end
+from jaxreject.training._checkpointing import as_begun, run_to_the_end
 from jaxreject.training._devices import Devices
 from jaxreject.training._history import Progress
 from jaxreject.training._inference import FitResult
@@ -155,6 +155,7 @@ def fit_stack(
     tasks, goals = zip(*(_tasks.pose(train, None, trial.method) for trial in trials), strict=True)
     if len(names := {task.name for task in tasks}) > 1:
         raise InputError(f"The trials are for {' and '.join(sorted(names))}. Use a stack for each.")
+    trials = [dataclasses.replace(t, method=as_begun(t.method, checkpoints)) for t in trials]
     study = Study(tasks[0], goals, trials, folds, train, validation)
     build, descent = functools.partial(_member, model, train), _as_function(optimizer, trials[0])
 

@@ -191,6 +191,8 @@ def prepare(
     if network is not None:
         identity["probes"] |= probes_of(network, encoder)
     method = plan.build_method(own.method)
+    if not by_units:
+        method = methods.as_first_released(method)
     split = split._replace(parts=splits)
     return Job(plan, method, network, weights, source, split, encoder, asked, identity)
 

@@ -68,7 +68,9 @@ def test_experts_are_read_as_classes_and_are_no_inputs(tmp_path):
     table = read(tmp_path, ANSWERS, expert="ann,bob")
     assert (table.expert_names, list(table.inputs.columns)) == (("ann", "bob"), ["x"])
     assert table.experts.tolist() == [[0, -1], [2, -1], [0, 1]]
-    assert "'bob': right on 33.3% of the rows, and no answer on 66.7%" in str(data.describe(table))
+    assert "'bob': asked on 33.3% of the rows, and right on 100.0% of those" in str(
+        data.describe(table)
+    )
     assert table.take([2]).experts.tolist() == [[0, 1]]
     with pytest.raises(InputError, match="line 5: the expert 'bob' answers 'dgo'"):
         read(tmp_path, ANSWERS.replace("cat,dog,dog", "cat,dgo,dog"), expert="bob")
