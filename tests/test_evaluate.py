@@ -1,5 +1,6 @@
 """Each goal from `calibrate` to `predict` and `evaluate`, and `evaluate` on each stored run."""
 
+import dataclasses
 import json
 import pathlib
 import re
@@ -156,6 +157,11 @@ def test_what_a_release_stored_is_evaluated(model, source):
         assert "was made from" in " ".join(result.metrics["notes"])
         rows = data.load_as_is(source, options=model.config.read)
         test = data.stratified_split(rows, validation_share=0, test_share=0.2, seed=0).test
+        if test.experts is not None:  # The stored figures took a blank for a mistake.
+            wrong = (test.labels[:, None] + 1) % test.num_classes
+            test = dataclasses.replace(
+                test, experts=np.where(test.experts < 0, wrong, test.experts)
+            )
         again = workflows.evaluate(model, test).metrics["test"]
         assert {k: again[k] for k in model.metrics["test"]} == pytest.approx(
             model.metrics["test"], abs=1e-4

@@ -42,8 +42,7 @@ class Inputs(NamedTuple):
         """
         if not self.is_soft:
             return self
-        weights = _numerics.nan_unless(_WEIGHT.contains(self.labels), self.labels)
-        return self._replace(labels=weights, valid=jnp.asarray(True))
+        return self._replace(labels=nan_for_bad(self.labels), valid=jnp.asarray(True))
 
     def padded_weights(self, extra: Array | None = None) -> Array:
         """Soft labels as wide as the logits: the outputs after the classes get `extra`, or 0."""
@@ -88,6 +87,10 @@ def checked_mask(where: ArrayLike | None, *shapes: _checks.Shape) -> Any:
 _WEIGHT = _checks.Interval(
     0, np.inf, "[)", "Labels with a class axis are weights. Mask padding with `where`."
 )
+
+
+def nan_for_bad(weights: Array) -> Array:
+    return _numerics.nan_unless(_WEIGHT.contains(weights), weights)
 
 
 class Extra(NamedTuple):

@@ -62,11 +62,12 @@ def rejection_surrogate(
     References:
         Cao et al. (2022), equation 4, Theorem 4 and, for `normalize`, Appendix G.1.
     """
-    x = _inputs.multiclass(logits, labels, where, extra=_inputs.REJECT_OUTPUT).faults_in_weights()
+    x = _inputs.multiclass(logits, labels, where, extra=_inputs.REJECT_OUTPUT)
     cost = x.cost(cost, _checks.COST)
     if x.is_soft:
         reject = (1 - cost) * jnp.sum(x.labels, axis=-1)
         values = under_weights(base, x.logits, x.padded_weights(reject[..., None]))
+        x = x._replace(valid=jnp.asarray(True))  # A bad weight has given NaN there.
     else:
         reject = jnp.full_like(x.labels, x.logits.shape[-1] - 1)
         values = call_base(base, x.logits, x.labels)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreject import _checks, _meshes, _numerics, _softmax
+from jaxreject.losses import _inputs
 
 Base = Callable[[Array, Array], Array]
 Loss = TypeVar("Loss", bound=Callable[..., Array])
@@ -56,10 +57,12 @@ def under_weights(base: Base, logits: Array, weights: Array) -> Array:
     """The sum over k of `weights[..., k] base(logits, k)`, in memory linear in K.
 
     One of our own losses is called once. Any other is called with integer labels, class by class.
+    Either way, a traced weight that is negative or not finite gives NaN.
     """
     chex.assert_equal_shape([logits, weights])
     if _takes_weights(base):
         return call_base(base, logits, weights)
+    weights = _inputs.nan_for_bad(weights)
 
     @jax.checkpoint  # Or the gradient would keep K arrays as large as the logits.
     def loss_at(label: Array) -> Array:

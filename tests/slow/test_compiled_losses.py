@@ -1,5 +1,7 @@
 """What XLA makes of the losses for an H100: `.ci/full h100`."""
 
+import functools
+
 import pytest
 from jax.sharding import AxisType
 
@@ -19,11 +21,19 @@ def limit(name):
     return 1.6 if name in INTEGER else 2.4 if name in SOFT else 1.1
 
 
+@functools.cache
+def squared_error_traffic(outputs, dtype):
+    case = compiled_losses.Case(lambda u, y: (u.astype("float32") - y) ** 2, "binary")
+    return compiled_losses.figures(case, outputs, dtype)[0]
+
+
 @pytest.mark.parametrize(("outputs", "dtype"), SHAPES)
 @pytest.mark.parametrize("name", CASES)
 def test_a_loss_moves_few_bytes_and_stores_no_logits(name, outputs, dtype):
     traffic, temporaries = compiled_losses.figures(CASES[name], outputs, dtype)
-    assert 1 <= traffic <= limit(name)
+    # The caller's own sum over a prime number of outputs takes a pass, whatever the loss.
+    plainest = squared_error_traffic(outputs, dtype) + 0.01 if name in BINARY else 0
+    assert 1 <= traffic <= max(limit(name), plainest)
     assert temporaries < 0.1
 
 
