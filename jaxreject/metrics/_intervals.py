@@ -33,7 +33,9 @@ def mean_interval(
 
     Every `repeats` values count as one independent draw.
     """
-    least, width = span[0], (span[1] - span[0]) or 1.0
-    shares = ((np.asarray(values, np.float64) - least) / width).clip(0, 1)
+    values = np.asarray(values, np.float64)
+    least = float(values.min(initial=span[0]))  # A weighted value may lie outside the span.
+    width = float(values.max(initial=span[1])) - least or 1.0
+    shares = (values - least) / width
     low, high = 1 - _upper_end(1 - shares, tail, repeats), _upper_end(shares, tail, repeats)
     return least + width * low, least + width * high
