@@ -158,8 +158,8 @@ def simulate(kind: Kind, goal: Goal, draws: int) -> Draws:
         run = trained(kind, goal, seed)
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             found.append(goal.figures(run.predict(new), posterior))
-        if (seed + 1) % _DRAWS_IN_MEMORY == 0:
-            jax.clear_caches()
+        if (seed + 1) % _DRAWS_IN_MEMORY == 0 or seed + 1 == draws:
+            jax.clear_caches()  # They keep each run's compiled programs.
     shares, answered = zip(*found, strict=True)
     return Draws(np.reshape(shares, (draws, -1)), float(np.mean(answered)))
 
