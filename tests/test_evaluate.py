@@ -156,7 +156,8 @@ def test_what_a_release_stored_is_evaluated(model, source):
     if isinstance(model, workflows.Run):
         assert "was made from" in " ".join(result.metrics["notes"])
         rows = data.load_as_is(source, options=model.config.read)
-        test = data.stratified_split(rows, validation_share=0, test_share=0.2, seed=0).test
+        split = data.stratified_split if model.metrics["split"] == "stratified" else data.split
+        test = split(rows, validation_share=0, test_share=0.2, seed=0).test
         if test.experts is not None:  # The stored figures took a blank for a mistake.
             wrong = (test.labels[:, None] + 1) % test.num_classes
             test = dataclasses.replace(

@@ -152,6 +152,8 @@ def test_a_run_from_before_the_crop_resumes_and_predicts_on_stretched_pictures(p
         forget(out / "config.json", part, "model_options")
     workflows.train(photos, out)
     forget(out / "encoder.json")
+    figures = json.loads((out / "metrics.json").read_text())
+    (out / "metrics.json").write_text(json.dumps(figures | {"checksums": None}))
     run = workflows.load(out)
     assert run.model.interpolation == "bilinear"
     pixels = data.load(photos.data, options=photos.read).train.inputs.read()

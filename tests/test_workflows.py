@@ -179,7 +179,7 @@ def test_a_newer_format_and_a_lost_checkpoint_are_refused(copied):
     with pytest.raises(InputError, match="Cannot read the checkpoint"):
         workflows.load(copied)
     config = copied / "config.json"
-    config.write_text(config.read_text().replace('"version": 2', '"version": 99'))
+    config.write_text(config.read_text().replace('"version": 3', '"version": 99'))
     with pytest.raises(InputError, match="Upgrade jaxreject"):
         workflows.load(copied)
 

@@ -138,9 +138,14 @@ def can_fit_bias(scores: NDArray[Any]) -> bool:
 
 
 def fit_calibration(
-    scores: NDArray[Any], classes: NDArray[Any], choice: Choice, *, monotone: bool = True
+    scores: NDArray[Any],
+    classes: NDArray[Any],
+    choice: Choice,
+    *,
+    monotone: bool = True,
+    groups: NDArray[Any] | None = None,
 ) -> Calibration:
-    """For checked rows. With "auto", cross-validation chooses among the maps."""
+    """For checked rows. With "auto", cross-validation over whole `groups` chooses the map."""
     check_calibration(choice)
     calibration = functools.partial(Calibration, num_classes=scores.shape[1])
     if choice == "none":
@@ -168,11 +173,15 @@ def fit_calibration(
     if choice == "temperature":
         return fits[1](every)
     # Each class is dealt evenly to the folds, so that none lacks a rare one.
-    shuffled = np.random.default_rng(0).permutation(len(classes))
-    order = shuffled[np.argsort(classes[shuffled], kind="stable")]
-    losses = _EVIDENCE * np.arange(len(fits))
+    _, first, units = np.unique(
+        every if groups is None else groups, return_index=True, return_inverse=True
+    )
+    shuffled = np.random.default_rng(0).permutation(len(first))
+    order = shuffled[np.argsort(classes[first][shuffled], kind="stable")]
+    folds = np.argsort(order)[units] % _FOLDS
+    losses = _EVIDENCE * len(every) / len(first) * np.arange(len(fits))  # A group counts once.
     for fold in range(min(_FOLDS, len(order) - 1, max(_CELLS // scores.size, 1))):
-        held, rest = order[fold::_FOLDS], np.delete(order, slice(fold, None, _FOLDS))
+        held, rest = every[folds == fold], every[folds != fold]
         fitted = [fit(rest) for fit in fits]
         for block in row_blocks(held, scores.shape[1]):
             losses += [_log_loss(each, scores[block], classes[block]) for each in fitted]

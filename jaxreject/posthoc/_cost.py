@@ -94,10 +94,16 @@ def fit_cost_rule(
         >>> print(rule([9.0, 0.0]), rule([9.0, 0.0], cost=0.3))
         -1 0
     """
+    return _fit(logits, labels, cost, calibration)
+
+
+def _fit(
+    logits: ArrayLike, labels: ArrayLike, cost: ArrayLike, choice: Choice, groups: Any = None
+) -> CostRule:
     costs = _checks.cost_shape(cost, np.shape(labels))
     _checks.COST.check("cost", costs)
-    own = None if costs.ndim else float(costs)
-    return CostRule(own, **vars(fit_calibration(*checked_rows(logits, labels), calibration)))
+    fitted = fit_calibration(*checked_rows(logits, labels), choice, groups=groups)
+    return CostRule(None if costs.ndim else float(costs), **vars(fitted))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,8 +133,7 @@ class Cost(Goal):
         return self.cost
 
     def fit(self, logits: NDArray[Any], rows: Rows, calibration: Choice = "auto") -> Fitted:
-        cost = self.costs(rows)
-        return Fitted(fit_cost_rule(logits, rows.labels, cost=cost, calibration=calibration))
+        return Fitted(_fit(logits, rows.labels, self.costs(rows), calibration, rows.groups))
 
     def promises(self, rule: Rule, logits: NDArray[Any], rows: Rows) -> list[Promise]:
         cost = self.costs(rows)

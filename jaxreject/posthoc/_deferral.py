@@ -71,7 +71,7 @@ class Deferring(ActionGoal):
 
     def fit(self, logits: NDArray[Any], rows: Rows, calibration: Choice = "auto") -> Fitted:
         experts = np.asarray(rows.experts)
-        return Fitted(fit_deferral_rule(logits, rows.labels, experts=experts, fee=self.fee))
+        return Fitted(_fit(logits, rows.labels, experts, self.fee, rows.groups))
 
     def _alternatives(self, rows: Rows) -> tuple[range, tuple[float, float]]:
         experts = range(self.num_answers, self.num_answers + np.asarray(rows.experts).shape[1])
@@ -211,12 +211,14 @@ def _regress(evidence: _Evidence, num_classes: int) -> NDArray[Any]:
     return np.transpose([_logistic(evidence, each, num_classes) for each in answerers])
 
 
-def _saving(evidence: _Evidence, num_classes: int, fee: float) -> float:
+def _saving(evidence: _Evidence, num_classes: int, fee: float, groups: Any) -> float:
     """What deferring by the regressions saves in all, on rows that they were not fitted on."""
     size = len(evidence.right)
     fees = np.append(0, np.full(evidence.right.shape[1] - 1, fee))
-    fold, chosen = np.random.default_rng(0).permutation(size) % _FOLDS, np.zeros(size, int)
-    for held in (fold == number for number in range(min(_FOLDS, size))):
+    units = np.arange(size) if groups is None else np.unique(groups, return_inverse=True)[1]
+    fold = np.random.default_rng(0).permutation(units.max() + 1)[units] % _FOLDS
+    chosen = np.zeros(size, int)
+    for held in (fold == number for number in np.unique(fold)):
         log_odds = evidence.take(held).log_odds(_regress(evidence.take(~held), num_classes))
         chosen[held] = np.argmax(special.expit(log_odds) - fees, axis=1)
     right, known = (each[np.arange(size), chosen] for each in (evidence.right, evidence.asked))
@@ -266,6 +268,12 @@ def fit_deferral_rule(
         >>> print(rule(logits[:2]))  # 2 is the expert
         [0 2]
     """
+    return _fit(logits, labels, experts, fee)
+
+
+def _fit(
+    logits: ArrayLike, labels: ArrayLike, experts: ArrayLike, fee: float, groups: Any = None
+) -> DeferralRule:
     _checks.shape("fee", np.asarray(fee), (), meaning="one number")
     FEE.check("fee", fee)
     scores, classes = checked_rows(logits, labels)
@@ -277,6 +285,6 @@ def fit_deferral_rule(
     given, terms = np.column_stack([predicted, answers]), np.stack(_terms(margins, largest), axis=1)
     evidence = _Evidence(terms, predicted, given == classes[:, None], given >= 0)
     weights = _regress(evidence, num_classes).astype(np.float32)
-    if _saving(evidence, num_classes, fee) <= 0:
+    if _saving(evidence, num_classes, fee, groups) <= 0:
         weights[:, 1:], weights[0, 1:] = 0, _NEVER
     return DeferralRule(weights[:3], weights[3:], largest, float(fee))

@@ -37,7 +37,7 @@ class LeastCost(ActionGoal):
 
     def fit(self, logits: NDArray[Any], rows: Rows, calibration: Choice = "auto") -> Fitted:
         table = np.asarray(self.table)
-        return Fitted(fit_table_rule(logits, rows.labels, table=table, calibration=calibration))
+        return Fitted(_fit(logits, rows.labels, table, calibration, rows.groups))
 
     def _alternatives(self, rows: Rows) -> tuple[range, tuple[float, float]]:
         table = np.asarray(self.table)
@@ -124,10 +124,16 @@ def fit_table_rule(
         >>> print(rule([2.0, 0.0]))
         1
     """
+    return _fit(logits, labels, table, calibration)
+
+
+def _fit(
+    logits: ArrayLike, labels: ArrayLike, table: ArrayLike, choice: Choice, groups: Any = None
+) -> TableRule:
     checked, rows = costs.checked_table(table), checked_rows(logits, labels)
     if len(checked) != np.shape(logits)[-1]:
         raise InputError(
             f"`table` must have a row for each of the {np.shape(logits)[-1]} classes; got shape "
             f"{checked.shape}."
         )
-    return TableRule(checked, **vars(fit_calibration(*rows, calibration)))
+    return TableRule(checked, **vars(fit_calibration(*rows, choice, groups=groups)))

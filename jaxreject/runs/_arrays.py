@@ -86,6 +86,8 @@ def write_arrays(path: pathlib.Path, arrays: Arrays) -> None:
     with _storage.writing_folder(path) as staged, _checkpointer() as checkpointer:
         try:
             checkpointer.save(staged.resolve(), args=orbax.args.PyTreeSave(arrays))
+            # Orbax needs only this file's presence, and writes the folder's whole path in it.
+            (staged / "commit_success.txt").write_text("")
             _seal(staged)
         except Exception as error:
             raise _as_os_error(path, error) from error

@@ -34,7 +34,7 @@ def _digests(variables: Arrays, encoder: Record, rule: Record) -> dict[str, str]
 class RunFolder(Folder):
     """One training run on disk. `metrics.json` is written last, and marks it as finished."""
 
-    kind, version, option = "run", 2, "--out"
+    kind, version, option = "run", 3, "--out"
 
     def __init__(self, path: _storage.Path) -> None:
         super().__init__(path)

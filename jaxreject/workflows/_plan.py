@@ -107,7 +107,9 @@ class Plan(Framing):
         """What a run stores. A temperature serves to choose the epoch, and is quick to fit; the
         kept model is then calibrated as `calibrate` would."""
         is_tempered = getattr(method.fit_rule, "func", None) is methods.at_a_temperature
-        if is_tempered and held_out is not None and isinstance(self.goal, posthoc.Cost):
+        by_cost = is_tempered and isinstance(self.goal, posthoc.Cost)
+        by_table = self.method.method == "ce" and isinstance(self.goal, posthoc.ActionGoal)
+        if held_out is not None and (by_cost or by_table):
             return self.goal.fit(*held_out)
         return self.task.final_rule(posthoc.as_rule(rule), self.goal, held_out)
 

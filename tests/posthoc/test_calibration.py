@@ -10,6 +10,7 @@ from scipy import special
 from experiments.goals import calibration as study
 from experiments.goals import populations
 from jaxreject import InputError, decisions, metrics, posthoc
+from jaxreject.posthoc._goal import Labelled
 
 RNG = np.random.default_rng(0)
 THREE = populations.mixture([0.6, 0.3, 0.1], 1.5, 3000)
@@ -142,3 +143,19 @@ def test_the_risk_is_within_a_tenth_of_scikit_learns_best(model, request):
     risks = study.risks(*rows, trials=5)
     best = min(risk for name, risk in risks.items() if name.startswith("scikit-learn"))
     assert risks["auto"] < 1.1 * best < risks["temperature"]
+
+
+def test_copies_do_not_talk_cross_validation_into_a_richer_map():
+    """The scores are calibrated already, and each fold would hold a copy of every row."""
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 2, (60, 5)).astype(np.float32)
+    labels = np.argmax(logits + rng.gumbel(size=logits.shape), axis=1)
+    rows = np.repeat(np.arange(60), 20)
+    alone, whole = (
+        posthoc.Cost(0.1).fit(logits[rows], Labelled(labels[rows], groups=groups)).rule
+        for groups in (None, rows)
+    )
+    assert alone.bias is not None
+    assert whole.bias is None
+    distinct = posthoc.fit_cost_rule(logits, labels, cost=0.1)
+    assert whole.temperature == pytest.approx(distinct.temperature, rel=0.05)
