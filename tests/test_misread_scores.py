@@ -189,9 +189,9 @@ def test_top_scores_take_memory_by_rows(calibrated):
 @pytest.mark.parametrize(
     ("part", "change", "message"),
     [
-        ("rule", {"temperature": "2"}, "temperature is '2'"),
-        ("rule", {"cost": [0.1]}, "cost is"),
-        ("rule", {"temperature": None}, "temperature is None"),
+        ("rule", {"temperature": "2"}, "`temperature` must be numeric"),
+        ("rule", {"cost": [0.1]}, "`cost` has shape"),
+        ("rule", {"temperature": None}, "`temperature` must be numeric"),
         ("scores", {"read": 3}, "note on scores"),
     ],
 )
