@@ -83,8 +83,8 @@ def _summary_from_odds(logits: Array) -> Summary:
     return Summary(top, jnp.where(jnp.isinf(top), 0, jnp.where(total < 1.5, others, total - 1)))
 
 
-def _summary_storing_nothing(logits: Array) -> Summary:
-    """For a CPU, where no softmax follows."""
+def _top_and_excess_on_cpu(logits: Array) -> Pair:
+    """Where no softmax follows, so that nothing as large as the logits need be stored."""
     top = jnp.max(logits, axis=-1)
     total = jnp.sum(jnp.exp(logits - jnp.where(jnp.isinf(top), 0, top)[..., None]), axis=-1)
     # total - 1 cancels when the top stands alone. The others are then over log 2 below it, so this
@@ -92,7 +92,8 @@ def _summary_storing_nothing(logits: Array) -> Summary:
     # or a constant as common as 1 would cost a temporary as large as the logits.
     is_other = jnp.minimum(jnp.round(top[..., None] - logits), 5 / 8)
     others = jnp.sum(jnp.exp(logits - top[..., None]) * is_other, axis=-1) / (5 / 8)
-    return Summary(top, jnp.where(jnp.isinf(top), 0, jnp.where(total < 1.5, others, total - 1)))
+    rest = jnp.where(total < 1.5, others, total - 1)
+    return lax.optimization_barrier((top, jnp.where(jnp.isinf(top), 0, jnp.log1p(rest))))
 
 
 @_kernels.kernel
@@ -191,14 +192,12 @@ def _log_odds_against_jvp(primals: tuple[Array, Array, Summary], tangents: Pair)
 def top_and_excess(logits: Array) -> Pair:
     """Each row's top logit and excess, `[..., 1]`, for the `surprise` of each entry."""
 
-    def parts(row: Summary) -> Pair:
-        return row.top[..., None], row.excess[..., None]
+    def at_once(logits: Array) -> Pair:
+        row = in_one_pass(logits)
+        return row.top, row.excess
 
-    return by_backend(
-        logits,
-        cpu=lambda u: lax.optimization_barrier(parts(_summary_storing_nothing(u))),
-        default=lambda u: parts(in_one_pass(u)),
-    )
+    top, excess = by_backend(logits, cpu=_top_and_excess_on_cpu, default=at_once)
+    return top[..., None], excess[..., None]
 
 
 @jax.custom_jvp

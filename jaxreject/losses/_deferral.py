@@ -108,9 +108,9 @@ def one_vs_all_deferral(
     count = e.answers.shape[-1]
     classes, asks = _softmax.without_last(x.logits, count), _softmax.last(x.logits, count)
     if x.is_soft:
-        weights = x.padded_weights()
-        others = _numerics.sum_of_others(weights)
-        own, wrong = _logistic(classes, weights, others), _softmax.take(others, e.answers)
+        others = _numerics.sum_of_others(x.labels)
+        own = _logistic(classes, x.padded_weights(), x.widened(others, at_end=False))
+        wrong = _softmax.take(others, e.answers)
     else:
         against = jnp.where(_softmax.one_hot(x.labels, classes), -classes, classes)
         own, wrong = jnp.sum(_numerics.softplus(against), axis=-1), 1 - e.right

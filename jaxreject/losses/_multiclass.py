@@ -193,7 +193,8 @@ def pairwise(
 
     def at(u: Array, y: Array) -> Array:
         is_label = _softmax.one_hot(y, u)
-        margins = jnp.where(is_label, 1, _softmax.pick(u, y)[..., None] - u)
+        # A CPU is faster with the scatter of `take`'s gradient than with `pick`'s second pass.
+        margins = jnp.where(is_label, 1, _softmax.take(u, y[..., None]) - u)
         return jnp.sum(jnp.where(is_label, 0, _elementwise(margin_loss, margins)), axis=-1)
 
     return x.finish(under_weights(at, x.logits, x.labels) if x.is_soft else at(x.logits, x.labels))
