@@ -87,7 +87,7 @@ def write_arrays(path: pathlib.Path, arrays: Arrays) -> None:
         try:
             checkpointer.save(staged.resolve(), args=orbax.args.PyTreeSave(arrays))
             # Orbax needs only this file's presence, and writes the folder's whole path in it.
-            (staged / "commit_success.txt").write_text("")
+            (staged / "commit_success.txt").write_text("saved")
             _seal(staged)
         except Exception as error:
             raise _as_os_error(path, error) from error
