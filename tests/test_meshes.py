@@ -374,7 +374,10 @@ def test_a_gather_is_seen(function):
 @cases(
     *("losses.", "decisions.", "rule.", "posthoc.", "verify."),
     # These compare all pairs of outputs, have only two, or read a link that slices the classes off.
-    but=("losses.label_pair", "rule.cost-knots", "rule.learnt_deferral-"),
+    but=(
+        *("losses.label_pair", "losses.pairwise-soft", "losses.pairwise_sigmoid-soft"),
+        *("rule.cost-knots", "rule.learnt_deferral-"),
+    ),
 )
 def test_sharded_classes_are_not_gathered(case, kind):
     assert largest_exchange(case, case.batch, kind) < WHOLE_ROWS
