@@ -121,15 +121,9 @@ def is_finished(order: Order) -> bool:
 
 def train_alone(order: Order, how: Reporting) -> None:
     how.on_message(f"Training {order.title}")
-
-    def if_resumed(message: str) -> None:
-        if message != understood:
-            how.on_message(message)
-
-    understood = str(order.job.described())
     with naming(order.title), _claim(order) as work_remains, _passing_on([order.title]) as warned:
         if work_remains:
-            carry_out(order.job, order.folder, *how._replace(on_message=if_resumed))
+            carry_out(order.job, order.folder, str(order.job.described()), *how)
             _keep(order.folder, warned[0])
 
 

@@ -14,13 +14,12 @@ from jaxreject.workflows._prepare import Job, Own, check_own, prepare
 def carry_out(
     job: Job,
     folder: runs.RunFolder,
+    understood: str,
     checkpoint_every: float,
     on_message: Callable[[str], None],
     on_progress: Callable[[training.Reported], None],
     report: bool = True,
 ) -> None:
-    understood = str(job.described())
-    on_message(understood)
     plan, (train, validation, test) = job.plan, job.splits
     lesson = _loops.Lesson(
         plan, job.method, job.encoder, train, validation, job.own_network, job.weights
@@ -108,9 +107,11 @@ def train(
     earlier = training.on_leader(folder.existing_run)
     job = training.together(lambda: prepare(config, own, earlier))
     with training.claim(folder, job.identity, request=job.request) as work_remains:
-        warn_of_notes(doubts := job.described().warnings)
+        described = job.described()
+        warn_of_notes(described.warnings)
         if work_remains:
-            carry_out(job, folder, checkpoint_every, on_message, on_progress)
+            on_message(str(described))
+            carry_out(job, folder, str(described), checkpoint_every, on_message, on_progress)
     run = _load.rebuild(training.on_leader(lambda: _load.read(folder)), model)
-    warn_of_notes(note for note in run.metrics["notes"] if note not in doubts)
+    warn_of_notes(note for note in run.metrics["notes"] if note not in described.warnings)
     return run
