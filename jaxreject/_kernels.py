@@ -107,7 +107,7 @@ def unshared(x: Array) -> Array:
     """x, such that XLA does not store what it computed from x to use it for this too.
 
     On a GPU a transcendental function is cheaper than a trip to memory, though XLA stores its
-    result for a second use. It does not see through this shift by 0, which LLVM later removes.
+    result for a second use. It does not see through this shift by 0.
     """
     return (x.view(f"int{8 * x.dtype.itemsize}") << 0).view(x.dtype)
 

@@ -7,13 +7,12 @@ score for ranking examples, not a probability.
 
 import functools
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _checks, _meshes, _softmax, costs
+from jaxreject import _checks, _meshes, _softmax, _summary, costs
 
 __all__ = [
     "REJECT",
@@ -37,13 +36,13 @@ def split_outputs(logits: Array, num_classes: int) -> tuple[Array, Array]:
 
     A slice of a sharded axis would move the logits between devices, or be refused.
     """
-    is_class = jax.lax.broadcasted_iota(jnp.int32, logits.shape, logits.ndim - 1) < num_classes
+    is_class = _summary.columns(logits) < num_classes
     return jnp.where(is_class, logits, -jnp.inf), jnp.where(is_class, -jnp.inf, logits)
 
 
 def top_two(scores: Array) -> tuple[Array, Array]:
     """Each row's largest score and the next. `lax.top_k` would gather a sharded row."""
-    others = jnp.where(_softmax.one_hot(jnp.argmax(scores, axis=-1), scores), -jnp.inf, scores)
+    others = _softmax.without(scores, jnp.argmax(scores, axis=-1))
     return jnp.max(scores, axis=-1), jnp.max(others, axis=-1)
 
 

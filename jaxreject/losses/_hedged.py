@@ -21,11 +21,8 @@ def _lost(surprise: Array, log_odds: Array, log_share: Array) -> Array:
 def _lead(own: Array, last: Array, log_share: Array) -> Array:
     """The log of the label's part over the last output's."""
     gap = jnp.where(jnp.isinf(own) & (own == last), 0, own - last)
-    return jnp.where(jnp.isinf(log_share), jnp.inf, gap - _finite(log_share))
-
-
-def _finite(log_share: Array) -> Array:
-    return jnp.where(jnp.isinf(log_share), 0, log_share)
+    no_share = jnp.isinf(log_share)
+    return jnp.where(no_share, jnp.inf, gap - jnp.where(no_share, 0, log_share))
 
 
 def _values(surprise: Array, log_odds: Array, lead: Array, log_share: Array) -> Array:

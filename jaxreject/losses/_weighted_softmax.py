@@ -61,6 +61,7 @@ def sums_and_slopes(
         return [own, rest, *others]
 
     def storing_nothing(logits: Array) -> tuple[list[Array], Array]:
+        # XLA would store what two sums share, so each gets its terms from its own logits.
         summed = parts(logits)
         for place in range(1, len(summed)):
             logits = _kernels.unshared(logits)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreject import _checks, decisions
+from jaxreject import _checks, _summary, decisions
 from jaxreject.posthoc._rule import Rule, refuse_cost
 
 _SHIFTABLE = _checks.Interval(0, 1, "[)", "At 1, training leaves no trace of the probabilities.")
@@ -44,7 +44,7 @@ def shift_reject_logit(
     new = _checks.in_range("cost", _checks.cost_shape(cost, u.shape[:-1]), _checks.COST, u.dtype)
     power = 1 - _checks.scalar("gamma", gamma, _SHIFTABLE, u.dtype)
     shift = jnp.broadcast_to((jnp.log1p(-new) - jnp.log1p(-old)) / power, u.shape[:-1])
-    is_reject = jax.lax.broadcasted_iota(jnp.int32, u.shape, u.ndim - 1) == u.shape[-1] - 1
+    is_reject = _summary.columns(u) == u.shape[-1] - 1
     return u + jnp.where(is_reject, shift[..., None], 0)
 
 

@@ -81,7 +81,7 @@ class RankedRule(ScaledRule):
         u = self._calibration.logits(logits)
         if self.p_norm is not None:
             return decisions.p_norm_confidence(u, p=self.p_norm)
-        others = jnp.where(_softmax.one_hot(first_largest(u), u), -jnp.inf, u)
+        others = _softmax.without(u, first_largest(u))
         return jnp.minimum(jnp.max(u, axis=-1) - jax.nn.logsumexp(others, axis=-1), FAR)
 
     def best_class(self, logits: ArrayLike) -> Array:
