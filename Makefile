@@ -23,7 +23,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports --no-cache --no-logo
 
 docs: $(VENV)/.installed-dev
-	$(BIN)/mkdocs build --strict
+	$(BIN)/python docs/tools/build.py
 
 bundle: $(VENV)/.installed
 	$(BIN)/python -m experiments.bundle.pack

@@ -1,7 +1,8 @@
-"""A MkDocs hook that says where lines may break, so that tables can be read at any width."""
+"""A Markdown extension that says where lines may break, so tables can be read at any width."""
 
 import re
-from typing import Any
+
+import markdown
 
 _CELL = re.compile(r"<td>(.*?)</td>", re.DOTALL)
 _TAG_OR_LONG_NAME = re.compile(r"<[^>]*>|([\w.(=]{24,})")
@@ -23,5 +24,11 @@ def _with_whole_flags(code: re.Match[str]) -> str:
     return re.sub(r"--\w[\w-]*", r'<span class="flag">\g<0></span>', code[0])
 
 
-def on_page_content(content: str, **_: Any) -> str:
-    return _CELL.sub(_cell, _INLINE_CODE.sub(_with_whole_flags, content))
+class _Postprocessor(markdown.postprocessors.Postprocessor):
+    def run(self, text: str) -> str:
+        return _CELL.sub(_cell, _INLINE_CODE.sub(_with_whole_flags, text))
+
+
+class LineBreaks(markdown.Extension):
+    def extendMarkdown(self, md: markdown.Markdown) -> None:
+        md.postprocessors.register(_Postprocessor(md), "line_breaks", priority=1)

@@ -1,4 +1,4 @@
-"""A MkDocs hook that makes a page of each notebook, from its stored outputs. Nothing is run."""
+"""Makes a page of a notebook, from its stored outputs. Nothing is run."""
 
 import base64
 import html
@@ -9,19 +9,13 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-from mkdocs.config.defaults import MkDocsConfig
-from mkdocs.structure.files import File, Files
-from mkdocs.structure.pages import Page
-
-_NOTEBOOKS = sorted((pathlib.Path(__file__).parents[2] / "colabs").glob("*.ipynb"))
-
 
 def _fenced(language: str, text: str) -> str:
     return f"````{language}\n{text.rstrip()}\n````"
 
 
 def _blocks(cell: dict[str, Any], name: str, plots: dict[str, bytes]) -> Iterator[str]:
-    """A cell as Markdown. Its pictures are added to `plots`."""
+    """A cell as Markdown. Its images are added to `plots`."""
     source = "".join(cell["source"])
     if cell["cell_type"] == "markdown":
         yield re.sub(r"\]\((\w+)\.ipynb", r"](\1.md", source).replace("](../docs/", "](../")
@@ -43,25 +37,14 @@ def _blocks(cell: dict[str, Any], name: str, plots: dict[str, bytes]) -> Iterato
             yield _fenced("output", forms.get("text/plain") or "".join(output.get("text", ())))
 
 
-def on_config(config: MkDocsConfig) -> None:
-    """Fills the navigation's empty list of tutorials."""
-    for part in config.nav or ():
-        for entry in next(iter(part.values())):
-            if entry == {"Tutorials": []}:
-                entry["Tutorials"] = [f"colabs/{path.stem}.md" for path in _NOTEBOOKS]
-
-
-def on_files(files: Files, config: MkDocsConfig) -> None:
-    for path in _NOTEBOOKS:
-        cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
-        plots: dict[str, bytes] = {}
-        blocks = [block for cell in cells for block in _blocks(cell, path.stem, plots)]
-        blocks.append(f"[Download this notebook]({path.name}){{ .md-button download }}")
-        contents = {f"{path.stem}.md": "\n\n".join(blocks), path.name: path.read_bytes(), **plots}
-        for name, content in contents.items():
-            files.append(File.generated(config, f"colabs/{name}", content=content))
-
-
-def on_page_markdown(markdown: str, page: Page, **_: Any) -> str:
-    """A page links to a notebook's file, which suits a reader of the repository."""
-    return re.sub(r"\]\(\.\./(colabs/\w+)\.ipynb", r"](\1.md", markdown)
+def write_page(notebook: pathlib.Path, folder: pathlib.Path) -> None:
+    """Writes the page, its plots and a copy of the notebook to download."""
+    cells = json.loads(notebook.read_text(encoding="utf-8"))["cells"]
+    files = {notebook.name: notebook.read_bytes()}
+    plots: dict[str, bytes] = {}
+    blocks = [block for cell in cells for block in _blocks(cell, notebook.stem, plots)]
+    blocks.append(f"[Download this notebook]({notebook.name}){{ .md-button download }}")
+    files[f"{notebook.stem}.md"] = "\n\n".join(blocks).encode()
+    folder.mkdir(exist_ok=True)
+    for name, content in (files | plots).items():
+        (folder / name).write_bytes(content)
