@@ -3,7 +3,8 @@
     JAX_PLATFORMS=cpu python -m experiments.benchmarks.compiled_losses
 
 The programs are compiled and not run. Traffic is the bytes that their kernels read and write, over
-those of the arguments and results. Temporaries are a multiple of the logits.
+those of the arguments and results. Temporaries are a multiple of the logits. At a large prime
+number of outputs, XLA gives the sum of any elementwise loss a pass of its own, and so more traffic.
 """
 
 import functools

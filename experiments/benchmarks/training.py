@@ -2,7 +2,14 @@
 
     python -m experiments.benchmarks.training
 
-A data set that is not found is replaced by random data of its shape.
+Both train with AdamW: the CNN with GCE in batches of 128, the MLP with SPA in batches of 64. A data
+set that is not found is replaced by random data of its shape.
+
+- PyTorch gets the same weights and must give the same first loss. It runs channels last, with its
+  fused AdamW.
+- The bare step is the compiled step on batches that are already on the device.
+- The floor is a step's matrix multiplications alone, with one for each convolution's patches.
+- The hand-written step uses `jax.jit` with donated buffers, on its own copy of the Grain pipeline.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/results.md on goals and calibration.
+"""Prints the tables on guarantees and calibration that docs/results.md summarises.
 
     python -m experiments.goals {guarantees,commands,alarms,calibration,harm} [--trials N]
 

@@ -1,1 +1,1 @@
-"""`python -m experiments.report` turns the results into the docs' tables and plots."""
+"""`python -m experiments.report` turns the results into the docs' tables."""

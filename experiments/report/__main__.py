@@ -1,12 +1,11 @@
 """Rewrites what stands between `<!-- table NAME -->` and `<!-- end -->` in the docs."""
 
 import argparse
-import io
 import pathlib
 import re
 from collections.abc import Mapping
 
-from experiments.report import plots, tables
+from experiments.report import tables
 from experiments.runner.results import Results
 from jaxreject import _storage
 
@@ -21,17 +20,11 @@ def filled(page: str, by_name: Mapping[str, str]) -> str:
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
-    results = Results()
-    by_name = tables.all_tables(results)
+    by_name = tables.all_tables(Results())
     for path in DOCS.glob("*.md"):
         if (page := path.read_text("utf-8")) != (rewritten := filled(page, by_name)):
             _storage.write_text(path, rewritten)
             print(f"Rewrote {path.name}.")
-    for name, figure in plots.all_plots(results).items():
-        png = io.BytesIO()
-        figure.savefig(png, format="png", metadata={"Software": None})
-        _storage.write_files({DOCS / "figures" / f"{name}.png": png.getvalue()})
-        print(f"Drew figures/{name}.png.")
 
 
 if __name__ == "__main__":

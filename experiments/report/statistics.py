@@ -13,7 +13,6 @@ _SIGNIFICANCE = 0.05
 
 NOT_RUN = "not run"
 LOSSES = ("bce", "focal", "asy", "spa")
-READINGS = {"sigmoid": "sigmoid", "link": "link", "fit": "link and fit"}
 
 BySeed = dict[str, float]
 

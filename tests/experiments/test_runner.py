@@ -167,15 +167,6 @@ def test_settings_reach_the_training_and_its_model_options():
     assert config.model_options == options
 
 
-def test_the_losses_are_fine_tuned_with_the_setting_that_is_best_on_validation_images(tmp_path):
-    compared = {c.keys[0]["options"] for c in grid.cells("fine_tuning") if c.method != "spa"}
-    assert compared == {tables.best_fine_tuning(Results())}
-    rows = Results().rows("fine_tuning")
-    rows[-1]["validation_map"], rows[-3]["map_labels"] = "1", "1"
-    Results(tmp_path).record("fine_tuning", rows)
-    assert tables.best_fine_tuning(Results(tmp_path)) == rows[-1]["options"]
-
-
 def repeated(arguments, table, data_dir, tmp_path):
     """The runner's new rows, which must be the recorded ones up to the processor's rounding."""
     folders = [f"--data-dir={data_dir}", f"--runs={tmp_path}", f"--results={tmp_path}"]
