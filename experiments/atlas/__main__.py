@@ -2,66 +2,95 @@
 # ruff: noqa: E501
 # The page's tables cannot be wrapped.
 
+import collections
 import pathlib
+import textwrap
 from collections.abc import Iterator, Mapping
+
+import numpy as np
 
 from experiments.atlas.surrogates import SECTIONS, Entry
 from jaxreject import verify
+from jaxreject.problems import Problem
 
 PAGE = pathlib.Path(__file__).parents[2] / "docs/atlas.md"
 
-_OPENING = r"""# An atlas of surrogates
+_OPENING = r"""# An atlas of surrogate losses
 
-This page sets [the verifier's](verify.md#is-it-consistent) verdict beside the published claim, for {total} pairs of a problem and a surrogate from
-the literature. The two agree on {agreed}, [disagree](#where-the-two-disagree) on {disagreed}, and the verifier is inconclusive on {open}. A yes is numerical
-evidence at the size named, and not a proof. A no comes with its witness.
+This page compares published claims about [consistency](problems.md) with the verifier's verdicts, for {total} pairs of a
+surrogate loss and a decision problem. They agree on {agreed} and [disagree](#disagreements-with-the-literature) on {disagreed}; the verifier
+is inconclusive on {open}. A "yes" is numerical evidence at the stated size, not a proof. A "no" comes with a
+counterexample: a posterior, and scores that minimise the expected loss but allow a suboptimal action, possibly by a tie.
 
-`python -m experiments.atlas` writes this page from a run, in one or two CPU minutes. The surrogates are written from their formulas in
-`experiments/atlas/surrogates.py`, and they are also the verifier's regression test.
+Not all of the [papers](bibliography.md) were available, so each claim says how it was checked:
 
-Each claim says where it was read. The [papers](bibliography.md) were not all at hand:
+- {in_paper} claims cite a numbered result or section, and were checked against the paper's text.
+- {in_abstract} claims cite an abstract, which often covers a whole family of losses. The formula and decoder were not
+  compared with the paper's.
+- {unchecked} claims are marked *unchecked*. Both the claim and the formula are from memory, so read the paper before citing it.
 
-| read in | claims | what was checked |
-|---|---|---|
-| a numbered result or section | {in_paper} | the claim, in the paper's own text |
-| an abstract | {in_abstract} | the claim as the abstract words it, often for a whole family. The formula and the decoder were not compared with the paper's |
-| unchecked | {unchecked} | nothing: the claim and the formula are from memory, so read the paper before you cite them |
+The losses are implemented in `experiments/atlas/surrogates.py`, and `python -m experiments.atlas` regenerates this page.
+A row describes its decoder if that is not [the problem's default](problems.md#built-in-decision-problems).
 
 | symbol | meaning |
 |---|---|
-| $u$, $\bar u$, $s$ | the scores, the scores less their mean, and their softmax |
+| $u$, $\bar u$, $s$ | the scores, the scores minus their mean, and their softmax |
 | $h$, $l$, $x$, $\sigma$ | the hinge $\max(1 - z, 0)$, the logistic loss $\log(1 + e^{{-z}})$, the exponential loss $e^{{-z}}$ and the sigmoid |
-| $t$, $C$, $c$ | a binary label as -1 or 1, the cost table, and the cost of rejection |
-| $\Phi$ | the base of the [rejection surrogate](rejection.md), whose output $K$ rejects |
-| $D$, $e$, $p$ | in deferral: an expert's output, whether that expert is right, and the softmax of the classes' scores alone |
-| $u_{{[j]}}$, $v_j$ | the jth largest score, and the jth largest of the other classes' |
+| $t$, $C$, $c$ | a binary label as -1 or 1, the cost matrix, and the rejection cost |
+| $\Phi$ | the base loss of the [rejection surrogate](rejection.md#learning-to-reject), whose reject output is $K$ |
+| $D$, $e$, $p$ | the output for deferring to an expert, whether that expert is right, and the softmax of the class scores alone |
+| $u_{{[j]}}$, $v_j$ | the jth largest score, and the jth largest among the incorrect classes |
 """
 
-_CLOSING = r"""## Where the two disagree
+_CLOSING = r"""## Disagreements with the literature
 
-The realizable deferral loss, $-\log(s_y + e s_D)$, is that of Mozannar et al. (2023). The abstract of Mao et al. (2024a) says that
-they settle that paper's open question by proving a specific surrogate Bayes-consistent, and this page takes it to be this one. Their
-theorem and its assumptions were not at hand, so the witnesses are against the problems as posed here, and not against the theorem.
-`tests/verify/test_atlas.py` confirms both in mpmath at 50 digits: the risk is convex in $s$, and the witness meets its optimality conditions.
+Both disagreements concern the realizable deferral loss of Mozannar et al. (2023), $-\log(s_y + e s_D)$. The abstract of
+Mao et al. (2024a) says that they resolve that paper's open question by proving a specific surrogate Bayes-consistent, and
+we take it to be this one. Their theorem and its assumptions were not available, so the counterexamples apply to the
+problems as posed here and do not refute the theorem. `tests/verify/test_atlas.py` confirms both in 50-digit arithmetic: the
+risk is convex in $s$, and the counterexamples satisfy its optimality conditions.
 
-| an assumption that might differ | what happens under it |
-|---|---|
-| none: the expert's answer is random given the input | the best scores are unique, and take the wrong action |
-| the expert's answer is a function of the input | the risk depends only on the sum of $s_D$ and the share of the expert's class. Some best scores take the best action, and others split that sum so that another class wins |
-| the distribution is realizable | the verifier tries every posterior, and so says nothing on this |
-
-So the loss would pass with a deterministic expert if it were enough that some minimiser takes the best action. The verifier asks
-that all do.
+- If the expert's prediction is random given the input, the optimal softmax is unique and takes the wrong action.
+- If the expert is deterministic, the risk depends only on the sum of $s_D$ and the softmax of the expert's class. Some
+  minimisers take the optimal action, but others split that sum so that another class wins. The verifier requires every
+  minimiser to be right, so the loss would pass under a definition that requires only one.
+- The verifier does not restrict itself to realizable distributions, so it says nothing about consistency on those.
 """
 
 
-def _row(entry: Entry, result: verify.Consistency) -> str:
+def _counterexample(result: verify.Consistency, problem: Problem) -> str:
+    if (witness := result.witness) is None:
+        return str(result.nan or result.notes[0])
+    # A smaller regret needs more digits, for the printed posterior to be a counterexample too.
+    digits = max(4, 2 - int(np.floor(np.log10(witness.regret / np.ptp(problem.table)))))
+    posterior, scores = (
+        ", ".join(f"{round(x, digits) + 0.0:.{digits}g}" for x in numbers)
+        for numbers in (witness.posterior, witness.scores)
+    )
+    taken, best = problem.actions[witness.action], problem.actions[witness.best_action]
+    return f"at ({posterior}), scores ({scores}) allow {taken} instead of {best}"
+
+
+def _row(entry: Entry, result: verify.Consistency, usual_problem: str) -> str:
     consistent, paper, read_in = entry.claim
-    surrogate = filter(None, [entry.name, f"${entry.formula}$", entry.problem.name, entry.decoder])
+    problem = entry.problem.name if entry.problem.name != usual_problem else ""
+    surrogate = filter(None, [entry.name, f"${entry.formula}$", problem, entry.decoder])
     claim = f"{'yes' if consistent else 'no'}; {paper}, {read_in or '*unchecked*'}"
     verdict = f"**{verify.answer(result, 'consistent')}**"
-    reason = "" if result else f"; {result.witness or result.nan or result.notes[0]}"
+    reason = "" if result else f"; {_counterexample(result, entry.problem)}"
     return f"| {'<br>'.join(surrogate)} | {claim} | {verdict}{reason} |"
+
+
+def _section(title: str, entries: list[Entry], results: list[verify.Consistency]) -> str:
+    names = [entry.problem.name for entry in entries]
+    usual = entries[names.index(collections.Counter(names).most_common(1)[0][0])].problem
+    exceptions = ", unless a row names another" if len(set(names)) > 1 else ""
+    text = f"The problem is {usual.name}{exceptions}."
+    if usual.outcomes:
+        text += f" Its posteriors are over the outcomes ({', '.join(usual.outcomes)})."
+    header = ["| surrogate | published as consistent | verdict |", "|---|---|---|"]
+    rows = [_row(*pair, usual.name) for pair in zip(entries, results, strict=True)]
+    return "\n".join([f"## {title}", "", textwrap.fill(text, 120), "", *header, *rows, ""])
 
 
 def _parts(results: Mapping[str, list[verify.Consistency]]) -> Iterator[str]:
@@ -79,9 +108,7 @@ def _parts(results: Mapping[str, list[verify.Consistency]]) -> Iterator[str]:
         unchecked=len(pairs) - len(read),
     )
     for name, entries in SECTIONS.items():
-        header = "| surrogate and problem | consistent, as published | the verifier |"
-        rows = map(_row, entries, results[name])
-        yield "\n".join([f"## {name}", "", header, "|---|---|---|", *rows, ""])
+        yield _section(name, entries, results[name])
     yield _CLOSING
 
 

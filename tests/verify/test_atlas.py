@@ -13,10 +13,12 @@ ENTRIES = [entry for entries in SECTIONS.values() for entry in entries]
 
 
 def test_the_page_has_each_surrogate_with_its_claim_and_the_right_verdict():
-    rows = [line for line in PAGE.read_text(encoding="utf-8").splitlines() if "<br>" in line]
+    page = PAGE.read_text(encoding="utf-8")
+    rows = [line for line in page.splitlines() if "<br>" in line]
     assert len(rows) >= 40
     for entry, row in zip(ENTRIES, rows, strict=True):
-        assert row.startswith(f"| {entry.name}<br>${entry.formula}$<br>{entry.problem.name}")
+        assert row.startswith(f"| {entry.name}<br>${entry.formula}$")
+        assert entry.problem.name in row or f"The problem is {entry.problem.name}" in page
         assert f"{entry.claim.paper}, {entry.claim.read_in or '*unchecked*'} |" in row
         assert f"**{'no' if entry.is_consistent else 'yes'}**" not in row
 
