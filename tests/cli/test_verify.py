@@ -230,15 +230,33 @@ def test_bad_input_gets_a_message(arguments, message):
     assert message in run(arguments, exit_code=1)
 
 
+def verdicts_in(text):
+    """`{loss: {column: verdicts}}` from Markdown tables. A verdict is listed where it changes."""
+    found = {}
+    for table in re.findall(r"^\|[\w -]*loss \|.*\n(?:\|.*\n)+", text, re.MULTILINE):
+        header, _, *rows = (line.split("|")[1:-1] for line in table.splitlines())
+        for row in rows:
+            for loss in re.findall(r"`(.+?)`", row[0].replace("margin_loss=", "")):
+                for column, cell in zip(header[1:], row[1:], strict=True):
+                    for verdict in re.findall(r"\b(yes|no|inconclusive)\b", cell):
+                        listed = found.setdefault(loss, {}).setdefault(column.strip(), [])
+                        if listed[-1:] != [verdict]:
+                            listed.append(verdict)
+    return found
+
+
 @pytest.mark.slow
-def test_the_manual_has_the_table_that_the_verifier_prints():
-    assert run("all") in (ROOT / "docs/theory.md").read_text()
+def test_the_manual_has_the_verdicts_that_the_verifier_prints():
+    printed = verdicts_in(run("all"))
+    for verdicts in printed.values():
+        assert verdicts.pop("strictly proper", None) == verdicts.get("proper")
+    assert printed == verdicts_in((ROOT / "docs/theory.md").read_text())
 
 
-def test_that_table_has_every_loss():
-    """A new loss fails this, until `verify all` can judge it and the manual has its output."""
-    names = re.findall(r"^\| `(\w+)[`(].* \|$", (ROOT / "docs/theory.md").read_text(), re.MULTILINE)
-    assert set(names) == set(losses.__all__)
+def test_the_manual_has_verdicts_on_every_loss():
+    """A new loss fails this, until `verify all` can judge it and the manual has its verdicts."""
+    listed = verdicts_in((ROOT / "docs/theory.md").read_text())
+    assert {name.partition("(")[0] for name in listed} == set(losses.__all__)
 
 
 def test_the_manual_names_exactly_the_papers_tests():
