@@ -62,7 +62,7 @@ def test_every_flag_of_a_command_line_exists():
 
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"docs/[\w/-]+\.md", PAGES[0].read_text(encoding="utf-8")))
-    assert listed | {"docs/index.md"} == set(map(name, PAGES[1:]))
+    assert listed == set(map(name, PAGES[1:]))
 
 
 def test_every_page_that_the_code_names_exists():
