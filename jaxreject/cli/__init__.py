@@ -40,7 +40,10 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="jaxreject")
 def main() -> None:
-    """Classifiers that abstain when that is cheaper than a mistake."""
+    """Train and calibrate classifiers with a reject option, and verify losses.
+
+    Run `jaxreject COMMAND --help` for the options of a command.
+    """
 
 
 for command in (train, predict, calibrate, evaluate, compare, verify):

@@ -14,44 +14,44 @@ Decorator = Callable[[Any], Any]
 # The fields of `data.ReadOptions`: the name of each one's value, and its help. "..." repeats,
 # and a switch has no value.
 _READ = {
-    "label": ("COLUMN...", "The class column, a column of tags, or 0/1 columns."),
-    "cost_column": ("COLUMN", "Each example's own cost of abstaining."),
-    "expert": ("COLUMN...", "Experts' answers, to which the model may defer."),
-    "group": ("COLUMN", "Keep the rows that share a value together, such as a patient's visits."),
-    "time": ("COLUMN", "Hold out the latest rows by this column, for a backtest."),
-    "ignore": ("COLUMN...", "Columns to leave out, such as identifiers."),
+    "label": ("COLUMN...", "The label column; for multi-label data, a tag column or 0/1 columns."),
+    "cost_column": ("COLUMN", "The column that holds a rejection cost for each example."),
+    "expert": ("COLUMN...", "The columns with the predictions of experts to defer to."),
+    "group": ("COLUMN", "The column of groups, such as patients, that no split may divide."),
+    "time": ("COLUMN", "The column of times. The latest examples are held out, as a backtest."),
+    "ignore": ("COLUMN...", "Columns to ignore, such as identifiers."),
     "columns": ("A,B,C", "The names of all columns, for a file with no header."),
     "numeric": ("COLUMN...", "Columns to read as numbers."),
     "categorical": ("COLUMN...", "Columns to read as categories."),
     "text": ("COLUMN...", "Columns to read as free text."),
-    "tag_separator": ("TEXT", "What stands between the tags in the label column."),
-    "class_names": ("FILE", "One name a line, for classes that are numbered from 0."),
-    "delimiter": ("CHAR", "Between cells; also `tab` or `space`."),
-    "decimal": ("CHAR", "The decimal mark, where numbers can be read both ways."),
-    "date_order": ("ORDER", "dmy, mdy or ymd, where dates can be read several ways; or none."),
+    "tag_separator": ("TEXT", "The separator between the tags in the label column."),
+    "class_names": ("FILE", "A file with one class name per line, for labels numbered from 0."),
+    "delimiter": ("CHAR", "The character between cells, or the word `tab` or `space`."),
+    "decimal": ("CHAR", "The decimal mark, for ambiguous numbers such as 1,234."),
+    "date_order": ("ORDER", "The order of ambiguous dates: dmy, mdy or ymd; none for no dates."),
     "encoding": ("NAME", "The file's encoding. [default: Unicode, or else Windows-1252]"),
-    "header_line": ("N", "The line that has the column names."),
-    "sheet": ("NAME", "The xlsx sheet."),
+    "header_line": ("N", "The number of the line that holds the column names, from 1."),
+    "sheet": ("NAME", "The sheet to read from an xlsx workbook."),
     "labels_xml": ("FILE", "Mulan's list of labels, if it is not beside the ARFF file."),
-    "image_column": ("COLUMN", "A table's column of paths to pictures."),
-    "image_size": ("N", "The side that pictures are resized to. [default: their own, up to 224]"),
-    "skip_unreadable": ("", "Leave out pictures that are missing or damaged."),
+    "image_column": ("COLUMN", "The column that holds the paths of image files."),
+    "image_size": ("N", "Resize images to N x N pixels. [default: their own size, up to 224]"),
+    "skip_unreadable": ("", "Skip images that are missing or damaged."),
 }
 FOR_PICTURES = ("image_column", "image_size", "skip_unreadable")
 METHOD_OPTIONS = {
-    "gamma": "The power of gce, tied or focal.",
-    "ce_share": "tied: the share of cross entropy in its loss.",
-    "k_pos": "spa: the steepness for positives.",
-    "b_pos": "spa: the score at which their loss bends.",
-    "zeta_pos": "spa: what their loss is divided by.",
-    "k_neg": "spa: the steepness for negatives.",
-    "b_neg": "spa: the score at which their loss bends.",
-    "zeta_neg": "spa: what their loss is divided by.",
-    "gamma_pos": "asy, asl: the focusing power for positives.",
-    "gamma_neg": "asy, asl: the focusing power for negatives.",
-    "margin": "asy, asl: the probability under which a negative is free.",
-    "a": "beta: the weight is p^(a-1) (1-p)^(b-1).",
-    "b": "beta: see --a.",
+    "gamma": "gce, tied, focal: the exponent of the loss.",
+    "ce_share": "tied: the proportion of cross entropy that is mixed into the loss.",
+    "k_pos": "spa: the steepness of the loss on positives.",
+    "b_pos": "spa: the score at which the loss on positives bends.",
+    "zeta_pos": "spa: the divisor of the loss on positives.",
+    "k_neg": "spa: the steepness of the loss on negatives.",
+    "b_neg": "spa: the score at which the loss on negatives bends.",
+    "zeta_neg": "spa: the divisor of the loss on negatives.",
+    "gamma_pos": "asy, asl: the focusing exponent for positives.",
+    "gamma_neg": "asy, asl: the focusing exponent for negatives.",
+    "margin": "asy, asl: the probability below which a negative has no loss.",
+    "a": "beta: the parameter a of the weight function p^(a-1) (1-p)^(b-1).",
+    "b": "beta: the parameter b of that weight function.",
     "pair_weight": "Multi-label: the weight of the label pair regulariser. [default: 0]",
 }
 
@@ -87,38 +87,54 @@ def read_options(*without: str) -> Decorator:
 
 
 goal_options = together(
-    click.option("--cost", type=float, help="The cost of abstaining, where a mistake costs 1."),
-    click.option("--max-risk", type=float, help="Or an error rate among the answers, to certify."),
     click.option(
-        "--delta", type=float, help="The chance that this certificate is wrong. [default: 0.05]"
+        "--cost",
+        type=float,
+        help="Goal: the least 0-1-c risk at this rejection cost; a mistake costs 1.",
+    ),
+    click.option(
+        "--max-risk", type=float, help="Goal: guarantee this error rate on accepted examples."
+    ),
+    click.option(
+        "--delta",
+        type=float,
+        help="The chance that the --max-risk guarantee fails. [default: 0.05]",
     ),
     click.option(
         "--per-class",
         type=click.Choice(["answers", "misses"]),
-        help="With --max-risk: for each class, among the answers that name it, or among its own "
-        "rows, where a miss is an answer of another class.",
+        help="Apply --max-risk to every class. `answers` bounds the error rate among the examples "
+        "predicted as the class, and `misses` the share of its examples predicted as another "
+        "class.",
     ),
-    click.option("--coverage", type=float, help="Or the share of the rows to answer, such as 0.8."),
+    click.option("--coverage", type=float, help="Goal: accept this share of the examples."),
     click.option(
-        "--cost-table", metavar="FILE", help="Or a CSV of costs: true classes down, actions across."
+        "--cost-table",
+        metavar="FILE",
+        help="Goal: minimise the expected cost under a CSV cost matrix, with a row for each true "
+        "class and a column for each action.",
     ),
-    click.option("--fee", type=float, help="With --expert: the price of asking. [default: 0]"),
+    click.option("--fee", type=float, help="With --expert: the cost of deferring. [default: 0]"),
     click.option(
-        "--sets", type=float, help="Or name sets that hold the true class this often, such as 0.9."
+        "--sets",
+        type=float,
+        help="Goal: conformal prediction sets that contain the true class with this probability.",
     ),
-    click.option("--class-sets", type=float, help="Or the same, for each class."),
+    click.option("--class-sets", type=float, help="Goal: like --sets, but within every class."),
     click.option(
-        "--max-miss-rate", type=float, help="Multi-label: the share of true labels to miss at most."
+        "--max-miss-rate",
+        type=float,
+        help="Goal for multi-label data: miss at most this share of the true labels on average.",
     ),
 )
 classes_option = click.option(
     "--classes",
     multiple=True,
     metavar="LABEL...",
-    help="The label that each score is for, in the scores' order.",
+    help="The class of each score, in the order of the scores.",
 )
 scores_option = click.option(
-    "--scores", multiple=True, metavar="COLUMN...", help="The array or columns with the scores."
+    "--scores", multiple=True, metavar="COLUMN...", help="The columns or .npz array of scores."
 )
 
 

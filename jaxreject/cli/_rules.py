@@ -10,7 +10,7 @@ from jaxreject.cli._process import echo
 # Those that shape a multi-label loss's link.
 _SPA = ("k_pos", "b_pos", "zeta_pos", "k_neg", "b_neg", "zeta_neg")
 _ASY, _BETA = ("gamma_pos", "gamma_neg", "margin"), ("a", "b")
-_OF_LOSS = {"gamma": "focal: the power."} | {
+_OF_LOSS = {"gamma": "focal: the focusing exponent."} | {
     name: _options.METHOD_OPTIONS[name] for name in (*_SPA, *_ASY, *_BETA)
 }
 
@@ -21,7 +21,7 @@ _BROKEN = 3
 @click.command(cls=_options.Command)
 @click.argument("source", metavar="SCORES")
 @click.option(
-    "--out", required=True, metavar="RULE", help="The rule's JSON file; its report goes beside it."
+    "--out", required=True, metavar="RULE", help="The rule's JSON file. The report goes beside it."
 )
 @_options.goal_options
 @click.option("--probabilities", is_flag=True, help="The scores are probabilities, not logits.")
@@ -30,18 +30,21 @@ _BROKEN = 3
 @click.option(
     "--calibration",
     type=click.Choice(["auto", "temperature", "none"]),
-    help="auto also tries a bias for each class, and for two a monotone map. [default: auto]",
+    help="How to calibrate the scores. `auto` chooses by cross-validation among no calibration, "
+    "temperature scaling, a temperature with class biases and, for two classes, a monotone map. "
+    "[default: auto]",
 )
 @click.option(
     "--loss",
     metavar="NAME",
-    help="Multi-label: the loss that trained the model, whose link reads its scores: bce, focal, "
-    "spa, asy, or asl (asy as its original code trains it). [default: bce]",
+    help="Multi-label: the loss that the model was trained with, which sets the link function from "
+    "scores to probabilities: bce, focal, spa, asy, or asl (asy as its original code trains it). "
+    "[default: bce]",
 )
 @click.option(
-    "--test-share", type=float, help="The share kept from the fit, to test on. [default: 0.3]"
+    "--test-share", type=float, help="The share to hold out as a test set. [default: 0.3]"
 )
-@click.option("--seed", type=int, help="Chooses those rows. [default: 0]")
+@click.option("--seed", type=int, help="The random seed of the split. [default: 0]")
 @_options.read_options(
     "numeric",
     "categorical",
@@ -56,10 +59,11 @@ _BROKEN = 3
     *(click.option(_options.flag(name), type=float, help=text) for name, text in _OF_LOSS.items())
 )
 def calibrate(source: str, out: str, **options: Any) -> None:
-    """Give a trained model a reject option, from its held-out scores.
+    """Calibrate a trained model's scores and fit a decision rule.
 
-    SCORES is a .npz file or a table with any framework's logits and the true classes. Give one
-    goal. Scores of several labels a row need none, and then become calibrated probabilities.
+    SCORES is a .npz file or a table that holds the logits of a model from any framework, and the
+    true classes, for examples that the model was not trained on. Choose one goal, such as --cost or
+    --max-risk. Without a goal, multi-label scores become calibrated probabilities.
     """
     from jaxreject import workflows
 
@@ -78,12 +82,13 @@ def calibrate(source: str, out: str, **options: Any) -> None:
 @_options.classes_option
 @_options.read_options("numeric", "categorical", "text", "image_size", "time")
 def evaluate(model: str, source: str, **options: Any) -> None:
-    """Check on new labelled rows whether a goal still holds.
+    """Check on new labelled data whether a goal still holds.
 
-    With a RUN from `train`, DATA is like its training data. With a RULE from `calibrate`, it holds
-    the model's scores and the true classes.
+    With a RUN from `train`, DATA has the same form as the training data. With a RULE from
+    `calibrate`, DATA holds the model's scores and the true classes.
 
-    The exit status is 3 if the goal is broken beyond what chance explains, and else 0.
+    The exit status is 3 if the goal is violated by more than chance can explain (the verdict is
+    "broken"), and 0 if the verdict is "holds" or "unclear".
     """
     from jaxreject import workflows
 
@@ -100,16 +105,19 @@ def evaluate(model: str, source: str, **options: Any) -> None:
 @click.option(
     "--cost",
     type=float,
-    help="Move a ce, gce, defer or multi-label model, or a cost rule, to this cost.",
+    help="Decide at this rejection cost. It applies to ce, gce, defer and multi-label models, and "
+    "to rules that were fitted for a cost.",
 )
 @click.option(
-    "--keep", multiple=True, metavar="COLUMN...", help="Columns to copy, such as identifiers."
+    "--keep", multiple=True, metavar="COLUMN...", help="Columns to copy to the output file."
 )
 @click.option(
-    "--answer-outside", is_flag=True, help="Also answer rows far outside the training data."
+    "--answer-outside", is_flag=True, help="Also predict for examples far from the training data."
 )
-@click.option("--best-guess", is_flag=True, help="Add the model's answer, also where it abstains.")
-@click.option("--class-probabilities", is_flag=True, help="Add each class's probability.")
+@click.option(
+    "--best-guess", is_flag=True, help="Add the predicted class, even for rejected examples."
+)
+@click.option("--class-probabilities", is_flag=True, help="Add the probability of each class.")
 @_options.scores_option
 @_options.read_options(
     "label",
@@ -124,11 +132,11 @@ def evaluate(model: str, source: str, **options: Any) -> None:
     "image_size",
 )
 def predict(model: str, source: str, out: str, **options: Any) -> None:
-    """Write one row of predictions for each row of DATA.
+    """Write a CSV file with a prediction for each example in DATA.
 
-    With a RUN from `train`, DATA is like its training data; labels are not needed. For a model of
-    pictures it may be one picture, or any folder of them. With a RULE from `calibrate`, DATA holds
-    the model's scores.
+    With a RUN from `train`, DATA has the same form as the training data, but needs no labels. For
+    an image model it may also be one image or a folder of images. With a RULE from `calibrate`,
+    DATA holds the model's scores.
     """
     from jaxreject import workflows
 
@@ -136,4 +144,4 @@ def predict(model: str, source: str, out: str, **options: Any) -> None:
     columns = workflows.predict(model, source, out, on_message=echo, **given)
     echo(f"Wrote {len(next(iter(columns.values()))):,} rows to {out}.")
     if options["skip_unreadable"] and (skipped := sum(map(bool, columns.get("skipped", ())))):
-        echo(f"Warning: {skipped:,} are empty. The column `skipped` says why.")
+        echo(f"Warning: {skipped:,} are empty. The column `skipped` gives the reason.")

@@ -104,26 +104,30 @@ def _keywords(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 @click.command(cls=_options.Command)
 @click.argument("data")
 @click.option("--out", required=True, metavar="RUN", help="The folder for the model and report.")
-@click.option("--test", metavar="DATA", help="The test data, in place of a share of DATA.")
+@click.option("--test", metavar="DATA", help="A test set, instead of holding out part of DATA.")
 @_options.goal_options
-@click.option("--recipe", metavar="NAME", help="best: slower and better defaults for small images.")
+@click.option(
+    "--recipe", metavar="NAME", help="best: slower, more accurate defaults for small images."
+)
 @click.option(
     "--method",
     metavar="NAME",
-    help="ce (the default), gce, tied, sigmoid, defer or cs. "
-    "Multi-label: spa (the default), asy, asl, focal, beta or bce. With --expert: ce, "
-    "softmax_deferral, one_vs_all_deferral, asymmetric_softmax_deferral or realizable_deferral.",
+    help="The training method: ce (cross entropy with confidence thresholding, the default), gce, "
+    "tied, sigmoid, defer or cs. Multi-label: spa (the default), asy, asl, focal, beta or bce. "
+    "With --expert: ce, softmax_deferral, one_vs_all_deferral, asymmetric_softmax_deferral or "
+    "realizable_deferral.",
 )
 @click.option(
     "--model",
     metavar="NAME",
-    help=f"tabular, mlp, cnn, resnet18, resnet34, resnet50 or ecaresnet50t. {_FROM_DATA}",
+    help="The network: tabular, mlp, cnn, resnet18, resnet34, resnet50 or ecaresnet50t. "
+    f"{_FROM_DATA}",
 )
 @click.option(
     "--pretrained",
     metavar="WEIGHTS",
-    help="A ResNet's first weights: a Hugging Face name such as timm/resnet18.a1_in1k, "
-    "or a safetensors file.",
+    help="Pretrained weights for a ResNet: a Hugging Face name such as timm/resnet18.a1_in1k, or a "
+    "safetensors file.",
 )
 @click.option(
     "--head-only", is_flag=True, help="Train only the last layer, on features computed once."
@@ -132,35 +136,37 @@ def _keywords(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     "--normalize-outputs",
     is_flag=True,
     default=None,
-    help="Batch-normalise the logits, which keeps a surrogate from rejecting everything.",
+    help="Batch-normalise the logits, which keeps a model from learning to reject every example.",
 )
 @click.option(
     "--augment",
     multiple=True,
     metavar="NAME...",
-    help="Random changes to training images: crop, flip, averaged_flip, resized_crop or cutout; "
-    "or none.",
+    help="Augmentations for the training images: crop, flip, averaged_flip, resized_crop or "
+    "cutout; or none.",
 )
-@click.option("--epochs", type=int, help=f"Passes over the training data. {_FROM_DATA}")
-@click.option("--batch-size", type=int, help=f"The batch that all devices share. {_FROM_DATA}")
-@click.option("--learning-rate", type=float, help=f"AdamW's peak rate. {_FROM_DATA}")
+@click.option("--epochs", type=int, help=f"The number of training epochs. {_FROM_DATA}")
+@click.option(
+    "--batch-size", type=int, help=f"The total batch size, over all devices. {_FROM_DATA}"
+)
+@click.option("--learning-rate", type=float, help=f"AdamW's peak learning rate. {_FROM_DATA}")
 @click.option("--weight-decay", type=float, help="AdamW's weight decay. [default: 0.05]")
 @click.option(
     "--validation-share",
     type=float,
-    help="The share of the training part to hold out; it may be 0. "
-    "[default: 0.1; 0 with folds, unless a guarantee needs rows]",
+    help="The share of the training data to hold out as a validation set; it may be 0. [default: "
+    "0.1; with several folds 0, unless the goal has a guarantee]",
 )
 @click.option(
     "--folds",
     type=int,
-    help="Average this many networks, each validated on a fold that it left out. "
+    help="Train one network for each of this many cross-validation folds, and average them. "
     "[default: 5 for tables and text of up to 50,000 rows, else 1]",
 )
 @click.option(
     "--test-share",
     type=float,
-    help="The share to test on, where there is no test data. [default: 0.2]",
+    help="The share of the data to hold out as a test set, if none is provided. [default: 0.2]",
 )
 @click.option(
     "--keep-epoch",
@@ -170,7 +176,7 @@ def _keywords(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 @click.option(
     "--precision",
     type=click.Choice(["float32", "bfloat16"]),
-    help="What the layers compute in while they train. [default: float32]",
+    help="The floating-point type that the layers use in training. [default: float32]",
 )
 @click.option(
     "--average-weights",
@@ -178,7 +184,9 @@ def _keywords(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     metavar="DECAY",
     help="Keep a moving average of the weights, with a decay such as 0.999.",
 )
-@click.option("--seed", type=int, help="Sets the split, the weights and the order. [default: 0]")
+@click.option(
+    "--seed", type=int, help="The seed of the split, initial weights and shuffling. [default: 0]"
+)
 @click.option(
     "--checkpoint-every",
     type=float,
@@ -190,8 +198,10 @@ def _keywords(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     is_flag=True,
     help="Train on every host of a TPU pod or a Slurm or MPI job. Run the command on each.",
 )
-@click.option("--coordinator", metavar="HOST:PORT", help="Or, on other hosts: where host 0 is.")
-@click.option("--num-hosts", type=int, help="With --coordinator: how many hosts there are.")
+@click.option(
+    "--coordinator", metavar="HOST:PORT", help="On other clusters: the address of host 0."
+)
+@click.option("--num-hosts", type=int, help="With --coordinator: the number of hosts.")
 @click.option("--host-id", type=int, help="With --coordinator: this host's number, from 0.")
 @_options.read_options()
 @_options.together(
@@ -201,13 +211,14 @@ def _keywords(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     )
 )
 def train(data: str, out: str, **options: Any) -> None:
-    """Train a model that can abstain, or a multi-label one.
+    """Train a classifier with a reject option, or a multi-label one.
 
     DATA is a file (CSV, TSV, Parquet, xlsx, ARFF, LIBSVM or .npz), `digits`, a TFDS name such as
-    `fashion_mnist`, or a folder: of pictures by class, of COCO or VOC, or of IDX files. The cost is
-    0.1 unless you give another goal.
+    `fashion_mnist`, or a folder. A folder may hold one subfolder of images for each class, a COCO
+    or VOC data set, or IDX files. Choose at most one goal. The default is a rejection cost of 0.1,
+    except that a multi-label model abstains only if it is given a cost.
 
-    Repeat a command to resume its run.
+    To resume an interrupted run, repeat the command.
     """
     leads = _start(options)
 
@@ -269,7 +280,7 @@ def _choices(texts: Sequence[str]) -> dict[str, list[Any]]:
         name, _, values = text.partition("=")
         if not all(values.split(",")):
             raise InputError(
-                f"--choose wants NAME=A,B, as in learning_rate=0.01,0.1; got {text!r}."
+                f"--choose expects NAME=A,B, as in learning_rate=0.01,0.1; got {text!r}."
             )
         found.setdefault(name.replace("-", "_"), []).extend(map(_value, values.split(",")))
     return found
@@ -283,8 +294,9 @@ def _choices(texts: Sequence[str]) -> dict[str, list[Any]]:
     multiple=True,
     required=True,
     metavar="METHOD...",
-    help="Names as for `train`, with any options, such as gce,gamma=0.5; or FILE.py:NAME, your own "
-    "method or a function from `cost` to one. The first is the baseline.",
+    help="The methods to compare, of which the first is the baseline. Each is a name as for "
+    "`train`, with any options, such as gce,gamma=0.5; or FILE.py:NAME, for your own method or a "
+    "function that builds one from `cost`.",
 )
 @click.option(
     "--cost",
@@ -292,9 +304,11 @@ def _choices(texts: Sequence[str]) -> dict[str, list[Any]]:
     type=float,
     multiple=True,
     metavar="COST...",
-    help="The costs of abstaining, where a mistake costs 1. [default: 0.1]",
+    help="The rejection costs, where a mistake costs 1. [default: 0.1]",
 )
-@click.option("--seeds", type=int, default=5, show_default=True, help="How many seeds to train.")
+@click.option(
+    "--seeds", type=int, default=5, show_default=True, help="The number of seeds to train."
+)
 @click.option(
     "--out", required=True, metavar="FOLDER", help="The folder for the runs, tables and figure."
 )
@@ -302,7 +316,7 @@ def _choices(texts: Sequence[str]) -> dict[str, list[Any]]:
     "--choose",
     multiple=True,
     metavar="NAME=A,B...",
-    help="Values of a setting or of a method's option to choose among on validation data, such as "
+    help="Candidate values of a hyperparameter, to be tuned on the validation set, such as "
     "learning_rate=0.01,0.1.",
 )
 def compare(
@@ -314,12 +328,12 @@ def compare(
     choose: tuple[str, ...],
     **options: Any,
 ) -> None:
-    """Compare methods over costs and seeds, with paired tests.
+    """Compare methods across costs and seeds, with paired tests.
 
-    DATA and the other options are those of `train`, and all methods share them. FOLDER gets the
-    table as CSV, Markdown and LaTeX, a figure, and each model's run.
+    DATA and the other options are the same as for `train`, and apply to every method. FOLDER
+    receives the table of results as CSV, Markdown and LaTeX, a figure, and the run of each model.
 
-    Repeat a command to resume it. With more methods, costs or seeds, only what is new trains.
+    Repeat the command to resume. If you add methods, costs or seeds, only new models are trained.
     """
     leads = _start(options)
 
@@ -339,8 +353,8 @@ def compare(
 def _borrow_options() -> None:
     """Gives `compare` those of `train`, but for one method's and its own."""
     help_here = {
-        "model": "As for `train`; or FILE.py:NAME, your own function from (input_shape, "
-        "num_outputs, *, rngs) to a module.",
+        "model": "A network's name as for `train`; or FILE.py:NAME, your own function that builds "
+        "a module from (input_shape, num_outputs, *, rngs).",
         "seed": "The first seed. [default: 0]",
     }
     own = {parameter.opts[0] for parameter in compare.params}

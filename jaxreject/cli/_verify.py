@@ -51,14 +51,16 @@ def _save_plot(results: Sequence[Any], path: pathlib.Path) -> None:
 def _check_flags(flags: list[str], probability: str | None) -> None:
     problems = {_PROBLEM_OF[flag]: flag for flag in flags if flag in _PROBLEM_OF}
     if len(problems) > 1:
-        raise InputError(f"{' and '.join(problems.values())} name different problems. Give one.")
+        raise InputError(f"{' and '.join(problems.values())} specify different problems. Give one.")
     if probability and "deferral" in problems:
         raise InputError(
-            "--probability reads the classes' probabilities, and a deferral loss's labels are not "
-            f"classes. Leave it out, or {problems['deferral']}."
+            "--probability gives class probabilities, but a deferral loss's labels are not "
+            f"classes. Leave out either --probability or {problems['deferral']}."
         )
     if "--num-labels" in flags and (others := [x for x in flags if x != "--num-labels"]):
-        raise InputError(f"--num-labels is for rows of 0 and 1. Leave it out, or {others[0]}.")
+        raise InputError(
+            f"--num-labels is for multi-label losses. Leave out either it or {others[0]}."
+        )
     if "--cost-table" in flags and "--num-classes" in flags:
         raise InputError("The table's rows are the classes. Leave out --num-classes.")
     if "--num-outputs" in flags and "--decode" not in flags:
@@ -72,39 +74,43 @@ def _check_flags(flags: list[str], probability: str | None) -> None:
     "assignments",
     multiple=True,
     metavar="KEY=VALUE",
-    help="A keyword of the loss, such as gamma=0.5, margin_loss=hinge or "
+    help="Set a keyword argument of the loss, such as gamma=0.5, margin_loss=hinge or "
     "weight=FILE.py:FUNCTION. May be repeated.",
 )
 @click.option(
     "--probability",
     metavar="FILE.py:FUNCTION",
-    help="The map by which scores become probabilities. [default: the sigmoid or the softmax]",
+    help="The function that maps scores to probabilities. [default: the sigmoid or the softmax]",
 )
 @click.option(
     "--num-classes",
     type=click.IntRange(min=2),
-    help="A multi-class loss's outputs, counting those that reject or defer. "
+    help="The number of outputs of a multi-class loss, including those that reject or defer. "
     "[default: 4, and 1 more for each expert after the first]",
 )
 @click.option(
     "--num-labels",
     type=click.IntRange(min=1),
     metavar="L",
-    help="For a binary loss that couples labels, treats them differently or sums over them.",
+    help="The number of labels, for a multi-label loss that couples labels, treats them "
+    "differently or sums over them.",
 )
-@click.option("--classification", is_flag=True, help="Judge it on picking the likeliest class.")
-@click.option("--cost", type=float, metavar="C", help="Judge it on rejection at this cost.")
+@click.option("--classification", is_flag=True, help="Check consistency for classification.")
+@click.option("--cost", type=float, metavar="C", help="Check consistency for rejection at cost C.")
 @click.option(
-    "--experts", type=click.IntRange(min=1), metavar="J", help="Judge it on deferral to J experts."
+    "--experts", type=click.IntRange(min=1), metavar="J", help="Check consistency with J experts."
 )
-@click.option("--fee", type=float, metavar="F", help="What asking an expert costs. [default: 0]")
+@click.option("--fee", type=float, metavar="F", help="The cost of deferring. [default: 0]")
 @click.option(
-    "--cost-table", metavar="FILE", help="Judge it on a CSV of true classes down, actions across."
+    "--cost-table",
+    metavar="FILE",
+    help="Check consistency for a CSV cost matrix, with a row for each true class and a column for "
+    "each action.",
 )
 @click.option(
     "--decode",
     metavar="FILE.py:FUNCTION",
-    help="The map from a multi-class loss's logits to actions. [default: the argmax]",
+    help="The rule that maps multi-class logits to actions. [default: the argmax]",
 )
 @click.option(
     "--num-outputs",
@@ -119,13 +125,17 @@ def verify(
     plot: str | None,
     **problem: Any,
 ) -> None:
-    """Check whether a loss is proper, and consistent for its decision problem.
+    """Check whether a loss is proper, and whether it is consistent.
+
+    A loss is proper if minimising it gives the true probabilities, and consistent for a decision
+    problem if minimising it gives the action of least expected cost.
 
     LOSS is `file.py:function`, a function of jaxreject.losses, or a method, such as gce, cs, spa or
     softmax_deferral. `all` prints a table of the built-in losses.
 
-    Unless a flag names the problem, a loss with a keyword `cost` is judged on rejection, one with
-    `experts` on deferral, and any other multi-class loss on classification.
+    Unless an option specifies the problem, a loss with a `cost` keyword is checked for
+    classification with rejection, a loss with `experts` for learning to defer, and any other
+    multi-class loss for ordinary classification.
     """
     from jaxreject.cli._verify_problems import Flags, findings, read_table, verdict_table
     from jaxreject.cli._verify_subjects import from_file, subject_named

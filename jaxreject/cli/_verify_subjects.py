@@ -147,7 +147,9 @@ def _setting(function: Function, key: str, text: str) -> Any:
     try:
         return int(text) if text.isdecimal() else float(text)
     except ValueError:
-        raise InputError(f"`--set` wants KEY=NUMBER, as in gamma=0.5; got {key}={text}.") from None
+        raise InputError(
+            f"`--set` expects KEY=NUMBER, as in gamma=0.5; got {key}={text}."
+        ) from None
 
 
 def _bound(function: Function, settings: dict[str, str]) -> functools.partial[Any]:
