@@ -1,4 +1,4 @@
-"""Classifiers that abstain when that is cheaper than a mistake.
+"""Classification with rejection, and proper losses, in JAX.
 
 Submodules load on first use, so that importing one loss does not import Flax, Orbax or TFDS.
 """

@@ -101,17 +101,17 @@ def _import_grain() -> Any:
 
 
 class Stream:
-    """Inputs that stay in storage. Grain reads them ahead of the step that needs them.
+    """Inputs that stay on disk, and that Grain prefetches as training needs them.
 
     It stands in for an array `[N, ...]` in a `Dataset`. A slice, a mask or an array of row numbers
-    selects another stream and reads nothing; `read` gives an array.
+    selects another stream without reading any data, and `read` returns an array.
 
     Args:
         source: Anything with a length whose `source[i]` is one example's array, always the same,
             such as a memory map or a `grain.MapDataset`. Several threads read it at once.
-        fingerprint: A text that changes whenever the content does. Without one, a run reads all of
-            `source` once more to tell whether it has changed.
-        workers: The threads that read ahead. By default one for each core, up to 8.
+        fingerprint: A string that changes whenever the content does. Without one, a run reads all
+            of `source` once more to tell whether it has changed.
+        workers: The number of prefetching threads. By default one for each core, up to 8.
 
     Examples:
         >>> stream = Stream([np.full(2, i) for i in range(5)])
@@ -173,7 +173,7 @@ class Stream:
         return np.stack([self._example(row) for row in self._rows[rows].tolist()])
 
     def batches(self, plan: Sequence[Any] | NDArray[Any]) -> Iterator[NDArray[Any]]:
-        """`read(rows)` for each entry of `plan`, in order, and a few ahead of the caller."""
+        """Yields `read(rows)` for each entry of `plan`, in order, prefetching a few batches."""
         if len(plan):
             grain = _import_grain()
             ahead = grain.ReadOptions(self.workers, self.workers + _BATCHES_AHEAD)
@@ -256,7 +256,7 @@ Numbers: TypeAlias = Matrix | Stream  # What a network takes.
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
 class Dataset:
-    """Labelled examples. `dataclasses.replace` changes some fields, and checks the result.
+    """A labelled data set. Use `dataclasses.replace` to change fields; it validates the result.
 
     Attributes:
         inputs: An array `[N, ...]`, a `Stream` in its place, a SciPy CSR array `[N, D]`, or a
@@ -265,24 +265,24 @@ class Dataset:
         labels: `[N]`, integers in [0, K). For multi-label data `[N, K]`, booleans or soft labels
             in [0, 1].
         class_names: K names. By default "0", "1" and so on, up to the largest label.
-        costs: `[N]` or None. The cost of abstaining on each example, in place of the method's.
+        costs: `[N]` or None. A rejection cost for each example, which replaces the method's.
         known: `[N, K]` or None. False where a multi-label example's label is not known; `labels`
             holds 0 there.
         feature_names: The D names of an array's columns, where its file has them.
         notes: What the reader assumed or left out, for `describe`. A report shows them, but for
             lines that are indented, which is where to quote a cell or a path.
         soft_labels: `[N, K]` or None. Non-negative class weights to train on in place of `labels`,
-            such as smoothed labels or votes. Splits and figures still go by `labels`.
-        experts: `[N, J]` or None. The class that each of J experts answered, or -1 if not asked.
-            The model may then defer to them. `[N]` serves for one.
+            such as smoothed labels or votes. Splits and metrics still use `labels`.
+        experts: `[N, J]` or None. The class that each of J experts predicted, or -1 if not asked.
+            The model may then defer to them. For one expert, `[N]` is enough.
         expert_names: J names. By default "expert 0", "expert 1" and so on.
-        account: What the reader took for the format and the labels, and why, for `describe`.
+        account: The format and labels that the reader detected, and why, for `describe`.
         groups: `[N]` numbers or strings, or None. The examples of a group, such as one patient's
             visits, stay on one side of every split and fold, and count once in a guarantee.
         times: `[N]` numbers or `datetime64`, or None. With them, the latest examples are held out.
-        weights: `[N]` or None. How much each example counts in the loss, in the validation figures
+        weights: `[N]` or None. How much each example counts in the loss, in the validation metrics
             and in a rule's fit. Only their ratios matter, and 0 leaves an example out.
-        untrained: For held-out examples, their classes that no training example has.
+        untrained: In a held-out set, the classes that no training example has.
     """
 
     inputs: Numbers | Table
@@ -382,7 +382,7 @@ class Dataset:
         return self.labels.ndim == 2
 
     def positives(self) -> NDArray[Any]:
-        """A multi-label set's labels as booleans. A soft label counts from one half."""
+        """Multi-label targets as booleans. A soft label of 0.5 or more counts as true."""
         return self.labels if self.labels.dtype == bool else self.labels >= 0.5
 
     def _per_example(self) -> dict[str, Any]:
@@ -405,7 +405,7 @@ class Dataset:
 
 
 class Source(NamedTuple):
-    """What a reader found: the training examples, and the source's own test split if it has one."""
+    """A loaded data source: its training examples, and its own test set if it has one."""
 
     train: Dataset
     test: Dataset | None = None

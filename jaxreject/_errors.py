@@ -1,4 +1,4 @@
-"""Errors and notes: what the library tells a user, with the options that mend it."""
+"""Errors and notes: what the library tells a user, with the options that fix it."""
 
 import contextlib
 import dataclasses
@@ -102,7 +102,7 @@ class Note(Message):
 
 
 class InputError(ValueError):
-    """A bad argument, file or folder. The message names the cause and the mend."""
+    """A bad argument, file or folder. The message names the cause and how to fix it."""
 
     @property
     def options(self) -> tuple[str, ...]:

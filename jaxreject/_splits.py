@@ -253,7 +253,7 @@ def fold_rows(data: Dataset, folds: int, seed: int) -> list[NDArray[Any]]:
 
 
 class Splits(NamedTuple):
-    """Examples to learn from, to choose by, and to report on. No example is in two."""
+    """Disjoint training, validation and test sets."""
 
     train: Dataset
     validation: Dataset | None
@@ -304,14 +304,14 @@ def split(
     test_share: float = 0.2,
     seed: int = 0,
 ) -> Splits:
-    """Splits a source three ways, and keeps each group and each set of copies in one part.
+    """Splits a source into training, validation and test sets, keeping groups and duplicates whole.
 
-    The held-out parts are drawn uniformly or, where the rows have `times`, are the latest. Where a
-    part has copies, its `groups` number them.
+    The held-out parts are drawn uniformly or, where the rows have `times`, are the latest. If a
+    part has duplicates, its `groups` identify them.
 
     Args:
-        source: Its own test split is used where it has one. Training rows that are copies of those
-            rows, or share their groups, are left out.
+        source: Its own test split is used where it has one. Training examples that duplicate test
+            examples, or share their groups, are left out.
         validation_share: The share of the training part that is held out. It may be 0.
         test_share: The share of the whole that is held out, where the source has no test split.
         seed: The same seed gives the same split.

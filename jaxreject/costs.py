@@ -1,4 +1,4 @@
-"""Decision problems as costs: `table[y, a]` is the cost of action a when the truth is y.
+"""Cost matrices, in which `table[y, a]` is the cost of action a when the true class is y.
 
 The actions are the classes, and then abstention or the experts. Train on any costs with
 `losses.action_surrogate`, decide with `decisions.bayes`, and score with `metrics.expected_cost`.
@@ -18,7 +18,7 @@ __all__ = ["deferral", "rejection"]
 
 
 def rejection(num_classes: int, *, cost: ArrayLike) -> Array:
-    r"""The table of the 0-1-c risk: 0 for a right answer, 1 for a wrong one and `cost` for none.
+    r"""The cost matrix of the 0-1-c risk: 0 if correct, 1 for a mistake and `cost` for rejecting.
 
     $$
     C_{y a} = \begin{cases} [a \ne y] & \text{if } a < K \\ c & \text{if } a = K \end{cases}
@@ -29,7 +29,7 @@ def rejection(num_classes: int, *, cost: ArrayLike) -> Array:
         cost: One number in [0, 1].
 
     Returns:
-        `[K, K + 1]`, with true classes down and actions across. The last action abstains.
+        `[K, K + 1]`, with a row for each true class and a column for each action. The last rejects.
 
     Examples:
         >>> print(rejection(2, cost=0.25))
@@ -44,24 +44,24 @@ def rejection(num_classes: int, *, cost: ArrayLike) -> Array:
 def deferral(
     labels: ArrayLike, experts: ArrayLike, *, num_classes: int, fee: ArrayLike = 0
 ) -> Array:
-    r"""Each example's own costs when the model may answer, or ask one of J experts.
+    r"""The cost of each action on each example, when the model may defer to one of J experts.
 
     $$
     C_k = [k \ne y], \qquad C_{K + j} = [m_j \ne y] + f_j
     $$
 
-    Here $m_j$ is the answer of expert $j$, and $f_j$ the fee. So a wrong answer costs 1, whoever
-    gives it. What an expert who was not asked would have cost is unknown, and the table has the
-    most that it could be. To train on such examples, use a deferral loss, or mask them by `where`.
+    Here $m_j$ is the prediction of expert $j$, and $f_j$ is the deferral cost, `fee`. A mistake
+    costs 1, whoever makes it. An expert who was not asked is charged as if they were wrong. To
+    train on such examples, use a deferral loss, or mask them with `where`.
 
     Args:
         labels: `[...]`, integers in [0, K).
-        experts: `[..., J]`, each expert's answer: a class, or -1 where not asked.
+        experts: `[..., J]`, each expert's prediction: a class, or -1 if they were not asked.
         num_classes: K, at least 2.
         fee: 0 or more. One number, `[J]` for one for each expert, or `[..., J]`.
 
     Returns:
-        `[..., K + J]`. Action K + j asks expert j.
+        `[..., K + J]`. Action K + j defers to expert j.
 
     Examples:
         >>> print(deferral([0, 1], [[0], [-1]], num_classes=2, fee=0.25))

@@ -1,8 +1,8 @@
-"""From scores to a class, `REJECT`, or an action: a column of a cost table.
+"""Decision rules, which map scores to a class, to `REJECT` (-1) or to a column of a cost matrix.
 
-A decoder takes `[..., outputs]` and gives int32 `[...]`. A tie with rejection rejects, and so does
-a row with NaN in it. Among actions, a tie goes to the later and NaN to the last. A confidence is a
-score for ranking examples, not a probability.
+A rule takes `[..., outputs]` and returns int32 `[...]`. It rejects an example whose scores contain
+NaN or tie with rejection. Among actions, a tie goes to the later one and NaN to the last. The
+`*_confidence` functions give scores for ranking examples, which are not probabilities.
 """
 
 import functools
@@ -52,7 +52,7 @@ def _best_class_if(accept: Array, scores: Array) -> Array:
 
 
 def augmented_confidence(logits: ArrayLike) -> Array:
-    r"""The best class logit minus the reject logit, which is the last of K + 1.
+    r"""The confidence of a model with a reject output: its top class logit minus its last logit.
 
     $$
     \max_{k < K} u_k - u_K
@@ -64,7 +64,7 @@ def augmented_confidence(logits: ArrayLike) -> Array:
 
 
 def augmented_argmax(logits: ArrayLike) -> Array:
-    r"""The largest of K + 1 logits, where the last means `REJECT`.
+    r"""Predicts the class with the largest of K + 1 logits, or `REJECT` if that is the last.
 
     $$
     \begin{cases}
@@ -73,7 +73,7 @@ def augmented_argmax(logits: ArrayLike) -> Array:
     \end{cases}
     $$
 
-    It reads a model that `losses.rejection_surrogate` has trained.
+    This is the decision rule for a model trained with `losses.rejection_surrogate`.
 
     Examples:
         >>> print(augmented_argmax([[0.0, 2.0, 1.0], [0.0, 1.0, 2.0]]))
@@ -88,7 +88,7 @@ def augmented_argmax(logits: ArrayLike) -> Array:
 
 
 def chow(probabilities: ArrayLike, *, cost: ArrayLike) -> Array:
-    r"""Chow's rule: the likeliest class, if answering is expected to cost less than abstaining.
+    r"""Chow's rule: predicts the most probable class, unless rejecting has no higher expected cost.
 
     $$
     \begin{cases}
@@ -120,14 +120,15 @@ def chow(probabilities: ArrayLike, *, cost: ArrayLike) -> Array:
 
 
 def p_norm_confidence(logits: ArrayLike, *, p: ArrayLike = 2.0) -> Array:
-    r"""The largest of the centred logits, over their p-norm.
+    r"""A confidence score: the largest of the centred logits, divided by their p-norm.
 
     $$
     \frac{\max_k z_k}{\lVert z \rVert_p}, \qquad z = u - \operatorname{mean}(u)
     $$
 
-    No temperature changes it, and it ranks some networks' errors better than their softmax does.
-    `p` is at least 1. A logit of `-inf` counts as 1 less than the row's lowest other.
+    It is invariant to temperature scaling, and it ranks some networks' errors better than their
+    softmax does. `p` is at least 1. A logit of `-inf` counts as 1 less than the lowest finite
+    logit, or as -1 if that is lower.
 
     Examples:
         >>> print(p_norm_confidence([[3.0, 0.0, 0.0], [3.0, 3.0, 0.0]], p=1).round(3))
@@ -151,13 +152,13 @@ def p_norm_confidence(logits: ArrayLike, *, p: ArrayLike = 2.0) -> Array:
 
 
 def cost_sensitive_confidence(logits: ArrayLike) -> Array:
-    """The smaller of the top logit and minus the second."""
+    """The confidence of `cost_sensitive`: the smaller of the top logit and minus the second."""
     top, second = top_two(_checks.class_scores("logits", logits))
     return jnp.minimum(top, -second)
 
 
 def cost_sensitive(logits: ArrayLike) -> Array:
-    """The class whose logit is positive, if exactly one of the K is.
+    """Predicts the class whose logit is positive, and rejects unless there is exactly one.
 
     Examples:
         >>> print(cost_sensitive([[-1.0, 2.0], [-1.0, -2.0], [1.0, 2.0]]))
@@ -168,9 +169,9 @@ def cost_sensitive(logits: ArrayLike) -> Array:
 
 
 def best_action(scores: ArrayLike) -> Array:
-    """The column of the largest score. It reads `action_surrogate` and the deferral losses.
+    """Chooses the action with the largest score, for `action_surrogate` and the deferral losses.
 
-    A tie goes to the later column, and a row with NaN in it to the last.
+    A tie goes to the later column, and an example with NaN to the last.
 
     Examples:
         >>> print(best_action([[2.0, 0.0, 1.0], [1.0, 1.0, 0.0]]))
@@ -182,13 +183,13 @@ def best_action(scores: ArrayLike) -> Array:
 
 
 def bayes(probabilities: ArrayLike, *, table: ArrayLike) -> Array:
-    r"""The action of least expected cost. No rule costs less when the probabilities are true.
+    r"""The Bayes decision rule: chooses the action of least expected cost under a cost matrix.
 
     $$
     \arg\min_a \sum_y p_y \, C_{y a}
     $$
 
-    Here $C$ is the table.
+    Here $C$ is `table`. No rule has a lower expected cost when the probabilities are the true ones.
 
     Args:
         probabilities: `[..., K]`.
@@ -218,7 +219,7 @@ def bayes(probabilities: ArrayLike, *, table: ArrayLike) -> Array:
 
 
 def per_label(probabilities: ArrayLike, *, cost: ArrayLike) -> Array:
-    r"""1, 0 or `REJECT` for each label, at a cost $c$ of abstaining on one.
+    r"""Chow's rule for multi-label data: 1, 0 or `REJECT` for each label, at a rejection cost $c$.
 
     $$
     \begin{cases}
@@ -227,8 +228,8 @@ def per_label(probabilities: ArrayLike, *, cost: ArrayLike) -> Array:
     \end{cases}
     $$
 
-    No rule has a lower Hamming loss with abstention. It needs true probabilities, so read SPA's and
-    ASY's scores through their links, and not the sigmoid.
+    No rule has a lower Hamming loss with abstention. It needs true probabilities, so convert the
+    scores of SPA and ASY with their links, not with the sigmoid.
 
     Args:
         probabilities: `[..., L]`, each the probability that its label is positive.

@@ -1,4 +1,4 @@
-"""The scikit-learn face."""
+"""A scikit-learn classifier with a reject option."""
 
 import contextlib
 import dataclasses
@@ -281,37 +281,37 @@ def _answers(experts: ArrayLike, classes: NDArray[Any], labels: NDArray[Any]) ->
 
 
 class AbstainingClassifier(ClassifierMixin, BaseEstimator):
-    """A calibrated classifier with a rule for when to abstain.
+    """A scikit-learn classifier with calibrated probabilities and a rule for when to abstain.
 
-    `predict` and `predict_proba` answer every row, as in scikit-learn, and `decide` applies the
-    rule. Give one goal: any other takes the place of the default `cost`. A `y` with a 0/1 column
-    for each label is multi-label, and its goal is `cost` or `max_miss_rate`.
+    `predict` and `predict_proba` never abstain, as in scikit-learn, whereas `decide` applies the
+    rule. Give one goal; it replaces the default `cost`. A `y` with a 0/1 column for each label is
+    multi-label, and its goal is `cost` or `max_miss_rate`.
 
-    A cost, a table and experts fit their rule on out-of-fold scores of all rows. The other goals
-    have a guarantee, so they hold out rows that the model never sees.
+    With `cost`, `cost_table` or experts, the rule is fitted on out-of-fold scores of all examples.
+    The other goals have a guarantee, so they hold out examples that the model is never trained on.
 
     Args:
-        estimator: Any classifier with `predict_proba`, which is cloned. A `FrozenEstimator` is
-            not trained again, and all rows fit the rule. By default, `workflows.train`'s network,
-            which also takes a DataFrame with categories, text and gaps.
-        cost: The cost of abstaining, where a mistake costs 1.
-        max_risk: The error rate among the answers that is certified.
-        per_class: Holds each class to `max_risk`, on its `"answers"` or its `"misses"`.
-        delta: The chance that this certificate is wrong.
-        coverage: The share of rows to answer.
+        estimator: Any classifier with `predict_proba`, which is cloned. A `FrozenEstimator` is not
+            trained again, and the rule is fitted on all examples. By default, `workflows.train`'s
+            network, which also takes a DataFrame with categories, text and missing values.
+        cost: The rejection cost, where a mistake costs 1.
+        max_risk: The error rate on accepted examples to guarantee.
+        per_class: `"answers"` or `"misses"`, to apply `max_risk` to each class.
+        delta: The probability that the `max_risk` guarantee fails.
+        coverage: The share of the examples to accept.
         cost_table: `[K, A]`, the cost of each action for each of `classes_`.
-        fee: With `experts` in `fit`, the price of asking one.
-        sets: The share of rows whose set of classes holds the true one.
+        fee: With `experts` in `fit`, the cost of deferring.
+        sets: The probability that a conformal prediction set contains the true class.
         class_sets: The same, for each class.
-        max_miss_rate: The expected share of a row's labels that are not flagged.
-        cv: The number of folds, a splitter, or the splits. Of those, a guarantee holds out the
-            last. At 5 the default network keeps its own number of folds.
+        max_miss_rate: The expected share of an example's true labels that may be missed.
+        cv: The number of folds, a splitter, or the splits. A goal with a guarantee holds out the
+            last split. At 5 the default network keeps its own number of folds.
         settings: For the default network, keywords of `workflows.TrainConfig`, such as `epochs`.
-        random_state: Sets the folds, the held-out rows and the default network's training.
+        random_state: Seeds the folds, the held-out examples and the default network's training.
 
     Attributes:
         classes_: The classes, sorted. Decisions are indices into them.
-        rule_: The fitted `posthoc.Rule`. It reads `logits(X)`.
+        rule_: The fitted `posthoc.Rule`. It is applied to `logits(X)`.
 
     Examples:
         >>> from sklearn.datasets import load_iris
@@ -411,21 +411,22 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         *,
         experts: ArrayLike | None = None,
     ) -> Self:
-        """Trains the model, and fits the rule on rows that it did not see.
+        """Trains the model, and fits the rule on examples that it was not trained on.
 
         Args:
             X: What `estimator` takes; by default an array, a sparse matrix, or a table of pandas,
                 polars or Arrow.
             y: `[N]` classes, or `[N, L]` of 0 and 1.
-            groups: `[N]`. The rows of a group stay on one side of every split, and count once in a
-                guarantee. Without them, so do copies, or the rows of what looks like a key.
-            experts: `[N]` or `[N, J]`, the answers of those to whom the model may defer, written as
-                in `y`. None or NaN means that the expert was not asked, and anything else
-                is a wrong answer.
+            groups: `[N]`. A group's examples stay on one side of every split, and count once in a
+                guarantee. By default duplicates, or a column that looks like a key, form the
+                groups.
+            experts: `[N]` or `[N, J]`, the predictions of the experts to defer to, written as in
+                `y`. None or NaN means that the expert was not asked, and any other value that is
+                not a class is a mistake.
 
         Warns:
-            posthoc.UncertifiedWarning: If the rows are too few for the goal.
-            UserWarning: Of a column that looks like an identifier, a key or a leak.
+            posthoc.UncertifiedWarning: If there are too few examples for the goal.
+            UserWarning: If a column looks like an identifier, a key or a leak.
         """
         classes, labels = _classes_and_labels(y, self.estimator)
         X = indexable(self._inputs(X, reset=True), labels)[0]
@@ -463,7 +464,7 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def logits(self, X: Any) -> NDArray[Any]:
-        """What `rule_` reads: the model's logits, before calibration."""
+        """The model's logits before calibration, which are the input of `rule_`."""
         check_is_fitted(self, "rule_")
         return self._scorer.logits(self._inputs(X, reset=False))
 
@@ -473,18 +474,19 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         return np.array(self._calibrated.probabilities(logits))
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The likeliest class of every row or, if multi-label, 0 or 1 for each label."""
+        """The most probable class of each example or, if multi-label, 0 or 1 for each label."""
         p = self.predict_proba(X)
         if self.rule_.gives_probabilities:
             return (p > 0.5).astype(int)
         return self.classes_[p.argmax(axis=1)]
 
     def decide(self, X: Any, *, cost: ArrayLike | None = None) -> NDArray[Any]:
-        """The rule's output: for each row an index into `classes_`, or `decisions.REJECT`.
+        """Applies the rule, and returns for each example an index into `classes_`, or `REJECT`.
 
-        With a cost table it is a column of the table, and with experts K + j asks expert j. Sets
-        and `max_miss_rate` give `[N, K]` booleans, and a multi-label cost 1, 0 or `REJECT` for each
-        label. `cost`, one number or one for each row, moves a rule that was fitted for a cost.
+        With a cost table it is a column of the table, and with experts K + j defers to expert j.
+        Sets and `max_miss_rate` give `[N, K]` booleans, and a multi-label cost 1, 0 or `REJECT` for
+        each label. `cost`, one number or one for each example, replaces the cost of a rule that was
+        fitted for one.
 
         With the default network, a row that cannot be read or is far outside the training data gets
         `REJECT`, or every class, and a `UserWarning` says why.

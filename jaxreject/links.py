@@ -1,15 +1,15 @@
-r"""Between a loss's scores and probabilities.
+r"""Link functions, which convert between a model's scores and probabilities.
 
 A network trained with SPA or ASY does not output log-odds, so **the sigmoid of its output is not
-its probability**. These maps are. Each takes its loss's keywords: pass the values that you trained
-with. Those of the binary losses are elementwise, and their equation numbers are those of Cheng and
-Vasconcelos (2024), with $v$ for a score and $\sigma$ for the sigmoid. Their hyperparameters are one
-number, or `[L]` for scores `[..., L]`.
+its probability**. These functions give the right one. Each takes its loss's hyperparameters: pass
+the values that you trained with. The links of binary losses are elementwise, and take a
+hyperparameter as one number, or as `[L]` for scores `[..., L]`. Their equation numbers are those of
+Cheng and Vasconcelos (2024), with $v$ for a score and $\sigma$ for the sigmoid.
 
-A multi-class loss's map takes a row of K logits $u$ to K probabilities.
+The link of a multi-class loss maps K logits $u$ to K probabilities.
 
-A deferral loss's estimates are a pair: each class's probability $p_k$, and each expert's of being
-right, $\rho_j$.
+A deferral loss gives two estimates: the probability $p_k$ of each class, and the probability
+$\rho_j$ that each expert is right.
 """
 
 from collections.abc import Callable
@@ -54,7 +54,7 @@ def spa_log_odds(
     b_neg: ArrayLike = SPA.b_neg,
     zeta_neg: ArrayLike = SPA.zeta_neg,
 ) -> Array:
-    r"""The log-odds of `spa_probability`, which keep their digits in both tails.
+    r"""The log-odds of `spa_probability`, computed accurately in both tails.
 
     $$
     z(v) = \log \frac{k_- \, \zeta_+ \, \sigma(k_- (v - b_-))}
@@ -85,13 +85,13 @@ def spa_probability(
     b_neg: ArrayLike = SPA.b_neg,
     zeta_neg: ArrayLike = SPA.zeta_neg,
 ) -> Array:
-    r"""The probability that an SPA score stands for.
+    r"""Converts the scores of a model trained with `losses.spa` to probabilities.
 
     $$
     p = \frac{\ell_-'(v)}{\ell_-'(v) - \ell_+'(v)} = \sigma(z(v))
     $$
 
-    Here $\ell_+$ and $\ell_-$ are the two sides of `losses.spa`, and $z$ is `spa_log_odds`. It is
+    Here $\ell_+$ and $\ell_-$ are the partial losses of SPA, and $z$ is `spa_log_odds`. It is
     elementwise, and is not $\sigma(v)$.
 
     Examples:
@@ -188,7 +188,7 @@ def asymmetric_probability(
     margin: ArrayLike = ASY.margin,
     detach: bool = False,
 ) -> Array:
-    r"""The probability that an ASY or focal score stands for.
+    r"""Converts the scores of `losses.asymmetric` or `losses.binary_focal` to probabilities.
 
     $$
     \frac{h(p - m; \gamma_-)}{h(p - m; \gamma_-) + h(1 - p; \gamma_+)}
@@ -233,13 +233,13 @@ def gce_probability(
 
     For a rejection model over GCE, pass its class logits, `logits[..., :-1]`. The map holds at the
     loss's minimiser, and **a trained network may be far from that**: fit a temperature on held-out
-    rows before you act on it.
+    data before you act on it.
 
     Args:
         logits: `[..., K]`, which is also the result's shape.
         gamma: In [0, 1). At 1 the minimiser shows only the likeliest class. At 0 this is the link
             of `losses.cross_entropy`, and of any other proper loss.
-        label_smoothing: In [0, 1). Its share is taken off each class again, down to 0.
+        label_smoothing: In [0, 1). The smoothing is undone, and negative results become 0.
 
     Examples:
         >>> [f"{p:.3f}" for p in gce_probability([4.0, 0.0])]  # where the softmax says 0.982
@@ -263,12 +263,12 @@ def softmax_focal_probability(
     p_k \propto \frac{s_k}{(1 - s_k)^\gamma - \gamma (1 - s_k)^{\gamma - 1} s_k \log s_k}
     $$
 
-    The map holds at the loss's minimiser: fit a temperature on held-out rows before you act on it.
+    The map holds at the loss's minimiser: fit a temperature on held-out data before you act on it.
 
     Args:
         logits: `[..., K]`, which is also the result's shape.
         gamma: 0 or more. At 0 this is the softmax.
-        label_smoothing: In [0, 1). Its share is taken off each class again, down to 0.
+        label_smoothing: In [0, 1). The smoothing is undone, and negative results become 0.
 
     Examples:
         >>> [f"{p:.3f}" for p in softmax_focal_probability([1.0, 0.0])]  # the softmax says 0.731
@@ -321,7 +321,7 @@ def _classes_and_experts(logits: ArrayLike, num_experts: int) -> tuple[Array, Ar
 
 
 def softmax_deferral_estimates(logits: ArrayLike, *, num_experts: int = 1) -> tuple[Array, Array]:
-    r"""`(p, rho)` for `losses.softmax_deferral`, shaped `[..., K]` and `[..., J]`.
+    r"""The class and expert probabilities of `losses.softmax_deferral`: `[..., K]` and `[..., J]`.
 
     $$
     \rho_j = \frac{\exp u_{K + j}}{\sum_{k < K} \exp u_k}
@@ -346,13 +346,14 @@ def softmax_deferral_estimates(logits: ArrayLike, *, num_experts: int = 1) -> tu
 def one_vs_all_deferral_estimates(
     logits: ArrayLike, *, num_experts: int = 1
 ) -> tuple[Array, Array]:
-    r"""`(p, rho)` for `losses.one_vs_all_deferral`, shaped `[..., K]` and `[..., J]`.
+    r"""The class and expert probabilities of `losses.one_vs_all_deferral`.
 
     $$
     p_k = \sigma(u_k), \qquad \rho_j = \sigma(u_{K + j})
     $$
 
-    **The class probabilities need not sum to 1** away from the loss's minimiser.
+    Their shapes are `[..., K]` and `[..., J]`. **The class probabilities need not sum to 1** away
+    from the loss's minimiser.
 
     Examples:
         >>> print(*one_vs_all_deferral_estimates([0.0, 0.0, 50.0]))
@@ -366,14 +367,14 @@ def one_vs_all_deferral_estimates(
 
 
 def asymmetric_softmax_deferral_estimates(logits: ArrayLike) -> tuple[Array, Array]:
-    r"""`(p, rho)` for `losses.asymmetric_softmax_deferral`, shaped `[..., K]` and `[..., 1]`.
+    r"""The class and expert probabilities of `losses.asymmetric_softmax_deferral`.
 
     $$
     \rho = \frac{\exp u_K}{\exp u_K + \sum_{k < K, \, k \ne m} \exp u_k}
     $$
 
     $p$ is the softmax of the class logits, and $m$ the class with the largest. At any logits $p$
-    sums to 1 and $\rho$ is in [0, 1].
+    sums to 1 and $\rho$ is in [0, 1]. Their shapes are `[..., K]` and `[..., 1]`.
 
     Examples:
         >>> print(*asymmetric_softmax_deferral_estimates([200.0, 0.0, 0.0]))

@@ -1,8 +1,8 @@
-"""Decision problems, on which `verify` judges a loss.
+"""Decision problems, for which `verify` checks whether a loss is consistent.
 
-A problem is a cost table, with what the loss is given at each row and how its scores are read.
-Each named problem has a plain decoder, whose ties may go either way. To read the scores otherwise,
-give it `decode`, and `num_outputs` if their number differs.
+A problem consists of a cost matrix, the label that the loss receives for each of its rows, and a
+decoder, which maps the loss's scores to an action. Each built-in problem has a default decoder,
+whose ties may go either way. To replace it, pass `decode`, and `num_outputs` if that changes.
 
 Examples:
     >>> from jaxreject import losses, verify
@@ -83,7 +83,7 @@ def _names(name: str, names: Sequence[str], count: int, part: str) -> tuple[str,
 
 
 class Problem:
-    """A decision problem of your own.
+    """A decision problem, defined by a cost matrix.
 
     Args:
         table: `[R, A]`. `table[y, a]` is the cost of action a at outcome y.
@@ -95,7 +95,7 @@ class Problem:
         num_outputs: The loss's number of logits, if that is not A.
         experts: `[R, J]`. Row y goes to the loss as its keyword `experts`.
         outcomes: A name for each row.
-        name: What a verdict calls the problem.
+        name: The problem's name in the printed result.
 
     Examples:
         >>> Problem([[0, 1], [5, 0]], actions=["discharge", "treat"])
@@ -188,9 +188,9 @@ def _decoder(decode: Decode | None, plain: PlainDecoder, to_codes: Decode) -> De
 def classification(
     num_classes: int, *, decode: Decode | None = None, num_outputs: int | None = None
 ) -> Problem:
-    """Name the class. A mistake costs 1.
+    """Ordinary classification, in which every mistake costs 1.
 
-    The loss is given `[N]` integers, and its K outputs are read by argmax.
+    The loss is given `[N]` integers, and its K outputs are decoded by argmax.
     """
     actions, name = _class_names(num_classes), f"classification on {num_classes} classes"
     table = 1 - np.eye(num_classes)
@@ -200,9 +200,9 @@ def classification(
 def rejection(
     num_classes: int, *, cost: float, decode: Decode | None = None, num_outputs: int | None = None
 ) -> Problem:
-    """Name the class, or abstain at a `cost` in [0, 1].
+    """Classification with rejection, at a rejection `cost` in [0, 1].
 
-    The loss is given `[N]` integers, and its K + 1 outputs are read by argmax. The last rejects.
+    The loss is given `[N]` integers, and its K + 1 outputs are decoded by argmax. The last rejects.
     """
     actions, cost = (
         [*_class_names(num_classes), "rejection"],
@@ -221,11 +221,11 @@ def deferral(
     decode: Decode | None = None,
     num_outputs: int | None = None,
 ) -> Problem:
-    """Name the class, or ask one of J experts for a `fee`. A mistake costs 1, whoever makes it.
+    """Learning to defer to one of J experts at the cost `fee`. A mistake by anyone costs 1.
 
-    An outcome is a class and which experts have it right. One who is wrong names the next class.
+    An outcome is a class and the set of experts who are right; the others predict the next class.
     The loss is called as `loss(logits, labels, experts=answers)`, with integers `[N]` and `[N, J]`.
-    Its K + J outputs are read by argmax.
+    Its K + J outputs are decoded by argmax.
     """
     classes, fee = _class_names(num_classes), _checks.number("fee", fee, _checks.NON_NEGATIVE)
     _checks.count("num_experts", num_experts)
@@ -250,9 +250,9 @@ def deferral(
 def ordinal(
     num_classes: int, *, decode: Decode | None = None, num_outputs: int | None = None
 ) -> Problem:
-    """Name one of K ordered classes, at the cost of the absolute error. The median is best.
+    """Ordinal regression on K ordered classes under the absolute error, so the median is best.
 
-    The loss is given `[N]` integers, and its K outputs are read by argmax. A threshold model has
+    The loss is given `[N]` integers, and its K outputs are decoded by argmax. A threshold model has
     `num_outputs=K - 1`, and a `decode` that counts the thresholds passed.
     """
     actions, name = _class_names(num_classes), f"ordinal regression on {num_classes} classes"
@@ -263,7 +263,7 @@ def ordinal(
 def top_k(
     num_classes: int, *, k: int, decode: Decode | None = None, num_outputs: int | None = None
 ) -> Problem:
-    """Name `k` classes. It costs 1 if the true one is not among them.
+    """Top-k classification: predict `k` classes, at a cost of 1 if none is the true class.
 
     The loss is given `[N]` integers, and the k largest of its K outputs are taken. A `decode` may
     give `[N, k]` classes. The table's columns are in the order of `itertools.combinations`.
@@ -308,7 +308,7 @@ def _set_prediction(
 def hamming(
     num_labels: int, *, decode: Decode | None = None, num_outputs: int | None = None
 ) -> Problem:
-    """Name a set of labels. Each wrong label costs 1.
+    """Multi-label classification under the Hamming loss, in which each wrong label costs 1.
 
     The loss is given `[N, L]` labels of 0 and 1, and returns `[N]` or `[N, L]`. Its L outputs are
     thresholded at 0. A `decode` may give `[N, L]` of 0 and 1. The table's rows and columns are the
@@ -328,7 +328,7 @@ def f_beta(
     decode: Decode | None = None,
     num_outputs: int | None = None,
 ) -> Problem:
-    r"""Name a set of labels, at a cost of $1 - F_\beta$. Two empty sets cost 0.
+    r"""Multi-label classification at a cost of $1 - F_\beta$, or 0 if both sets are empty.
 
     $$
     F_\beta(y, a) = \frac{(1 + \beta^2) \, |y \cap a|}{\beta^2 |y| + |a|}
@@ -348,7 +348,7 @@ def f_beta(
 def ranking(
     num_labels: int, *, decode: Decode | None = None, num_outputs: int | None = None
 ) -> Problem:
-    """Put L labels in order. Each pair with a negative above a positive costs 1.
+    """Label ranking, in which each pair with a negative label above a positive one costs 1.
 
     The loss is given `[N, L]` labels of 0 and 1, and returns `[N]` or `[N, L]`. Its L outputs are
     sorted, largest first. A `decode` may give `[N, L]`, the labels from first to last. The table's

@@ -1,4 +1,4 @@
-r"""Weight functions: how much a proper loss cares about errors near each probability.
+r"""Weight functions, which measure how much a proper loss penalises errors at each probability.
 
 Let a loss charge $\ell_+(p)$ for predicting $p$ on a positive, and $\ell_-(p)$ on a negative. By
 Lemma A.1 of Cheng and Vasconcelos (2024), it is proper when
@@ -7,9 +7,9 @@ $$
 \frac{-\ell_+'(p)}{1 - p} = \frac{\ell_-'(p)}{p} = w(p) \ge 0.
 $$
 
-These weights are written out, and not obtained by autodiff, so that autodiff can check them. Each
-is elementwise and keeps the shape of `p`, which is in [0, 1]. Like its loss, the weight of a binary
-loss takes a hyperparameter as one number, or as `[L]` for `p` of shape `[..., L]`.
+These weight functions are closed forms, independent of the verifier's automatic differentiation.
+Each is elementwise and keeps the shape of `p`, which is in [0, 1]. Like its loss, the weight of a
+binary loss takes a hyperparameter as one number, or as `[L]` for `p` of shape `[..., L]`.
 """
 
 import jax
@@ -24,7 +24,7 @@ __all__ = ["asymmetric_sides", "beta", "binary_cross_entropy", "spa", "tied_surr
 
 
 def binary_cross_entropy(p: ArrayLike) -> Array:
-    r"""The weight of `losses.binary_cross_entropy`, elementwise.
+    r"""The weight function of `losses.binary_cross_entropy`, elementwise.
 
     $$
     w(p) = \frac{1}{p (1 - p)}
@@ -42,7 +42,7 @@ def binary_cross_entropy(p: ArrayLike) -> Array:
 
 
 def beta(p: ArrayLike, *, a: ArrayLike, b: ArrayLike) -> Array:
-    """The weight of `losses.beta`, elementwise, for $a$ and $b$ above -1.
+    """The weight function of `losses.beta`, elementwise, for $a$ and $b$ above -1.
 
     $$
     w(p) = p^{a - 1} (1 - p)^{b - 1}
@@ -71,14 +71,14 @@ def spa(
     b_neg: ArrayLike = SPA.b_neg,
     zeta_neg: ArrayLike = SPA.zeta_neg,
 ) -> Array:
-    r"""SPA's weight at the probability after its link, which is not the sigmoid of the score.
+    r"""The weight function of `losses.spa`, at the probability that `links.spa_probability` gives.
 
     $$
     w(p) = \frac{\ell_-'(v) - \ell_+'(v)}{p (1 - p) \, z'(v)}
     $$
 
-    Here $v$ is `links.spa_score(p)`, $z$ is `links.spa_log_odds`, and the derivatives are by the
-    score. It is elementwise.
+    Here $v$ is `links.spa_score(p)`, $z$ is `links.spa_log_odds`, and the derivatives are with
+    respect to the score. It is elementwise.
 
     Examples:
         >>> print(f"{spa(0.5, k_neg=1, b_neg=0, zeta_neg=1):.3f}")  # BCE's
@@ -98,14 +98,14 @@ def spa(
 
 
 def tied_surrogate(p: ArrayLike, *, cost: ArrayLike, gamma: ArrayLike = 0.7) -> Array:
-    r"""The weight of `losses.tied_surrogate` on two classes, elementwise, at one cost $c$.
+    r"""The weight function of `losses.tied_surrogate` on two classes, elementwise, at one cost $c$.
 
     $$
     w(p) = k \, \frac{(p q)^{k - 2} + R \, (p^{k - 2} + q^{k - 2})}{(p^k + q^k + R)^{1 + \gamma}}
     $$
 
     Here $q = 1 - p$, $k = 1 / (1 - \gamma)$ and $R = (1 - c)^k$. At $\gamma = 0$ it is BCE's
-    weight. As $\gamma$ nears 1 it gathers at $c$ and $1 - c$, or at 1/2 if $c$ is above that.
+    weight. As $\gamma$ nears 1 it concentrates at $c$ and $1 - c$, or at 1/2 if $c$ is above that.
 
     Examples:
         >>> [f"{w:.2f}" for w in tied_surrogate([0.05, 0.2, 0.5], cost=0.2, gamma=0.97)]
@@ -139,7 +139,7 @@ def asymmetric_sides(
     margin: ArrayLike = ASY.margin,
     detach: bool = False,
 ) -> tuple[Array, Array]:
-    r"""The two sides of the identity of proper losses, for ASY. They differ, so it has no weight.
+    r"""The two sides of the properness identity for ASY, which differ because it is not proper.
 
     $$
     \frac{-\ell_+'(p)}{1 - p}, \qquad \frac{\ell_-'(p)}{p}

@@ -1,4 +1,4 @@
-"""Readers, one for each format, that all give the same `Dataset` record."""
+"""Loading tables, text, arrays and images into a `Dataset`, and splitting and encoding it."""
 
 from jaxreject._dataset import Dataset, Source, Stream
 from jaxreject._splits import Splits, split

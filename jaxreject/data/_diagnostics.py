@@ -287,7 +287,7 @@ def with_roles(source: Source, asked: Collection[str] = ()) -> Source:
 
 
 class Description(NamedTuple):
-    """Lines of text. `str` joins them."""
+    """The lines of text that `describe` returns. `str` joins them."""
 
     summary: tuple[str, ...]
     warnings: tuple[str, ...]
@@ -414,7 +414,7 @@ def column_warnings(train: Dataset, *, removable: bool = True) -> Iterator[Note]
 
 
 def describe(source: Source | Dataset) -> Description:
-    """What was understood of a source and what in it looks wrong, to show before training.
+    """Summarises how a source was read and what looks wrong in it, to show before training.
 
     Examples:
         >>> print(describe(Dataset(np.zeros((12, 3)), [0, 1] * 6, ["cat", "dog"])))

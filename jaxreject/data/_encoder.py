@@ -46,23 +46,23 @@ _PLAIN_NUMBER = re.compile(r"-?\d+(\.(\d\d?|\d{4,}))?", re.ASCII)
 
 @dataclasses.dataclass(frozen=True)
 class Encoder:
-    """Made by `fit_encoder`. Calling it on a dataset gives one that a network can take.
+    """Preprocessing from `fit_encoder`. Call it on a `Dataset` to get numeric inputs for a network.
 
     Attributes:
         shape: The shape of one encoded example.
         sparse: Whether encoded inputs are a CSR array.
         columns: For a table, what was fitted on each column that is used.
         feature_names: For a matrix, the names of its columns, if its file had any.
-        fills: For a dense matrix with names, the means that stand in for a later file's gaps.
+        fills: For a dense matrix with names, the means that replace missing values in later files.
         scales: For a sparse matrix, each feature's largest magnitude.
-        pixels: Whether the inputs are grey or RGB bytes, so that picture files can stand for them.
+        pixels: Whether the inputs are grey or RGB bytes, so that image files can be used too.
         table_names: For a table, all its input columns in order, used or not.
-        seen: For a dense matrix, what each feature looked like. A table has that in `columns`.
+        seen: For a dense matrix, statistics of each feature. A table has them in `columns`.
         used: For a sparse matrix that is compacted, the features that are kept, of `width`.
-        interpolation: How picture files are resized: `bicubic`, or by default `bilinear`.
-        crop_pct: The share of a picture file's shorter side that is kept, at its centre. By
-            default the whole picture is stretched.
-        bits: How many bits of a 16-bit picture are in use. By default all.
+        interpolation: How image files are resized: `bicubic`, or by default `bilinear`.
+        crop_pct: The share of an image file's shorter side that is kept, at its centre. By default
+            the whole image is stretched.
+        bits: How many bits of a 16-bit image are in use. By default all.
     """
 
     shape: tuple[int, ...]
@@ -160,7 +160,7 @@ class Encoder:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def to_json(self) -> dict[str, Any]:
-        """Plain lists, numbers and strings, for `json.dump`."""
+        """The encoder as plain lists, numbers and strings, for `json.dump`."""
         fields = {name: value for name, value in self.__getstate__().items() if value is not None}
         return {"version": _VERSION, **fields, "shape": list(self.shape)}
 
@@ -249,16 +249,16 @@ def _are_pixels(inputs: Numbers) -> bool:
 def fit_encoder(
     train: Dataset, *, compact: bool = False, ngrams: bool = False, rescale: bool = True
 ) -> Encoder:
-    """Fits on the training split, and on nothing else.
+    """Fits the preprocessing of the inputs, using only the training set.
 
     In a table, numbers are standardised, with the mean and a flag where they are missing;
     categories become one-hot and text TF-IDF. Each sparse feature is divided by its largest
     magnitude. Dense arrays and images pass through.
 
-    With `compact`, of over 10,000 sparse features only those that `train` uses are kept, if they
-    are under half. With `ngrams`, text also gets pairs of words, and runs of 2 to 5 characters
-    within words. With `rescale`, a few huge values in a dense column are clipped to just beyond the
-    others, and 16-bit pictures are scaled by the bits that they use.
+    With `compact`, unused sparse features are dropped if there are over 10,000 features and `train`
+    uses under half. With `ngrams`, text also gets word bigrams and character 2- to 5-grams within
+    words. With `rescale`, a few huge values in a dense column are clipped to just beyond the
+    others, and 16-bit images are scaled by the bits that they use.
 
     Examples:
         >>> from scipy import sparse
@@ -391,20 +391,21 @@ class _RowEncoder:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Inputs:
-    """One row for each row of the source, in order. It unpacks as its first four fields.
+    """The result of `load_inputs`, in the source's order. It unpacks as its first four fields.
 
     Attributes:
         inputs: Encoded: an array, a CSR array or a `Stream`.
         costs: `[N]`, if the source has the cost column.
-        kept: The text of each column that was asked for, by its name in the file. Pictures come
-            with their paths.
-        skipped: What is wrong with each skipped picture, by its row. Those rows are in `kept`, and
+        kept: The text of each column that was asked for, by its name in the file. Images come with
+            their paths.
+        skipped: What is wrong with each skipped image, by its row. Those rows are in `kept`, and
             not in `inputs` or `costs`.
-        empty: Where the source's empty rows stand among all. They are in no other field.
+        empty: The positions of the source's empty rows. They are in no other field.
         account: How the source was read, and why.
         notes: What the reader assumed or left out.
         changes: With `check_drift`, how whole columns differ from the training data's.
-        outside: With `check_drift`, why each row of `inputs` that is unlike all in training is so.
+        outside: With `check_drift`, the reason for each row of `inputs` that is out of
+            distribution.
     """
 
     inputs: Numbers | Table
@@ -436,7 +437,7 @@ class InputSchema(NamedTuple):
         return [record["name"] for record in encoder.columns or ()] or encoder.feature_names or []
 
     def pictures(self, images: EncodedImages, indices: NDArray[Any] | None = None) -> Inputs:
-        """Those at `indices`, or all, in the shape and the depth of the training pictures."""
+        """Those at `indices`, or all, in the shape and the depth of the training images."""
         indices = np.arange(len(images)) if indices is None else indices
         shape, bits = self.encoder.shape, self.encoder.bits or 16
         inputs, skipped, notes = open_images(

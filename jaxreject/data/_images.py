@@ -46,13 +46,13 @@ _HELD_BYTES = 2**26
 
 
 class Unreadable(Exception):
-    """Its text goes on from the picture's name: "is empty"."""
+    """Its text goes on from the image's name: "is empty"."""
 
 
 class Resizing(NamedTuple):
-    """In timm's words. With no `crop_pct` the whole picture is stretched.
+    """In timm's words. With no `crop_pct` the whole image is stretched.
 
-    Of a picture of 16 bits, the lowest `bits` span black to white.
+    Of an image of 16 bits, the lowest `bits` span black to white.
     """
 
     interpolation: str = "bilinear"
@@ -67,7 +67,7 @@ class Resizing(NamedTuple):
         return math.floor(side / (self.crop_pct or 1))
 
     def box(self, size: Size, target: Size) -> Box:
-        """The part of a picture that is kept. It is rounded as timm's resize and crop are."""
+        """The part of an image that is kept. It is rounded as timm's resize and crop are."""
         (width, height), (least_x, least_y) = size, map(self.before_crop, target)
         if self.crop_pct is None:
             return 0, 0, width, height
@@ -188,8 +188,8 @@ def _explained(error: Exception, content: bytes) -> Unreadable:
 class _Checked(NamedTuple):
     """The stored width and height, and how many bits the brightest value has.
 
-    A `deep` picture has 16 bits, of which at least 8 count as used, and the others have 8.
-    A `costly` picture is large, and cannot be decoded at a smaller size as a JPEG can.
+    A `deep` image has 16 bits, of which at least 8 count as used, and the others have 8. A `costly`
+    image is large, and cannot be decoded at a smaller size as a JPEG can.
     """
 
     size: tuple[int, int]
@@ -199,7 +199,7 @@ class _Checked(NamedTuple):
 
 
 def _checked(content: bytes) -> _Checked:
-    """Of a picture that decodes to its end."""
+    """Of an image that decodes to its end."""
     try:
         image = _open(content)
         size, costly = image.size, image.width * image.height > _LARGE
@@ -215,7 +215,7 @@ def _checked(content: bytes) -> _Checked:
 
 
 def _decode(content: bytes, shape: tuple[int, ...], resizing: Resizing) -> NDArray[Any]:
-    """The picture in `shape`: a height, a width, and 3 channels or 1."""
+    """The image in `shape`: a height, a width, and 3 channels or 1."""
     height, width, channels = shape
     try:
         least, mode = resizing.before_crop(max(height, width)), "RGB" if channels == 3 else "L"
@@ -228,7 +228,7 @@ def _decode(content: bytes, shape: tuple[int, ...], resizing: Resizing) -> NDArr
 
 
 class EncodedImages(Protocol):
-    """Numbered pictures, still encoded."""
+    """Numbered images, still encoded."""
 
     def __len__(self) -> int: ...
     def content(self, index: int) -> bytes: ...
@@ -284,7 +284,7 @@ class ImageFiles:
 
 
 class LabelledImages(NamedTuple):
-    """Labelled pictures that have not been opened. The inputs of `labels` number them."""
+    """Labelled images that have not been opened. The inputs of `labels` number them."""
 
     images: EncodedImages
     labels: Dataset
@@ -356,11 +356,11 @@ class Pictures(Stream):
 
     @property
     def bits(self) -> int | None:
-        """How many bits its 16-bit pictures use, if it has any."""
+        """How many bits its 16-bit images use, if it has any."""
         return self._source.bits
 
     def _contents(self) -> Iterator[bytes]:
-        """Each picture's file, which is far quicker to read than to decode."""
+        """Each image's file, which is far quicker to read than to decode."""
         return map(self._source.content, self._rows.tolist())
 
     def resized(self, resizing: Resizing) -> "Pictures":
@@ -372,7 +372,7 @@ class Pictures(Stream):
 
 
 class _Scan(NamedTuple):
-    """A hash of the readable pictures, two of their sizes, and each other's fault by its row.
+    """A hash of the readable images, two of their sizes, and each other's fault by its row.
 
     `depths` counts them by whether they are of 16 bits, and by the bits that they use.
     """
@@ -428,9 +428,9 @@ def open_images(
     *,
     skip: bool,
 ) -> tuple[Pictures, dict[int, str], list[Note]]:
-    """The readable pictures at `indices`, each skipped one's fault by its row, and any notes.
+    """The readable images at `indices`, each skipped one's fault by its row, and any notes.
 
-    `shape` and `bits` are the training pictures', or None for what suits these.
+    `shape` and `bits` are the training images', or None for what suits these.
     """
     fingerprint, sizes, depths, costly, faults = _scan(images, indices, bits)
     if len(faults) == len(indices):
@@ -459,7 +459,7 @@ def open_images(
 
 
 def to_source(sets: Sequence[LabelledImages], options: ReadOptions) -> Source:
-    """The training pictures and perhaps the test ones, at the size that suits the first."""
+    """The training images and perhaps the test ones, at the size that suits the first."""
     side, bits, parts = options.image_size, None, []
     shape: tuple[int, ...] | None = (side, side, 3) if side else None
     names = list(dict.fromkeys(name for each in sets for name in each.labels.class_names))

@@ -141,19 +141,20 @@ def load_as_is(
 def load(
     source: Location | Any, *, test: Location | Any | None = None, options: ReadOptions = DEFAULTS
 ) -> Source:
-    """Reads a file, a folder, `"digits"`, a TFDS name such as `"fashion_mnist"`, or a DataFrame.
+    """Loads a file, a folder, `"digits"`, a TFDS name such as `"fashion_mnist"`, or a DataFrame.
 
-    An existing path wins over a TFDS name; a folder called digits is `"./digits"`. A column that
-    looks like an identifier, a recoding of the label or a key is no input, unless `options` give
-    its kind. A key gives the `groups`, and dates that the rows are in the order of the `times`.
+    An existing path takes precedence over a TFDS name; write `"./digits"` for a folder of that
+    name. A column that looks like an identifier, a copy of the label or a group key is not used as
+    an input, unless `options` give its type. A group key becomes the `groups`, and a column of
+    dates by which the rows are sorted becomes the `times`.
 
     Args:
         source: A file may be CSV, TSV, Parquet, xlsx, ARFF, LIBSVM, .npz or COCO's JSON. A folder
-            may have pictures by class, COCO or VOC annotations, or IDX files. `register_reader`
-            adds other formats. A table in memory may also be a mapping of columns, or an array
-            whose columns `options.columns` names; by default they are "0", "1" and so on.
+            may hold images by class, COCO or VOC annotations, or IDX files. `register_reader` adds
+            other formats. A table in memory may also be a mapping of columns, or an array whose
+            columns `options.columns` names; by default they are "0", "1" and so on.
         test: The test data, in place of the source's own. It gets the same columns and classes.
-        options: Which columns hold what, and how an ambiguous file is meant.
+        options: The roles of the columns, and how to interpret an ambiguous file.
 
     Examples:
         >>> load("digits").train.inputs.shape
@@ -235,15 +236,15 @@ def load_inputs(
     """Reads and encodes the examples to predict on. Labels are neither needed nor read.
 
     Args:
-        source: As for `load`. Of a source with its own test split, that split is read. It
-            may also be one picture, or a folder: then all pictures under it are read, by name.
-            Or a DataFrame or an array, whose columns are those of the training table.
-        encoder: The training run's. Columns are matched to it by name.
-        options: The training run's. Where they do not fit this file, its dialect is detected.
-        keep: Columns to hand back as text, such as identifiers.
-        skip_unreadable: Leave out pictures that cannot be read. The training run's choice does not
-            carry over, since it would shift the rows unasked.
-        encoding: This file's own. That of `options` is passed over where the file is Unicode.
+        source: As for `load`. If it has its own test split, that split is read. It may also be one
+            image, a folder whose images are all read in order of name, or a DataFrame or an array
+            with the columns of the training table.
+        encoder: The training run's encoder. Columns are matched to it by name.
+        options: The training run's options. If they do not fit, the file's dialect is detected.
+        keep: Columns to return as text, such as identifiers.
+        skip_unreadable: Leave out images that cannot be read. The training run's choice does not
+            carry over, since it would silently shift the rows.
+        encoding: This file's encoding. The one in `options` is ignored if the file is Unicode.
         check_drift: Compare the rows with the training data, for `changes` and `outside`.
     """
     schema = InputSchema(encoder, options, as_names(keep), skip_unreadable)

@@ -15,7 +15,7 @@ _LISTS = ("label", "ignore", "columns", "numeric", "categorical", "text", "exper
 
 @dataclasses.dataclass(frozen=True)
 class ReadOptions:
-    """How to read a file. The command has a flag for each field.
+    """Options for reading a data file. The command line has a flag for each field.
 
     Column names match in any letter case. Where a field takes several, an entry may also be a
     pattern such as `tag_*`, or a list with commas.
@@ -24,33 +24,33 @@ class ReadOptions:
         label: One class column, one column of delimited tags, or several 0/1 columns; in a .npz,
             the array. By default what an ARFF file declares, or the column called `label`,
             `labels`, `class`, `target`, `tags` or `y`.
-        cost_column: The column with each example's cost of abstaining, in [0, 1].
+        cost_column: The column with each example's rejection cost, in [0, 1].
         ignore: Columns to leave out, such as identifiers.
         columns: The names of all columns, in order, for a file with no header.
         numeric: Columns to read as numbers, whatever they look like.
         categorical: Columns to read as categories. On the label column: each cell is one class.
         text: Columns to read as free text.
-        tag_separator: What stands between the tags in the label column. It makes the data
+        tag_separator: The separator between the tags in the label column. It makes the data
             multi-label. By default a comma, semicolon or bar, where the cells show it.
         class_names: A text file with one name on each line, for classes numbered from 0.
         delimiter: The character between cells, or `tab` or `space`. By default it is detected.
         decimal: The decimal mark, `.` or `,`, for numbers such as 1,234 that can be read both ways.
-        encoding: It is obeyed unless the file opens with a byte-order mark. By default Unicode,
-            or else Windows-1252 with a warning.
+        encoding: The text encoding, used unless the file starts with a byte-order mark. By default
+            Unicode, or else Windows-1252 with a warning.
         header_line: The line, from 1, that holds the column names. By default it is detected.
         sheet: The name of the xlsx sheet. By default the one that has the columns asked for.
         labels_xml: Mulan's list of the label attributes. By default the XML beside the ARFF file.
-        image_column: A table's column of paths to pictures. By default the one that has such paths.
-        image_size: The side of the square that each picture is resized to. By default the
-            pictures' own, if they share a size of at most 224 pixels, and else 224.
-        skip_unreadable: Leave out missing, damaged and oversized pictures, with a warning.
-        expert: Columns with the classes that experts answered, empty where one was not asked.
+        image_column: A table's column of paths to images. By default the one that has such paths.
+        image_size: The side of the square that each image is resized to. By default the images'
+            own, if they share a size of at most 224 pixels, and else 224.
+        skip_unreadable: Leave out missing, damaged and oversized images, with a warning.
+        expert: Columns with the experts' predictions, empty where one was not asked.
         date_order: How to read dates such as 01/02/2024 where no cell shows it: `dmy`, `mdy` or
             `ymd`. With `none`, dates are categories.
         group: The column that says which rows belong together, such as one patient's visits. Each
             group stays on one side of every split. By default a column that looks like such a key.
         time: The column of dates or numbers by which the latest rows are held out. By default a
-            column of dates that the rows are in the order of.
+            column of dates by which the rows are sorted.
 
     Examples:
         >>> ReadOptions(label="species", delimiter="tab").label

@@ -459,7 +459,7 @@ def load_scores(
         path: A .npz file, a table, a DataFrame, or a file whose own reader gives scores as inputs.
         scores: The array, or the columns in the classes' order. By default those named like
             `logits` or `prob_cat`, or else all the other numeric ones.
-        keep: Columns to hand back as text, such as identifiers.
+        keep: Columns to return as text, such as identifiers.
         need_labels: If false, the labels may be absent and are not read.
         options: The table's dialect, and its other columns. By default the label is the one named
             like `label`, `y_true` or `ground_truth`.

@@ -209,7 +209,7 @@ def _image_root(frame: Frame, name: str) -> pathlib.Path | None:
 
 
 def _path_columns(frame: Frame, names: Sequence[str]) -> list[str]:
-    """The columns whose cells mostly end like a picture's file name."""
+    """The columns whose cells mostly end like an image's file name."""
     if frame.is_sparse:
         return []
     texts = (
@@ -230,7 +230,7 @@ def _only_path_column(frame: Frame, found: Sequence[str]) -> str:
 
 
 def _images_to_learn_from(frame: Frame, inputs: Sequence[str]) -> str | None:
-    """The column of pictures, or None if the table's own columns are the inputs."""
+    """The column of images, or None if the table's own columns are the inputs."""
     if (options := frame.options).image_column:
         return frame.names.one(options.image_column, Option("image_column"))
     forced = frame.names.select([*options.text, *options.categorical, *options.numeric])

@@ -241,26 +241,27 @@ def multiclass(
     where: ArrayLike | None = None,
     **keywords: Any,
 ) -> Array:
-    """`loss(features @ kernel + bias, labels, **keywords)`, without holding those logits.
+    """Computes `loss(features @ kernel + bias, labels, **keywords)` without storing the logits.
 
-    With integer labels, these losses go by blocks of the kernel's columns, which takes the least
-    memory: `cross_entropy`, `generalized_cross_entropy`, `mean_absolute_error`, `softmax_focal`,
-    `rejection_surrogate` over any of those, `deep_gamblers`, `softmax_deferral` and
-    `realizable_deferral`. Pass one itself or as a `functools.partial`, and not inside a lambda.
+    With integer labels, these losses are computed in blocks of the kernel's columns, which takes
+    the least memory: `cross_entropy`, `generalized_cross_entropy`, `mean_absolute_error`,
+    `softmax_focal`, `rejection_surrogate` over any of those, `deep_gamblers`, `softmax_deferral`
+    and `realizable_deferral`. Pass the function itself or a `functools.partial` of it, not a
+    lambda.
 
-    Any other loss goes by blocks of rows, and so do these with `label_smoothing`. That also takes
-    one float32 array as large as the kernel for its gradient.
+    Any other loss, or one of these with `label_smoothing`, is computed in blocks of examples. That
+    also needs one float32 array as large as the kernel, for the gradient.
 
     Args:
-        loss: Any `loss(logits, labels, **keywords)` that gives each row a value of its own. It
-            need not take `where`.
+        loss: Any `loss(logits, labels, **keywords)` that gives one value for each example. It need
+            not take `where`.
         features: `[..., D]`.
-        kernel: `[D, V]`. V counts a reject output, or those of experts.
+        kernel: `[D, V]`. V includes any outputs that reject or defer.
         labels: `[...]`, integers in [0, V); or `[..., K]`, whatever the loss takes for each class.
         bias: `[V]`. A bias of `-inf` removes its output.
         where: `[...]`, false for examples that get zero value and gradient.
-        **keywords: The loss's. An array whose shape begins with `[...]`, such as a `cost` or
-            `experts`, has a value for each example. Pass such arrays here, and not in a closure.
+        **keywords: Passed to the loss. An array whose shape begins with `[...]`, such as a `cost`
+            or `experts`, has a value for each example. Pass such arrays here, and not in a closure.
 
     Returns:
         `[...]`, one loss for each example.
@@ -389,23 +390,23 @@ def multilabel(
     where: ArrayLike | None = None,
     **keywords: Any,
 ) -> Array:
-    """A binary loss of `features @ kernel + bias`, summed over all labels, without those logits.
+    """Sums a binary loss over the logits `features @ kernel + bias`, without storing them.
 
-    Our binary losses go by blocks of the kernel's columns, which takes the least memory. So does
-    yours, if its program has only elementwise steps. Any other, such as one that compares labels or
-    weights them itself, goes by blocks of rows. That also takes one float32 array as large as the
-    kernel for its gradient.
+    The binary losses in `losses` are computed in blocks of the kernel's columns, which takes the
+    least memory. So is your own, if all its operations are elementwise. Any other loss, such as one
+    that compares labels or weights them itself, is computed in blocks of examples. That also needs
+    one float32 array as large as the kernel, for the gradient.
 
     Args:
         loss: Any `loss(logits, labels, **keywords)` that gives a value for each logit, or for each
-            row. It gets labels of 0.0 and 1.0, and need not take `where`.
+            example. It gets labels of 0.0 and 1.0, and need not take `where`.
         features: `[..., D]`.
         kernel: `[D, L]`.
         positives: `[..., P]`, the distinct indices of each example's true labels, padded with -1.
         bias: `[L]`.
         where: `[...]`, false for examples that get zero value and gradient.
-        **keywords: The loss's. An array whose shape begins with `[...]` has a value for each
-            example. A hyperparameter of one of our losses may be `[L]`, a value for each label.
+        **keywords: Passed to the loss. An array whose shape begins with `[...]` has a value for
+            each example. A hyperparameter of a built-in loss may be `[L]`, a value for each label.
 
     Returns:
         `[...]`, each example's sum.

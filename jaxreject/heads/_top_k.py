@@ -81,7 +81,7 @@ def _top_k(layer: Layer, k: int) -> TopK:
 
 
 def top_k(features: ArrayLike, kernel: ArrayLike, *, k: int, bias: ArrayLike | None = None) -> TopK:
-    """The `k` largest of `features @ kernel + bias`, by blocks of the kernel's columns.
+    """Finds the `k` largest of the logits `features @ kernel + bias`, without storing the rest.
 
     Args:
         features: `[..., D]`.

@@ -1,14 +1,15 @@
-r"""Pure losses: `loss(logits, labels, *, hyperparameters, where=None)`.
+r"""Losses as pure functions of the form `loss(logits, labels, *, hyperparameters, where=None)`.
 
 The class axis is last, any leading axes are kept, and nothing is reduced. Results are float32 at
 least. A wrong shape, or a concrete value out of range, raises `ValueError`; a traced value out of
 range gives NaN in the loss and its gradient. An axis of length 1 in `where` or `cost` broadcasts,
 and nothing else does. A binary loss's hyperparameter is one number, or `[L]` for logits `[..., L]`.
 
-In a multi-class loss, $u$ is a row of logits and $y$ its label. Soft labels $w$ pay
-$\sum_y w_y L(u, y)$. In a binary loss, $v$ is one logit and $\sigma$ the sigmoid. A positive pays
-$\ell_+$, a negative pays $\ell_-$, and a soft label $y$ pays $y \ell_+ + (1 - y) \ell_-$.
-A condition in square brackets, such as $[k = y]$, is 1 where it holds and 0 where it does not.
+In the formula of a multi-class loss, $u$ is an example's logits and $y$ is its label. With soft
+labels $w$, the loss is $\sum_y w_y L(u, y)$. In a binary loss, $v$ is one logit and $\sigma$ is the
+sigmoid. The loss is $\ell_+$ on a positive, $\ell_-$ on a negative, and $y \ell_+ + (1 - y) \ell_-$
+on a soft label $y$. A condition in square brackets, such as $[k = y]$, is 1 where it holds and 0
+where it does not.
 """
 
 from jaxreject.losses._binary import asymmetric, binary_cross_entropy, binary_focal, spa

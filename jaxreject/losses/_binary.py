@@ -54,7 +54,7 @@ def binary_cross_entropy(
 def binary_focal(
     logits: ArrayLike, labels: ArrayLike, *, gamma: ArrayLike = 2.0, where: ArrayLike | None = None
 ) -> Array:
-    r"""The focal loss, which discounts easy examples. With $p = \sigma(v)$:
+    r"""The binary focal loss, which down-weights easy examples. With $p = \sigma(v)$:
 
     $$
     \begin{aligned}
@@ -108,7 +108,7 @@ def asymmetric(
     detach: bool = False,
     where: ArrayLike | None = None,
 ) -> Array:
-    r"""The asymmetric loss (ASY), which discounts easy negatives.
+    r"""The asymmetric loss (ASY), which down-weights easy negatives.
 
     $$
     \begin{aligned}
@@ -126,11 +126,11 @@ def asymmetric(
     Args:
         logits: Any shape.
         labels: The same shape: booleans, or numbers in [0, 1].
-        gamma_pos: The focusing power for positives, 0 or more.
-        gamma_neg: The focusing power for negatives, 0 or more.
-        margin: In [0, 1). A negative whose p is below it costs nothing.
+        gamma_pos: The focusing exponent for positives, 0 or more.
+        gamma_neg: The focusing exponent for negatives, 0 or more.
+        margin: In [0, 1). A negative whose p is below the margin has no loss.
         detach: Give the focusing factors no gradient, as the original ASL code does. The value
-            stays the same, but training settles at other scores, so the link differs.
+            stays the same, but training converges to other scores, so the link differs.
         where: The same shape, false for elements that get zero value and gradient.
 
     Returns:

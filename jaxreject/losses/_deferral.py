@@ -39,20 +39,20 @@ def _only_one(name: str, answers: Array) -> None:
 def softmax_deferral(
     logits: ArrayLike, labels: ArrayLike, *, experts: ArrayLike, where: ArrayLike | None = None
 ) -> Array:
-    r"""The softmax deferral loss.
+    r"""The softmax surrogate for learning to defer to one or more experts.
 
     $$
     L(u, y) = -\log s_y - \sum_j e_j \log s_{K + j}
     $$
 
     Here $s$ is the softmax of the logits of the classes and of the experts who were asked, and
-    $e_j$ is 1 if expert $j$ is right and 0 if not. The loss is consistent. Read it with
+    $e_j$ is 1 if expert $j$ is right and 0 if not. The loss is consistent. Decide with
     `decisions.best_action`, or take its probabilities from `links.softmax_deferral_estimates`.
 
     Args:
-        logits: `[..., K + J]`. Output K + j asks expert j.
+        logits: `[..., K + J]`. Output K + j defers to expert j.
         labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
-        experts: `[..., J]`, each expert's answer: a class, or -1 where not asked.
+        experts: `[..., J]`, each expert's prediction: a class, or -1 if they were not asked.
         where: `[...]`, false for examples that get zero value and gradient.
 
     Returns:
@@ -78,20 +78,20 @@ def softmax_deferral(
 def one_vs_all_deferral(
     logits: ArrayLike, labels: ArrayLike, *, experts: ArrayLike, where: ArrayLike | None = None
 ) -> Array:
-    r"""K + J binary cross entropies: is each class the label, and is each expert right?
+    r"""The one-vs-all surrogate for learning to defer: a sum of K + J binary cross entropies.
 
     $$
     L(u, y) = \sum_{k < K} b(u_k, [k = y]) + \sum_j b(u_{K + j}, e_j)
     $$
 
     Here $b$ is `binary_cross_entropy`, and $e_j$ is 1 if expert $j$ is right and 0 if not. An
-    expert who was not asked has no term. The loss is consistent. Read it with
+    expert who was not asked has no term. The loss is consistent. Decide with
     `decisions.best_action`, or take its probabilities from `links.one_vs_all_deferral_estimates`.
 
     Args:
-        logits: `[..., K + J]`. Output K + j asks expert j.
+        logits: `[..., K + J]`. Output K + j defers to expert j.
         labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
-        experts: `[..., J]`, each expert's answer: a class, or -1 where not asked.
+        experts: `[..., J]`, each expert's prediction: a class, or -1 if they were not asked.
         where: `[...]`, false for examples that get zero value and gradient.
 
     Returns:
@@ -120,7 +120,7 @@ def one_vs_all_deferral(
 def asymmetric_softmax_deferral(
     logits: ArrayLike, labels: ArrayLike, *, experts: ArrayLike, where: ArrayLike | None = None
 ) -> Array:
-    r"""The asymmetric softmax deferral loss, for one expert.
+    r"""The asymmetric softmax surrogate for learning to defer to one expert.
 
     $$
     \begin{aligned}
@@ -131,13 +131,13 @@ def asymmetric_softmax_deferral(
 
     Here $p$ is the softmax of the class logits, $m$ the class with the largest, and $b$ is
     `binary_cross_entropy`. $e$ is 1 if the expert is right and 0 if not. If the expert was not
-    asked, that term is left out. The loss is consistent. Read it with `decisions.best_action`.
+    asked, that term is left out. The loss is consistent. Decide with `decisions.best_action`.
     `links.asymmetric_softmax_deferral_estimates` gives probabilities that are always valid.
 
     Args:
-        logits: `[..., K + 1]`. The last output asks the expert.
+        logits: `[..., K + 1]`. The last output defers to the expert.
         labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
-        experts: `[..., 1]`, the expert's answer: a class, or -1 where not asked.
+        experts: `[..., 1]`, the expert's prediction: a class, or -1 if they were not asked.
         where: `[...]`, false for examples that get zero value and gradient.
 
     Returns:
@@ -170,22 +170,22 @@ def asymmetric_softmax_deferral(
 def realizable_deferral(
     logits: ArrayLike, labels: ArrayLike, *, experts: ArrayLike, where: ArrayLike | None = None
 ) -> Array:
-    r"""The realizable surrogate, for one expert.
+    r"""The realizable surrogate for learning to defer to one expert.
 
     $$
     L(u, y) = -\log(s_y + e \, s_K)
     $$
 
-    Here $s$ is the softmax of all the logits, and $e$ is 1 if the expert is right and 0 if not.
-    An example on which the expert was not asked adds 0. Read it with `decisions.best_action`.
+    Here $s$ is the softmax of all the logits, and $e$ is 1 if the expert is right and 0 if not. An
+    example on which the expert was not asked adds 0. Decide with `decisions.best_action`.
 
-    It is made for problems on which the model and the expert together can be always right. On
-    others its minimiser can take the wrong action. It gives no probabilities.
+    It is designed for problems on which the model and the expert together can always be right. On
+    other problems its minimiser can take the wrong action. It does not estimate probabilities.
 
     Args:
-        logits: `[..., K + 1]`. The last output asks the expert.
+        logits: `[..., K + 1]`. The last output defers to the expert.
         labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
-        experts: `[..., 1]`, the expert's answer: a class, or -1 where not asked.
+        experts: `[..., 1]`, the expert's prediction: a class, or -1 if they were not asked.
         where: `[...]`, false for examples that get zero value and gradient.
 
     Returns:

@@ -160,21 +160,22 @@ def proper_multiclass(
     label_smoothing: ArrayLike = 0.0,
     where: ArrayLike | None = None,
 ) -> Array:
-    r"""The proper loss whose least risk is the entropy $H$. With $q = \operatorname{softmax}(u)$:
+    r"""The proper loss of a generalised entropy $H$. With $q = \operatorname{softmax}(u)$:
 
     $$
     L(u, y) = H(q) + \partial_y H(q) - \sum_k q_k \, \partial_k H(q)
     $$
 
     Its probability is the softmax, and it is strictly proper if $H$ is strictly concave. Shannon's
-    entropy gives `cross_entropy`, and $1 - |q|^2$ gives `brier`. `verify.recover_entropy` goes
-    back.
+    entropy gives `cross_entropy`, and $1 - |q|^2$ gives `brier`. `verify.recover_entropy` is the
+    inverse of this construction.
 
-    $H$ is never asked at a probability of 0 or 1, and needs no guard for them. In float32 it is
-    asked down to $e^{-82}$ for the value, and to $e^{-26}$ for the gradient. If it fails there, as
-    a formula with $\log(1 - q)$ does, both stop at about $e^{-11} / K$. Beyond, a class's slope
-    goes on as the power of its probability that it has there. That is exact for Shannon's entropy
-    and other sums of powers, and keeps a gradient on a label however far behind it is.
+    $H$ is never evaluated at a probability of 0 or 1, so it needs no guard for them. In float32 it
+    is evaluated down to $e^{-82}$ for the value, and to $e^{-26}$ for the gradient. If it fails
+    there, as a formula with $\log(1 - q)$ does, both limits become about $e^{-11} / K$. Below the
+    limit, each class's slope is extrapolated as a power of its probability. That is exact for
+    Shannon's entropy and other sums of powers, and keeps a gradient on a label however improbable
+    it is. For other entropies, such as the geometric mean, it is an approximation.
 
     Outside `jit`, each call is compiled anew.
 

@@ -193,7 +193,7 @@ def softmax_focal(
     label_smoothing: ArrayLike = 0.0,
     where: ArrayLike | None = None,
 ) -> Array:
-    r"""The focal loss, which discounts easy examples. With $p = \operatorname{softmax}(u)$:
+    r"""The multi-class focal loss. With $p = \operatorname{softmax}(u)$:
 
     $$
     L(u, y) = -(1 - p_y)^\gamma \log p_y
@@ -228,13 +228,13 @@ def softmax_focal(
 def pairwise(
     logits: ArrayLike, labels: ArrayLike, *, margin_loss: MarginLoss, where: ArrayLike | None = None
 ) -> Array:
-    r"""A loss that compares the label's logit with each of the others, by a margin loss $f$.
+    r"""The pairwise comparison loss: a margin loss $f$ on the label's logit minus each other one.
 
     $$
     L(u, y) = \sum_{j \ne y} f(u_y - u_j)
     $$
 
-    Memory is linear in K. So is the work, but for soft labels, which take K times as much.
+    Memory and time are linear in K, except that soft labels take K times as long.
 
     Args:
         logits: `[..., K]`.
@@ -311,7 +311,7 @@ def own_and_others(
 def one_vs_all(
     logits: ArrayLike, labels: ArrayLike, *, margin_loss: MarginLoss, where: ArrayLike | None = None
 ) -> Array:
-    r"""One binary problem for each class, under a margin loss $f$.
+    r"""The one-vs-all loss: a binary problem for each class, under a margin loss $f$.
 
     $$
     L(u, y) = f(u_y) + \sum_{j \ne y} f(-u_j)

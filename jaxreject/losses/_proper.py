@@ -77,7 +77,7 @@ def _end_rates(weight: Weight, dtype: DTypeLike) -> Array:
 def proper(
     logits: ArrayLike, labels: ArrayLike, *, weight: Weight, where: ArrayLike | None = None
 ) -> Array:
-    r"""The proper loss with the weight $w$, which says at which probabilities errors matter.
+    r"""The binary proper loss of a weight function $w$, which sets where errors matter most.
 
     $$
     \begin{aligned}
@@ -89,8 +89,8 @@ def proper(
     Its probability is the sigmoid, $p = \sigma(v)$, and it is strictly proper if $w$ is positive.
 
     The gradient is the closed form, $(p - y) \, w(p) \, p (1 - p)$, and the value is a quadrature.
-    $w$ is asked only where $p$ is at least the dtype's `eps` from 0 and 1, which in float32 is for
-    logits within 16 of 0. Beyond, it goes on as the power of $p$ or $1 - p$ that it has there.
+    $w$ is evaluated only where $p$ is at least the dtype's `eps` from 0 and 1, which in float32 is
+    for logits within 16 of 0. Beyond that range it is extrapolated as a power of $p$ or $1 - p$.
 
     Args:
         logits: Any shape.
@@ -143,7 +143,7 @@ def beta(
     b: ArrayLike,
     where: ArrayLike | None = None,
 ) -> Array:
-    r"""The beta family: `proper` with this weight.
+    r"""The beta family of binary proper losses, which is `proper` with this weight function:
 
     $$
     w(p) = p^{a - 1} (1 - p)^{b - 1}
@@ -157,8 +157,8 @@ def beta(
         logits: Any shape.
         labels: The same shape: booleans, or numbers in [0, 1].
         a: Above -1. The higher it is, the less errors at small probabilities matter.
-        b: Above -1, and the same for probabilities near 1. With a value for each label, in either,
-            each label has a table of its own, which costs as much as some 20,000 logits do.
+        b: Above -1, and the same for probabilities near 1. If `a` or `b` has a value for each
+            label, each label needs its own quadrature, which costs about as much as 20,000 logits.
         where: The same shape, false for elements that get zero value and gradient.
 
     Returns:

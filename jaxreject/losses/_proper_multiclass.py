@@ -215,7 +215,7 @@ def tied_surrogate(
     label_smoothing: ArrayLike = 0.0,
     where: ArrayLike | None = None,
 ) -> Array:
-    r"""`rejection_surrogate` over GCE, with its reject logit tied to the class probabilities.
+    r"""The GCE rejection surrogate with its reject logit tied to the class probabilities.
 
     $$
     \begin{aligned}
@@ -224,12 +224,12 @@ def tied_surrogate(
     \end{aligned}
     $$
 
-    Here $\ell$ is GCE and $p$ is the softmax of K logits, so there is no reject output: read $p$
-    with `decisions.chow`. The loss is strictly proper. At $\gamma = 0$ it is cross entropy plus a
+    Here $\ell$ is GCE and $p$ is the softmax of K logits, so there is no reject output: apply
+    `decisions.chow` to $p$. The loss is strictly proper. At $\gamma = 0$ it is cross entropy plus a
     constant, and as $\gamma$ nears 1 it cares only about probabilities near the threshold, $1 - c$:
     see `weights.tied_surrogate`.
 
-    Far from the threshold its gradient is faint. `methods.tied` adds some cross entropy.
+    Far from the threshold its gradient is small. `methods.tied` adds some cross entropy.
 
     Args:
         logits: `[..., K]`. A logit of `-inf` removes its class.

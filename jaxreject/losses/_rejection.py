@@ -32,14 +32,14 @@ def rejection_surrogate(
     label_smoothing: ArrayLike = 0.0,
     where: ArrayLike | None = None,
 ) -> Array:
-    r"""A multi-class loss with a reject option.
+    r"""A surrogate loss for classification with rejection, built from any multi-class loss.
 
     $$
     L(u, y) = \ell(u, y) + (1 - c) \, \ell(u, K)
     $$
 
-    Here $\ell$ is `base`, $c$ is the cost of abstaining where a mistake costs 1, and output $K$ is
-    the last. Give the model one output more than there are classes, and read it with
+    Here $\ell$ is `base`, $c$ is the rejection cost where a mistake costs 1, and output $K$ is the
+    last. Give the model one output more than there are classes, and decide with
     `decisions.augmented_argmax`. Minimising this loss minimises the 0-1-c risk exactly when `base`
     is consistent for ordinary classification.
 
@@ -48,7 +48,8 @@ def rejection_surrogate(
         labels: `[...]`, integers in [0, K); or `[..., K]`, non-negative weights.
         cost: In [0, 1]. One number, or `[...]` for a cost for each example.
         base: Any `base(logits, labels)` from `[N, K + 1]` and integers `[N]` to `[N]`. Under soft
-            labels, one that is not ours or a `functools.partial` of ours runs once for each output.
+            labels, a base other than this module's (or their `functools.partial`s) runs once for
+            each output.
         normalize: Divide by $2 - c$, which makes the mean loss the base's risk on the
             self-augmented distribution. Both forms are consistent.
         label_smoothing: In [0, 1], the share of the label that is spread evenly over the classes.
@@ -88,14 +89,14 @@ def cost_sensitive(
     margin_loss: MarginLoss = sigmoid_loss,
     where: ArrayLike | None = None,
 ) -> Array:
-    r"""Cost-sensitive rejection at the cost $c$, under a margin loss $f$.
+    r"""The cost-sensitive surrogate for rejection at the cost $c$, under a margin loss $f$.
 
     $$
     L(u, y) = c \, f(u_y) + (1 - c) \sum_{j \ne y} f(-u_j)
     $$
 
-    There is no reject output: read the logits with `decisions.cost_sensitive`. A network needs
-    batch normalisation on its outputs to learn with the sigmoid loss; `methods.cs` adds it.
+    There is no reject output: decide with `decisions.cost_sensitive`. A network needs batch
+    normalisation on its outputs to learn with the sigmoid loss; `methods.cs` adds it.
 
     Args:
         logits: `[..., K]`.
@@ -124,14 +125,14 @@ def cost_sensitive(
 def deep_gamblers(
     logits: ArrayLike, labels: ArrayLike, *, payoff: ArrayLike, where: ArrayLike | None = None
 ) -> Array:
-    r"""The gambler's loss. With $s$ the softmax of all K + 1 logits, and $o$ the payoff:
+    r"""The Deep Gamblers loss. With $s$ the softmax of all K + 1 logits, and $o$ the payoff:
 
     $$
     L(u, y) = -\log\Bigl(s_y + \frac{s_K}{o}\Bigr)
     $$
 
     The model bets on the classes and keeps $s_K$ in reserve. With a payoff of at most 2, its argmax
-    is Chow's rule at the cost $(1 - 1 / o) / 2$. **With a higher one it is Chow's rule at no
+    is Chow's rule at the cost $(1 - 1 / o) / 2$. **With a higher one it is not Chow's rule for any
     cost**: rank the examples by $s_K$, and choose a threshold on held-out data.
 
     Args:
@@ -166,14 +167,14 @@ def action_surrogate(
     base: Callable[[Array, Array], Array] = generalized_cross_entropy,
     where: ArrayLike | None = None,
 ) -> Array:
-    r"""A loss that learns the cheapest action, for any costs.
+    r"""A surrogate loss for any cost matrix, which learns the action of least expected cost.
 
     $$
     L(u, C) = \sum_a \bigl(\max_b C_b - C_a\bigr) \, \ell(u, a)
     $$
 
     Here $C_a$ is the cost of action $a$ on this example, and $\ell$ is `base`. Give the model one
-    output for each action, and read it with `decisions.best_action`. Minimising this loss minimises
+    output for each action, and decide with `decisions.best_action`. Minimising this loss minimises
     the expected cost when `base` is consistent for ordinary classification. With `costs.rejection`
     it is `rejection_surrogate`.
 
@@ -181,8 +182,8 @@ def action_surrogate(
         logits: `[..., A]`.
         costs: `[..., A]`, what each action would cost on each example: `table[labels]`, or
             `costs.deferral(...)`. Finite, of any sign. The loss scales with them.
-        base: Any `base(logits, labels)` from `[N, A]` and integers `[N]` to `[N]`. One that is not
-            ours or a `functools.partial` of ours runs once for each action.
+        base: Any `base(logits, labels)` from `[N, A]` and integers `[N]` to `[N]`. A base other
+            than this module's losses (or their `functools.partial`s) runs once for each action.
         where: `[...]`, false for examples that get zero value and gradient.
 
     Returns:

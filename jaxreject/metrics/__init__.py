@@ -1,4 +1,4 @@
-"""Metrics, as fractions. They take NumPy, JAX or anything else that `np.asarray` takes."""
+"""Metrics for selective classification, calibration and ranking. Rates are fractions of 1."""
 
 from jaxreject.metrics._calibration import (
     Bins,

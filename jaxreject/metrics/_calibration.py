@@ -22,7 +22,7 @@ _CELLS, _HALVINGS = 1 << 13, 24  # The smooth ECE's grid, and its search for a w
 
 
 class Bins(NamedTuple):
-    """A reliability diagram's data. Each field has a leading label axis with `per_label`.
+    """The bins of a reliability diagram. With `per_label`, each field has a leading label axis.
 
     Attributes:
         edges: `[M + 1]`. A bin is (low, high], and the first includes 0.
@@ -38,13 +38,13 @@ class Bins(NamedTuple):
 
 
 class CalibrationErrors(NamedTuple):
-    """Summaries of the bins' gaps `|frequency - probability|`; arrays with `per_label`.
+    """Calibration errors, from each bin's gap `|frequency - probability|`; arrays if `per_label`.
 
     Attributes:
         ece: The expected calibration error: the gaps' mean, weighted by the bins' counts.
         ace: The average calibration error: their plain mean. Prefer it where positives are rare,
             since the lowest bin then holds nearly all of the ECE's weight.
-        mce: The largest gap.
+        mce: The maximum calibration error: the largest gap.
         bins: The bins themselves.
     """
 
@@ -125,7 +125,7 @@ def calibration_errors(
     ace_over: AceOver = "filled",
     where: ArrayLike | None = None,
 ) -> CalibrationErrors:
-    r"""ECE, ACE and MCE of binary or multi-label probabilities.
+    r"""The expected, average and maximum calibration errors of binary or multi-label predictions.
 
     $$
     \begin{aligned}
@@ -141,7 +141,7 @@ def calibration_errors(
     Args:
         probabilities: Any shape, each the probability that its label is positive.
         labels: The same shape, 0 or 1.
-        num_bins: How many bins.
+        num_bins: The number of bins.
         binning: Bins of equal "width", or of equal "mass" as far as keeping ties together allows.
         per_label: Give one result for each entry of the last axis, and do not pool them.
         ace_over: Average ACE over the "filled" bins, or over "all" of them as equation B.2 of Cheng
@@ -173,12 +173,12 @@ def calibration_errors(
 def top_label(
     probabilities: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Each row's top probability, and whether its class is right: a binary calibration problem.
+    """Reduces K classes to a binary problem: the top probability, and whether its class is right.
 
     Args:
         probabilities: `[..., K]`, each row summing to 1.
         labels: `[...]`, integers in [0, K).
-        where: `[...]`, false for rows to leave out of the result.
+        where: `[...]`, false for examples to leave out of the result.
     """
     given = _checks.as_numpy(probabilities)
     p, classes = _inputs.multiclass(given, labels, where)
@@ -195,7 +195,7 @@ def top_label_calibration_errors(
     ace_over: AceOver = "filled",
     where: ArrayLike | None = None,
 ) -> CalibrationErrors:
-    """`calibration_errors` of what `top_label` gives, as in Guo et al. (2017).
+    """The calibration errors of the most probable of K classes, as in Guo et al. (2017).
 
     Examples:
         >>> round(top_label_calibration_errors([[0.8, 0.2], [0.2, 0.8]], [1, 1]).ece, 6)
@@ -232,10 +232,10 @@ def calibration_noise_floor(
     where: ArrayLike | None = None,
     seed: int = 0,
 ) -> CalibrationErrors:
-    """The mean errors that these probabilities would show if they were perfectly calibrated.
+    """The calibration errors that sampling noise alone would give a perfectly calibrated model.
 
-    An error near its floor is no evidence of miscalibration. Labels are simulated independently;
-    where real ones move together, the true floor is somewhat higher. The arguments are those of
+    An error near its floor is no evidence of miscalibration. Labels are simulated independently; if
+    real ones are correlated, the true floor is somewhat higher. The arguments are those of
     `calibration_errors`, and the bins come back with each frequency equal to its probability.
 
     Examples:
@@ -306,7 +306,7 @@ def _mean(values: NDArray[Any], known: NDArray[np.bool_] | None = None) -> float
 def brier_score(
     probabilities: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
 ) -> float:
-    r"""The mean squared distance from the probabilities to the labels.
+    r"""The Brier score: the mean squared distance from the probabilities to the labels.
 
     $$
     \frac{1}{n} \sum_i \lVert p_i - y_i \rVert^2
@@ -332,14 +332,14 @@ def brier_score(
 def log_loss(
     probabilities: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
 ) -> float:
-    r"""The mean of minus the natural log of the probability given to the truth.
+    r"""The log loss: the mean negative natural logarithm of the probability of the true label.
 
     $$
     -\frac{1}{n} \sum_i \log p_i(y_i)
     $$
 
-    The arguments are read as by `brier_score`. Nothing is clipped: a probability of exactly 0 for
-    what happened gives infinity, where scikit-learn gives a number set by the dtype.
+    The arguments are those of `brier_score`. Nothing is clipped: a probability of exactly 0 for the
+    true label gives infinity, where scikit-learn gives a number set by the dtype.
 
     Examples:
         >>> round(log_loss([[0.5, 0.25, 0.25]], [0]), 4)

@@ -32,12 +32,12 @@ def _ranked(
 
 
 class RiskCoverage(NamedTuple):
-    """One point for each distinct confidence, from the most confident down.
+    """A risk-coverage curve, with a point for each distinct confidence, from the highest down.
 
     Attributes:
-        threshold: The lowest confidence that is answered.
+        threshold: The lowest confidence that is accepted.
         coverage: The share of examples at or above it.
-        risk: The error rate among those.
+        risk: The selective risk, which is the error rate on those examples.
     """
 
     threshold: NDArray[Any]
@@ -48,12 +48,12 @@ class RiskCoverage(NamedTuple):
 def risk_coverage(
     confidence: ArrayLike, errors: ArrayLike, *, where: ArrayLike | None = None
 ) -> RiskCoverage:
-    """The error rate against the share answered, as a threshold on the confidence falls.
+    """The risk-coverage curve: the selective risk against the coverage, at every threshold.
 
-    Tied examples enter together, so the order of the rows does not matter.
+    Tied examples enter together, so their order does not matter.
 
     Args:
-        confidence: Any score that is higher where the answer is likelier to be right.
+        confidence: Any score that is higher where the prediction is more likely to be right.
         errors: The same shape, true where the model's best class is wrong.
         where: The same shape, false for examples to leave out.
 
@@ -87,14 +87,14 @@ def _area(
 
 
 def aurc(confidence: ArrayLike, errors: ArrayLike, *, where: ArrayLike | None = None) -> float:
-    r"""The area under the risk-coverage curve. Lower is better.
+    r"""The area under the risk-coverage curve (AURC). Lower is better.
 
     $$
     \text{AURC} = \frac{1}{n} \sum_{k = 1}^n \frac{E_k}{k}
     $$
 
     Here $E_k$ is the number of errors among the $k$ most confident of $n$ examples. Tied examples
-    share their mean error, so the order of the rows does not matter. The arguments are those of
+    share their mean error, so their order does not matter. The arguments are those of
     `risk_coverage`.
 
     Examples:
@@ -109,13 +109,13 @@ def aurc(confidence: ArrayLike, errors: ArrayLike, *, where: ArrayLike | None = 
 
 
 def augrc(confidence: ArrayLike, errors: ArrayLike, *, where: ArrayLike | None = None) -> float:
-    r"""`aurc` with the errors counted over all the examples, and not over those answered.
+    r"""The area under the generalised risk-coverage curve (AUGRC). Lower is better.
 
     $$
     \text{AUGRC} = \frac{1}{n} \sum_{k = 1}^n \frac{E_k}{n}
     $$
 
-    One confident mistake cannot dominate it.
+    Unlike `aurc`, it divides errors by all examples, so one confident mistake cannot dominate it.
 
     Examples:
         >>> augrc([0.9, 0.8], [0, 1])
@@ -183,7 +183,7 @@ def average_precision(
     over: Literal["labels", "examples"] = "labels",
     where: ArrayLike | None = None,
 ) -> NDArray[np.float64]:
-    r"""The mean precision at the positives' ranks, for each label or for each example.
+    r"""The average precision (AP) of each label, or of each example.
 
     $$
     \text{AP} = \frac{1}{|P|} \sum_{i \in P}
@@ -222,9 +222,9 @@ def mean_average_precision(
     over: Literal["labels", "examples"] = "labels",
     where: ArrayLike | None = None,
 ) -> float:
-    """The mean of `average_precision`: mAP@y over labels, and mAP@x over examples.
+    """The mean average precision: mAP@y over labels, and mAP@x over examples.
 
-    Those with no positive are left out. If none has one, the result is NaN.
+    Labels or examples with no positive are left out. If none has one, the result is NaN.
 
     Examples:
         >>> mean_average_precision([[0.9, 0.1], [0.2, 0.3]], [[1, 0], [0, 0]])

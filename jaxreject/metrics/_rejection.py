@@ -85,7 +85,7 @@ def _costs_paid(
 def zero_one_c(
     decisions: ArrayLike, labels: ArrayLike, *, cost: ArrayLike, where: ArrayLike | None = None
 ) -> float:
-    r"""The 0-1-c risk: the mean of what each decision $d_i$ costs.
+    r"""The 0-1-c risk: the mean cost of the decisions $d_i$, where rejecting costs $c_i$.
 
     $$
     \frac{1}{n} \sum_i \begin{cases}
@@ -113,11 +113,11 @@ def zero_one_c_interval(
     seed: int = 0,
     where: ArrayLike | None = None,
 ) -> tuple[float, float]:
-    """An interval for `zero_one_c`, over the draw of these examples.
+    """A confidence interval for the 0-1-c risk, which reflects the sampling of the examples.
 
-    It is Clopper and Pearson's where every cost is 0 or 1, and else near Gaffke's (2005), so it
-    allows for mistakes that these examples happen to lack. It says nothing of how the risk varies
-    between training runs. Nothing in it is random, so `seed` has no effect.
+    It is the Clopper-Pearson interval if every cost is 0 or 1, and otherwise approximates the bound
+    of Gaffke (2005), so it allows for mistakes that the sample happens to lack. It does not cover
+    variation between training runs. It is deterministic, so `seed` has no effect.
     """
     _checks.Interval(0, 1, "()").check("level", level)
     return mean_interval(_costs_paid(decisions, labels, cost, where).ravel(), tail=(1 - level) / 2)
@@ -132,7 +132,7 @@ def rejection_rate(decisions: ArrayLike, *, where: ArrayLike | None = None) -> f
 def accepted_error(
     decisions: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
 ) -> float:
-    """The error rate among the examples that were answered, or NaN if none was."""
+    """The selective risk: the error rate on accepted examples, or NaN if there are none."""
     rejected, wrong = _outcomes(decisions, labels, _inputs.full_mask(where, "decisions", decisions))
     return float("nan") if rejected.all() else float(wrong.sum() / (~rejected).sum())
 
@@ -140,7 +140,7 @@ def accepted_error(
 def expected_cost(
     actions: ArrayLike, labels: ArrayLike, *, table: ArrayLike, where: ArrayLike | None = None
 ) -> float:
-    r"""The mean cost of the actions $a_i$ under a table $C$.
+    r"""The mean cost of the actions $a_i$ under a cost matrix $C$.
 
     $$
     \frac{1}{n} \sum_i C_{y_i a_i}

@@ -102,7 +102,7 @@ def _check_readable(invalid: Array, total: float, wanted: str) -> None:
 
 
 class RejectionFigures(NamedTuple):
-    """The values of `zero_one_c`, `rejection_rate` and `accepted_error`, and the examples seen."""
+    """The rejection metrics that `RejectionState.compute` returns, with the number of examples."""
 
     zero_one_c: float
     rejection_rate: float
@@ -111,7 +111,7 @@ class RejectionFigures(NamedTuple):
 
 
 class RejectionState(NamedTuple):
-    """Running totals for the rejection metrics.
+    """Running totals for the rejection metrics, which can be accumulated inside `jit`.
 
     Examples:
         >>> batch = RejectionState.from_batch([0, REJECT, 9], [0, 1, 0], cost=0.25, where=[1, 1, 0])
@@ -161,7 +161,7 @@ class RejectionState(NamedTuple):
         return _merge(self, other)
 
     def compute(self) -> RejectionFigures:
-        """The figures, on the host. It raises if any counted entry was out of range."""
+        """Computes the metrics on the host. Raises an error if an entry was out of range."""
         examples, rejected, wrong, paid, _ = (float(_read(tally).sum()) for tally in self)
         _check_readable(self.invalid, examples, "Labels are 0 or more, and costs in [0, 1].")
         error = wrong / (examples - rejected) if examples > rejected else float("nan")
@@ -173,7 +173,7 @@ class RejectionState(NamedTuple):
 class CalibrationState(NamedTuple):
     """Running totals for `calibration_errors` in bins of equal width.
 
-    For the top label, pass each row's top probability and whether its class is right.
+    For K classes, pass each example's top probability and whether its class is right.
 
     Examples:
         >>> batch = CalibrationState.from_batch([0.25, 0.75], [1, 1], num_bins=1)
@@ -188,7 +188,7 @@ class CalibrationState(NamedTuple):
 
     @classmethod
     def empty(cls, *, num_bins: int = 15, num_labels: int | None = None) -> "CalibrationState":
-        """A state of nothing. Give `num_labels` to merge it with those built `per_label`."""
+        """An empty state. Give `num_labels` to merge it with states built with `per_label`."""
         shape = (num_bins,) if num_labels is None else (num_labels, num_bins)
         return cls(_zeros(*shape), _zeros(*shape), _zeros(*shape), _zeros())
 
@@ -202,7 +202,7 @@ class CalibrationState(NamedTuple):
         per_label: bool = False,
         where: ArrayLike | None = None,
     ) -> "CalibrationState":
-        """The state of one batch. `where` has one flag for each entry, or for each row."""
+        """The state of one batch. `where` has one flag for each entry, or for each example."""
         given, labels = _checks.on_device(probabilities), _checks.on_device(labels)
         _checks.shape("labels", labels, given.shape, meaning="one for each probability")
         _calibration.check_label_axis(given, per_label)
@@ -229,7 +229,7 @@ class CalibrationState(NamedTuple):
     def compute(
         self, *, ace_over: _calibration.AceOver = "filled"
     ) -> _calibration.CalibrationErrors:
-        """The errors, on the host. It raises if any counted entry was out of range."""
+        """Computes the metrics on the host. Raises an error if an entry was out of range."""
         count, total, positives, _ = map(_read, self)
         _check_readable(
             self.invalid, count.sum(), "Pass probabilities, not logits, and labels of 0 or 1."

@@ -37,7 +37,7 @@ def _hits(
 def precision_at_k(
     indices: ArrayLike, positives: ArrayLike, *, k: int, where: ArrayLike | None = None
 ) -> float:
-    """The share of each example's `k` best labels that are true, averaged over the examples.
+    """Precision at k: the mean share of an example's `k` top-ranked labels that are true.
 
     An example with fewer than `k` true labels cannot reach 1, as is usual in extreme
     classification.
@@ -66,7 +66,7 @@ def calibration_at_k(
     binning: Binning = "width",
     where: ArrayLike | None = None,
 ) -> CalibrationErrors:
-    """`calibration_errors`, pooled over each example's `k` best labels.
+    """The calibration errors of each example's `k` top-ranked labels, pooled over the examples.
 
     Among many labels nearly all have a probability near 0, and would hide the errors of the few
     that are acted on.
@@ -76,7 +76,7 @@ def calibration_at_k(
         indices: `[..., k or more]`, each example's predicted labels, the best first.
         positives: `[..., P]`, the distinct indices of its true labels, padded with -1.
         k: How many of `indices` count.
-        num_bins: How many bins.
+        num_bins: The number of bins.
         binning: Bins of equal "width" or of equal "mass".
         where: `[...]`, false for examples to leave out.
 

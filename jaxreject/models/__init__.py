@@ -1,4 +1,7 @@
-"""Flax NNX modules. They know nothing of devices: `training.fit` links their batch statistics."""
+"""Networks and wrappers, as Flax NNX modules.
+
+They contain no device logic: `training.fit` synchronises their batch statistics across devices.
+"""
 
 from jaxreject.models._backbone import BACKBONES as BACKBONES
 from jaxreject.models._backbone import LARGEST_SMALL_SIDE as LARGEST_SMALL_SIDE

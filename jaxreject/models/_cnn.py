@@ -85,7 +85,7 @@ class _Block(nnx.Module):
 
 
 class CNN(nnx.Module):
-    """3 x 3 convolutions with batch normalisation, then one hidden dense layer.
+    """A convolutional network: 3 x 3 convolutions with batch normalisation, then a hidden layer.
 
     `image_shape` is (height, width, channels). It suits images up to about 64 pixels a side.
     Each entry of `channels` is a stage of `depth` convolutions, the last of which is pooled.

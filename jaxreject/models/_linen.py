@@ -42,15 +42,15 @@ def _in_mode(module: linen.Module, method: str, train: bool) -> Callable[..., An
 
 
 class LinenModel(nnx.Module):
-    """A Linen module together with its variables. Training wraps each Linen module in one.
+    """A Linen module together with its variables. Training applies this wrapper automatically.
 
     Args:
-        module: Its `__call__` takes a batch of inputs. If it needs its mode, it has a field or an
-            argument `train`, `training`, `is_train`, `is_training`, `deterministic`,
-            `use_running_average` or `inference`. A module that is bound, by
+        module: Its `__call__` takes a batch of inputs. To distinguish training from evaluation, it
+            may have a field or an argument `train`, `training`, `is_train`, `is_training`,
+            `deterministic`, `use_running_average` or `inference`. A module that is bound, by
             `module.bind(variables)`, starts from those variables.
         inputs: A batch, from which an unbound module is initialised.
-        rngs: For the first weights, and for dropout.
+        rngs: For the initial weights, and for dropout.
     """
 
     def __init__(self, module: linen.Module, inputs: Any, *, rngs: nnx.Rngs) -> None:

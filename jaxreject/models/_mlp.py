@@ -19,7 +19,7 @@ _FIRST_LAYER_WEIGHTS = 16_000_000
 
 
 class MLP(nnx.Module):
-    """Dense layers with ReLU and dropout, on flattened inputs.
+    """A multilayer perceptron with ReLU and dropout, which flattens its inputs.
 
     Keep `batch_norm` for rejection. Without it, GCE's reject output wins on every example in the
     first steps, the loss saturates there, and the classes are never learnt.

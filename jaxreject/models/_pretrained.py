@@ -220,7 +220,7 @@ class Weights:
 
 
 def pretrained_resnet(weights: str | os.PathLike[str], num_outputs: int | None = None) -> ResNet:
-    """The ResNet that `weights` hold, in evaluation mode. Put it behind `ImageNetInputs`.
+    """Loads a pretrained ResNet, in evaluation mode. Wrap it in `ImageNetInputs`.
 
     Args:
         weights: A Hugging Face name such as `timm/resnet18.a1_in1k`, a safetensors file with
@@ -248,7 +248,7 @@ def _check_colours(shape: tuple[int, ...]) -> None:
 
 
 class ImageNetInputs(nnx.Module):
-    """`network` on grey or RGB images, scaled as ImageNet's were for pretraining.
+    """Wraps `network` so that grey or RGB images are scaled as in ImageNet pretraining.
 
     Args:
         network: Any module.
@@ -270,7 +270,7 @@ class ImageNetInputs(nnx.Module):
         self.white = InputStatistic(jnp.asarray(white, jnp.float32))
 
     def prepare(self, images: Array) -> Array:
-        """What `network` is given."""
+        """The scaled and resized images that `network` receives."""
         _check_colours(images.shape[1:])
         mean, deviation = np.array([_MEAN, _DEVIATION], np.float32).reshape(2, 1, 1, 1, 3)
         x = (images / self.white[...] - mean) / deviation

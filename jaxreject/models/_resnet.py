@@ -199,7 +199,7 @@ class ResNet(nnx.Module):
         width: The channels of the first stage. Each later stage doubles them.
         feature_norm: Batch-normalise the pooled features. Keep it for rejection: without it
             GCE's reject output soon wins on whole classes, which are never learnt.
-        rngs: For the first weights.
+        rngs: For the initial weights.
     """
 
     def __init__(
@@ -266,7 +266,7 @@ class ResNet(nnx.Module):
         )
 
     def features(self, images: Array) -> Array:
-        """What the head reads: the last stage's channels, averaged over the image."""
+        """The input of the head: the last stage's channels, averaged over the image."""
         # Frozen statistics do not suffice: the gradient through pieces is many times slower.
         predicts = self.deterministic and self.stem[0].norm.use_running_average
         if not (predicts and is_whole_batch(images)):

@@ -46,7 +46,7 @@ class InputStatistic(nnx.Variable):
 
 
 class Standardized(nnx.Module):
-    """`network` on inputs of zero mean and unit variance, by `train_inputs`' statistics.
+    """Wraps `network` so that its inputs are standardised with the statistics of `train_inputs`.
 
     Images `[N, height, width, channels]` are scaled by channel and all else by feature. The
     statistics are variables of the model, so its checkpoint takes raw inputs, and images travel to
@@ -70,7 +70,7 @@ class Standardized(nnx.Module):
 
 
 class NormalizedOutputs(nnx.Module):
-    """`network` followed by batch normalisation, which the cost-sensitive loss needs."""
+    """Wraps `network` so that its logits are batch-normalised, as the cost-sensitive loss needs."""
 
     def __init__(self, network: Any, num_outputs: int) -> None:
         self.network = network
@@ -137,7 +137,7 @@ def ordered_augmentations(names: str | Sequence[str]) -> tuple[str, ...]:
 
 
 class Augmented(nnx.Module):
-    """`network` on images `[N, height, width, channels]` that are each changed at random.
+    """Wraps `network` so that images `[N, height, width, channels]` are randomly augmented.
 
     After `eval()` nothing is random. Put it outside `Standardized`, where 0 is black.
 

@@ -1,4 +1,4 @@
-"""Calibration and rules, fitted on scores that the model was not trained on."""
+"""Post-hoc calibration and decision rules, fitted on a trained model's held-out scores."""
 
 from jaxreject.posthoc._actions import ActionGoal as ActionGoal
 from jaxreject.posthoc._actions import ActionRule, TableRule, fit_table_rule

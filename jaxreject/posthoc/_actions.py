@@ -107,9 +107,9 @@ class ActionGoal(Goal, abc.ABC):
 @builtin_rule("table")
 @dataclasses.dataclass(frozen=True, eq=False)
 class TableRule(CalibratedRule):
-    """Reads K logits by `decisions.bayes` on their calibrated probabilities.
+    """A rule that calibrates K logits, and takes the action of least expected cost.
 
-    It gives a column of the `[K, A]` table. The other fields are as for `CostRule`.
+    It returns a column of the `[K, A]` cost matrix `table`. The other fields are as for `CostRule`.
     """
 
     table: ArrayLike
@@ -139,7 +139,7 @@ class TableRule(CalibratedRule):
 @builtin_rule("action")
 @dataclasses.dataclass(frozen=True, eq=False)
 class ActionRule(Rule):
-    """Reads a model with an output for each column of `table`: it takes the largest."""
+    """A rule for a model with an output for each column of `table`. It takes the largest."""
 
     table: ArrayLike
 
@@ -166,15 +166,15 @@ def fit_table_rule(
     calibration: CalibrationChoice = "auto",
     weights: ArrayLike | None = None,
 ) -> TableRule:
-    """The action of least expected cost, by calibrated probabilities.
+    """Calibrates the logits, and returns a rule that minimises the expected cost under `table`.
 
     Args:
-        logits: `[..., K]`, on rows that the model was not trained on. For probabilities, pass their
-            logarithm.
+        logits: `[..., K]`, on examples that the model was not trained on. For probabilities, pass
+            their logarithm.
         labels: `[...]`, integers in [0, K).
         table: `[K, A]`, the cost of each action for each true class.
         calibration: As for `fit_cost_rule`.
-        weights: `[...]`, how much each row counts. With them "auto" fits a temperature.
+        weights: `[...]`, a weight for each example. With weights, "auto" fits a temperature.
 
     Examples:
         >>> misses_cost_20 = [[0, 1], [20, 0]]

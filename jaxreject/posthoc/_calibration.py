@@ -189,22 +189,23 @@ def checked_weights(weights: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.fl
 def fit_temperature(
     logits: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None = None
 ) -> float:
-    r"""The temperature that minimises the log loss on held-out rows.
+    r"""Temperature scaling: finds the temperature that minimises the log loss on held-out data.
 
     $$
     T = \arg\min_{t > 0} \, -\sum_i \log \operatorname{softmax}(u_i / t)_{y_i}
     $$
 
-    It is always finite and positive, and its log loss is never above that of $T = 1$. If no row is
-    wrong, the loss falls all the way to $T = 0$, which would claim certainty from a finite sample.
-    Then $T$ is lowered from 1 only until the mean doubt is $1 / (N + 2)$, Laplace's estimate after
-    $N$ successes.
+    It is always finite and positive, and its log loss is never above that of $T = 1$. If no
+    prediction is wrong, the loss falls all the way to $T = 0$, which would claim certainty from a
+    finite sample. Then $T$ is lowered from 1 only until the mean predicted error is $1 / (N + 2)$,
+    Laplace's estimate after $N$ successes.
 
     Args:
-        logits: `[..., K]`. `-inf` stands for a probability of 0. A row whose label has it is left
-            out, since no temperature changes its loss. `fit_cost_rule` counts such rows apart.
+        logits: `[..., K]`. `-inf` stands for a probability of 0. Examples whose label has it are
+            left out, since no temperature changes their loss. `fit_cost_rule` handles them
+            separately.
         labels: `[...]`, integers in [0, K).
-        weights: `[...]`, how much each row counts. Only their ratios matter.
+        weights: `[...]`, a weight for each example. Only their ratios matter.
 
     Examples:
         >>> round(fit_temperature([[2.0, 0.0]] * 4, [0, 0, 0, 1]), 4)  # 2 / log 3

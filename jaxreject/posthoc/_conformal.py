@@ -90,12 +90,12 @@ def threshold_above(values: NDArray[Any], rank: int) -> float:
 @builtin_rule("coverage")
 @dataclasses.dataclass(frozen=True, eq=False)
 class CoverageRule(CalibratedRule):
-    """Reads K logits, and answers a given share of rows. `fit_coverage_rule` makes one.
+    """A rule that accepts a given share of the examples, as fitted by `fit_coverage_rule`.
 
     Attributes:
-        threshold: The lowest confidence that is answered.
-        coverage: The chance that a row is answered.
-        fitted_on: The number of rows that set the threshold.
+        threshold: The lowest confidence that is accepted.
+        coverage: The probability that a new example is accepted.
+        fitted_on: The number of examples that the threshold was fitted on.
         temperature: With `bias`, `p_norm` and `num_classes`, as for `RiskRule`.
     """
 
@@ -112,7 +112,7 @@ class CoverageRule(CalibratedRule):
         return Ranking.of(self).answers(logits, lambda _: self.threshold)
 
     def confidence(self, logits: ArrayLike) -> Array:
-        """As for `RiskRule`."""
+        """The confidence that is thresholded, as in `RiskRule.confidence`."""
         return Ranking.of(self).confidence(logits)
 
     def best_class(self, logits: ArrayLike) -> Array:
@@ -176,20 +176,20 @@ def fit_coverage_rule(
     coverage: float,
     calibration: CalibrationChoice = "auto",
 ) -> CoverageRule:
-    """A rule that answers the most confident rows, and a new row with a chance of `coverage`.
+    """Fits a confidence threshold that accepts a new example with probability `coverage` or more.
 
-    The chance is over a new row and these rows together, so one fitted rule may fall a little
-    short. Rows that tie with the threshold are all answered.
+    The probability is over both the new example and the calibration set, so one fitted rule may
+    fall a little short. Examples that tie with the threshold are all accepted.
 
     Args:
-        logits: `[..., K]`, on rows that the model was not trained on. For probabilities, pass their
-            logarithm.
-        labels: `[...]`, integers in [0, K). They choose only how the rows are ranked.
+        logits: `[..., K]`, on examples that the model was not trained on. For probabilities, pass
+            their logarithm.
+        labels: `[...]`, integers in [0, K). They affect only how the examples are ranked.
         coverage: In (0, 1).
-        calibration: As for `fit_risk_rule`. Up to half of the rows are the pilot.
+        calibration: As for `fit_risk_rule`. Up to half of the examples are set aside for it.
 
     Warns:
-        UncertifiedWarning: If the rule answers far more, for want of rows or because of ties.
+        UncertifiedWarning: If too few examples, or ties, make the rule accept far more.
 
     Examples:
         >>> rule = fit_coverage_rule([[gap, 0.0] for gap in range(9)], [0] * 9, coverage=0.5)
@@ -204,15 +204,15 @@ def fit_coverage_rule(
 @builtin_rule("set")
 @dataclasses.dataclass(frozen=True, eq=False)
 class SetRule(CalibratedRule):
-    """Reads K logits, and gives `[..., K]` booleans: the classes that may be the true one.
+    """A rule that maps K logits to a conformal prediction set, as `[..., K]` booleans.
 
-    A set may be empty. A row with NaN in it gets every class.
+    A set may be empty. An example with NaN logits gets every class.
 
     Attributes:
         thresholds: One number, or `[K]`. A class is left out where minus its log-probability is
             above this.
-        coverage: The chance that the set holds the true class.
-        fitted_on: Shaped like `thresholds`, the number of rows that set each.
+        coverage: The probability that the set contains the true class.
+        fitted_on: Shaped like `thresholds`, the number of examples that each was fitted on.
         temperature: With `bias` and `num_classes`, as for `CostRule`.
     """
 
@@ -400,25 +400,26 @@ def fit_set_rule(
     per_class: bool = False,
     calibration: CalibrationChoice = "auto",
 ) -> SetRule:
-    r"""A rule that gives a set $S$ of classes, which holds the true one with a chosen chance.
+    r"""Split conformal prediction: fits sets $S$ that contain the true class at a chosen rate.
 
     $$
     \Pr(y \in S(x)) \ge \texttt{coverage}
     $$
 
-    The chance is over a new row and these rows together, so one fitted rule may fall a little
-    short. The rows must be drawn as new ones are, and unused in training or choosing the model.
+    The probability is over both the new example and the calibration set, so one fitted rule may
+    fall a little short. The examples must be exchangeable with new ones, and must not have been
+    used to train or select the model.
 
     Args:
         logits: `[..., K]`. For probabilities, pass their logarithm.
         labels: `[...]`, integers in [0, K).
         coverage: In (0, 1).
-        per_class: Whether that holds for the rows of each class, and not only over all.
-        calibration: As for `fit_cost_rule`, on pilot rows that set no threshold. Sets for each
-            class read the softmax as it is.
+        per_class: Whether the coverage must hold within each class, and not only overall.
+        calibration: As for `fit_cost_rule`, on separate examples from those that set the threshold.
+            With `per_class`, the softmax is not calibrated.
 
     Warns:
-        UncertifiedWarning: If a class is in every set for want of rows. It says how many it needs.
+        UncertifiedWarning: If a class is in every set because there are too few examples.
 
     Examples:
         >>> rule = fit_set_rule([[2.0, 1.0, -3.0]] * 20, [0, 0, 0, 1] * 5, coverage=0.9)

@@ -33,21 +33,21 @@ def _chow(p: Array, cost: Array) -> Array:
 @builtin_rule("cost")
 @dataclasses.dataclass(frozen=True, eq=False)
 class CostRule(CalibratedRule):
-    r"""Reads K logits $u$ by Chow's rule, at a temperature $T$ and a bias $b$.
+    r"""Chow's rule on K logits $u$, calibrated with a temperature $T$ and a bias $b$.
 
     $$
     p = \operatorname{softmax}(u / T + b)
     $$
 
     Attributes:
-        cost: That of abstaining. With None, each call must bring its own.
+        cost: The rejection cost. If it is None, each call must pass `cost=`.
         temperature: Above 0.
-        zero_share: No temperature lifts a probability of 0, so the classes of a row that have a
-            logit of `-inf` share this much of its probability.
+        zero_share: The total probability given to an example's classes with a logit of `-inf`,
+            since no temperature can raise a probability of 0.
         bias: `[K]`, or None.
         knots: For two classes, `[2, M]` in place of the temperature and bias: the model's log-odds
-            of class 1, and the calibrated ones there. Straight lines join them.
-        num_classes: K. Where it is given, as every fit does, rows of another length are refused.
+            of class 1, and the calibrated ones there. They are interpolated linearly.
+        num_classes: K. If it is set, as after any fit, another number of logits raises an error.
     """
 
     cost: float | None
@@ -92,17 +92,18 @@ def fit_cost_rule(
     cost: ArrayLike,
     calibration: CalibrationChoice = "auto",
 ) -> CostRule:
-    """Chow's rule on calibrated probabilities: the best decision as far as they are right.
+    """Calibrates the logits, and returns Chow's rule on the calibrated probabilities.
 
     Args:
-        logits: `[..., K]`, on rows that the model was not trained on. For probabilities, pass their
-            logarithm. Rows whose true class has a probability of 0 set the rule's `zero_share`.
+        logits: `[..., K]`, on examples that the model was not trained on. For probabilities, pass
+            their logarithm. Examples whose true class has a probability of 0 set the rule's
+            `zero_share`.
         labels: `[...]`, integers in [0, K).
-        cost: The cost of abstaining. One number becomes the rule's own. With one for each row, the
-            rule has none, and each call brings its rows' costs: `rule(logits, cost=costs)`.
-        calibration: "auto" takes the simplest map that cross-validation on these rows favours:
-            none, a temperature, that and a bias for each class, or for two classes a monotone
-            map. "temperature" always fits that alone, and "none" trusts the softmax.
+        cost: The rejection cost. A single number is stored in the rule. With one for each example,
+            none is stored, and each call must pass costs: `rule(logits, cost=costs)`.
+        calibration: "auto" takes the simplest map that cross-validation on these examples favours:
+            none, a temperature, that and a bias for each class, or for two classes a monotone map.
+            "temperature" always fits a temperature alone, and "none" uses the softmax as it is.
 
     Examples:
         >>> rule = fit_cost_rule([[9.0, 0.0]] * 40, [0, 0, 0, 1] * 10, cost=0.1)  # 75% right
@@ -118,20 +119,20 @@ def fit_cost_rule(
 def shift_reject_logit(
     logits: ArrayLike, *, trained_cost: ArrayLike, cost: ArrayLike, gamma: ArrayLike = 0.7
 ) -> Array:
-    r"""The K + 1 logits of a GCE or DEFER model, as if it had been trained at another cost.
+    r"""Shifts the reject logit of a GCE or DEFER model, as if it had been trained at another cost.
 
     $$
     u_K' = u_K + \frac{1}{1 - \gamma} \log \frac{1 - c'}{1 - c}
     $$
 
-    Here $u_K$ is the reject logit, $c$ the cost of training and $c'$ the new one. The shift is
+    Here $u_K$ is the reject logit, $c$ the cost used in training and $c'$ the new one. The shift is
     exact at the loss's optimum; on a real network, training again usually does a little better.
 
     Args:
         logits: `[..., K + 1]`.
-        trained_cost: The cost of training, in [0, 1).
+        trained_cost: The rejection cost used in training, in [0, 1).
         cost: The new cost, in [0, 1]: one number, or `[...]`.
-        gamma: GCE's power, in [0, 1). It is 0 for DEFER.
+        gamma: GCE's exponent, in [0, 1). It is 0 for DEFER.
 
     Examples:
         >>> shifted = shift_reject_logit([1.0, 0.0, 0.9], trained_cost=0.2, cost=0.1)
@@ -153,10 +154,10 @@ def shift_reject_logit(
 @builtin_rule("augmented")
 @dataclasses.dataclass(frozen=True)
 class AugmentedRule(Rule):
-    """Reads K + 1 logits by `decisions.augmented_argmax`.
+    """The rule for a model with a reject output, which applies `decisions.augmented_argmax`.
 
-    Given the `trained_cost` and `gamma` of a GCE or DEFER model, it takes another `cost=` at the
-    call, by `shift_reject_logit`.
+    Given the `trained_cost` and `gamma` of a GCE or DEFER model, a call may pass another `cost=`,
+    which is applied with `shift_reject_logit`.
     """
 
     trained_cost: float | None = None
@@ -191,7 +192,7 @@ class AugmentedRule(Rule):
 @builtin_rule("cost_sensitive")
 @dataclasses.dataclass(frozen=True)
 class CostSensitiveRule(Rule):
-    """Reads K logits by `decisions.cost_sensitive`."""
+    """The rule for the cost-sensitive surrogate, which applies `decisions.cost_sensitive`."""
 
     def __call__(self, logits: ArrayLike) -> Array:
         return decisions.cost_sensitive(logits)

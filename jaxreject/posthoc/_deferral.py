@@ -34,16 +34,16 @@ _ESTIMATES: dict[str, Callable[..., tuple[Array, Array]]] = {
 @builtin_rule("learnt_deferral")
 @dataclasses.dataclass(frozen=True)
 class LearntDeferralRule(Rule):
-    """Reads K + J logits, and gives a class or K + j for expert j.
+    """The rule for a model that learnt to defer. It maps K + J logits to a class or an expert.
 
-    With no fee it takes the largest. With one, it defers where the expert's estimated chance of
-    being right, less the fee, is at least the best class's.
+    It returns K + j for expert j. With no `fee` it takes the largest logit. Otherwise it defers if
+    an expert's estimated probability of being right, minus the fee, is at least the top class's.
 
     Attributes:
-        estimates: Whose estimates to read: `softmax`, `one_vs_all` or `asymmetric_softmax`. With
-            None there are none, and no fee can be charged.
+        estimates: Which loss's estimates to use: `softmax`, `one_vs_all` or `asymmetric_softmax`.
+            With None there are none, and no fee can be charged.
         num_experts: J.
-        fee: The price of asking an expert, where a mistake costs 1.
+        fee: The cost of deferring, where a mistake costs 1.
     """
 
     estimates: str | None = dataclasses.field(default=None, metadata=STATIC)
@@ -93,14 +93,14 @@ def _terms(margins: Any, largest: Any) -> Any:
 @builtin_rule("deferral")
 @dataclasses.dataclass(frozen=True, eq=False)
 class DeferralRule(Rule):
-    """Reads K logits, and gives a class or K + j for expert j. `fit_deferral_rule` makes one.
+    """A rule from `fit_deferral_rule`, which maps K logits to a class, or to K + j for expert j.
 
     Attributes:
         weights: `[3, 1 + J]`. For the model and each expert, the log-odds of being right as a
             function of the margin between the two best logits.
         class_weights: `[K, 1 + J]`, what each predicted class adds to them.
-        largest_margin: A larger one counts as this.
-        fee: The price of asking an expert, where a mistake costs 1.
+        largest_margin: Larger margins are clipped to this.
+        fee: The cost of deferring, where a mistake costs 1.
     """
 
     weights: ArrayLike
@@ -123,7 +123,7 @@ class DeferralRule(Rule):
         return jnp.argmax(u, axis=-1)
 
     def confidence(self, logits: ArrayLike) -> Array:
-        """What answering is expected to save over asking the best expert."""
+        """The expected saving from predicting instead of deferring to the best expert."""
         return self._lead(self.chances(logits))
 
     def _lead(self, chances: Array) -> Array:
@@ -242,23 +242,23 @@ def checked_answers(
 def fit_deferral_rule(
     logits: ArrayLike, labels: ArrayLike, *, experts: ArrayLike, fee: float = 0.0
 ) -> DeferralRule:
-    r"""A rule that passes a row to whoever is likeliest to be right, after the fee.
+    r"""Fits a rule that defers when an expert's greater chance of being right outweighs the `fee`.
 
     $$
     \text{defer if } \max_j \rho_j - \text{fee} \ge \rho_{\text{model}}
     $$
 
-    Each $\rho$ is a chance of being right. For the model and for each expert, a logistic regression
-    on the model's margin and its predicted class estimates it. If deferring by them saves nothing
-    in cross-validation on these rows, the rule never defers.
+    Each $\rho$ is a probability of being right. For the model and for each expert, a logistic
+    regression on the model's margin and its predicted class estimates it. If deferring saves
+    nothing in cross-validation on these examples, the rule never defers.
 
     Args:
-        logits: `[..., K]`, on rows that the model was not trained on. For probabilities, pass their
-            logarithm.
+        logits: `[..., K]`, on examples that the model was not trained on. For probabilities, pass
+            their logarithm.
         labels: `[...]`, integers in [0, K).
-        experts: `[..., J]`, the classes that people or larger models answered. -1 means that
-            the expert was not asked, and is left out of that expert's regression.
-        fee: The price of asking, where a mistake costs 1.
+        experts: `[..., J]`, the predictions of the experts, such as people or larger models. -1
+            means that the expert was not asked, and is left out of that expert's regression.
+        fee: The cost of deferring, where a mistake costs 1.
 
     Examples:
         >>> logits, labels = [[9.0, 0.0], [0.1, 0.0]] * 20, [0, 0, 0, 1] * 10

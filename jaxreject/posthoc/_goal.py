@@ -151,19 +151,19 @@ class Constraint(NamedTuple):
 
 
 class Check(NamedTuple):
-    """One constraint of a goal, checked on new rows.
+    """One constraint of a goal, checked on new data.
 
     Attributes:
-        name: The figure, in words.
+        name: The name of the metric.
         class_index: The class that it is for, if it is for one.
-        rows: How many rows bear on it.
-        value: The figure on those rows, or None without any.
-        low: The lower end of its interval. All of a judgement's intervals hold together at 95%.
+        rows: The number of examples that the metric is computed on.
+        value: The metric's value, or None if there are no such examples.
+        low: The lower end of its confidence interval. A judgement's intervals hold jointly at 95%.
         high: The upper end.
-        at_most: Whether the figure should be at most the target, and not at least.
-        target: What was asked for, or None if the figure has no target.
-        limit: The target, eased by its own uncertainty. A guarantee on average lets one fitted
-            rule fall a little short.
+        at_most: Whether the target is an upper bound, as opposed to a lower bound.
+        target: The value that the goal asks for, or None if there is none.
+        limit: The target, relaxed by its own uncertainty. A guarantee that holds on average lets
+            one fitted rule fall a little short.
         verdict: "holds" if the interval is within the target, "broken" if it is past the limit,
             and else "unclear".
     """
@@ -181,7 +181,7 @@ class Check(NamedTuple):
 
 
 class Judgement(NamedTuple):
-    """What new rows say of a rule.
+    """The result of `judge_rule`: whether a rule meets its goal on new data.
 
     Attributes:
         verdict: "broken" if any check is, "holds" if all do, and else "unclear".

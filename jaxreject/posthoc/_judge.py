@@ -32,19 +32,19 @@ def judge_rule(
     experts: ArrayLike | None = None,
     where: ArrayLike | None = None,
 ) -> Judgement:
-    """Whether a rule still keeps its goal, on labelled rows that had no part in making it.
+    """Checks whether a rule still meets its goal, on labelled data that was not used to fit it.
 
-    A rule that keeps its goal is called broken at most 1 time in 20, however many classes it has.
-    A cost has no bound, so such a rule is held to costing no more than always abstaining or, with
-    a table or experts, than the best constant action. A rule that knows no goal gets its error
-    among answers, and "unclear".
+    A rule that meets its goal is reported as "broken" with probability at most 5%, for any number
+    of classes. A cost sets no target, so such a rule must only cost no more than always rejecting
+    or, with a cost matrix or experts, than the best constant action. For a rule without a goal, the
+    result has the error rate on accepted examples and the verdict "unclear".
 
     Args:
         rule: Any `Rule`.
         logits: `[..., outputs]`.
         labels: `[...]` classes, or for a multi-label rule `[..., L]` of 0 and 1.
-        cost: For a rule that knows none, the cost of abstaining: one number, or one for each row.
-        experts: For a rule that defers, `[..., J]` answers.
+        cost: The rejection cost, if the rule stores none: one number, or one for each example.
+        experts: For a rule that defers, `[..., J]`, the experts' predictions.
         where: For a multi-label rule, false for unknown labels.
 
     Examples:

@@ -88,7 +88,7 @@ def _log_odds(link: Link, logits: Array) -> Array:
 @builtin_rule("probability")
 @dataclasses.dataclass(frozen=True)
 class ProbabilityRule(Rule):
-    r"""Reads multi-label scores $v$ as probabilities, through a link and then a fitted line.
+    r"""A rule that maps multi-label scores $v$ to probabilities, by a link and then Platt scaling.
 
     $$
     \operatorname{logit} p = a \operatorname{logit}(g(v)) + b
@@ -142,7 +142,7 @@ class ProbabilityRule(Rule):
 @builtin_rule("per_label")
 @dataclasses.dataclass(frozen=True)
 class PerLabelRule(ProbabilityRule):
-    """Gives 1, 0 or `REJECT` for each multi-label score, by `decisions.per_label` at `cost`."""
+    """A multi-label rule that gives 1, 0 or `REJECT` for each label, by `decisions.per_label`."""
 
     cost: float = dataclasses.field(kw_only=True)
 
@@ -157,15 +157,15 @@ class PerLabelRule(ProbabilityRule):
 @builtin_rule("miss")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MissRule(ProbabilityRule):
-    """Reads multi-label scores, and gives a boolean for each: the labels that are flagged.
+    """A rule that maps multi-label scores to booleans, which flag the predicted labels.
 
     A score of NaN is flagged. `probabilities` is as for `ProbabilityRule`.
 
     Attributes:
         threshold: The lowest score that is flagged, before any link.
         max_miss_rate: The expected share of an example's labels that are not flagged.
-        fitted_on: The number of examples that set the threshold.
-        num_labels: Where it is given, as the fit does, rows of another length are refused.
+        fitted_on: The number of examples that the threshold was fitted on.
+        num_labels: If it is set, as after a fit, another number of scores raises an error.
     """
 
     threshold: float
@@ -216,18 +216,18 @@ def fit_probability_rule(
     where: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> ProbabilityRule:
-    """The link, then one scale and bias for all labels if the held-out rows favour them.
+    """Calibrates multi-label scores with the loss's link and, if they help, a scale and a bias.
 
-    They are kept only if they save more log loss than chance would: log n over n scores, which is
-    the Bayesian information criterion. Otherwise the rule is the link alone. A score that the link
-    reads as exactly 0 or 1 stays so, and is left out of the fit.
+    All labels share the scale and bias, which are kept only if they lower the total log loss of n
+    scores by more than log n (the Bayesian information criterion). Otherwise the rule is the link
+    alone. A score that the link maps to exactly 0 or 1 stays so, and is left out of the fit.
 
     Args:
-        logits: Any shape, the model's scores on rows that it was not trained on.
+        logits: Any shape, the model's scores on examples that it was not trained on.
         labels: The same shape: 0 or 1, or soft labels between them.
         probability: The link of the loss that the model was trained with.
         where: The same shape, false for unknown labels.
-        weights: How much each row of logits counts. Only their ratios matter.
+        weights: A weight for each example. Only their ratios matter.
     """
     known = metrics.checked_mask(where)
     scores = metrics.checked_numbers("logits", logits, known)
@@ -437,24 +437,24 @@ def fit_miss_rule(
     probability: Link = jax.nn.sigmoid,
     where: ArrayLike | None = None,
 ) -> MissRule:
-    r"""A multi-label rule that flags as few labels as it can, and misses a bounded share.
+    r"""Conformal risk control: fits a threshold that misses a bounded share of the true labels.
 
     $$
     \mathbb{E} \, \frac{|Y \setminus F|}{|Y|} \le \texttt{max\_miss\_rate}
     $$
 
     Here $Y$ is the set of labels of a new example that has some, and $F$ is the set that is
-    flagged. The expectation is over that example and these rows together.
+    flagged. The expectation is over both that example and the calibration set.
 
     Args:
-        logits: `[..., L]`, on rows that were unused in training or choosing the model.
-        labels: The same shape, 0 or 1. A soft label counts from one half.
+        logits: `[..., L]`, on examples that were not used to train or select the model.
+        labels: The same shape, 0 or 1. A soft label of 0.5 or more counts as 1.
         max_miss_rate: In (0, 1).
         probability: The link of the model's loss. It changes the rule's `probabilities` alone.
         where: The same shape, false for unknown labels.
 
     Warns:
-        UncertifiedWarning: If every label is flagged for want of rows. It says how many are needed.
+        UncertifiedWarning: If every label is flagged because there are too few examples.
 
     Examples:
         >>> rule = fit_miss_rule([[3.0, -1.0, -4.0]] * 20, [[1, 1, 0]] * 20, max_miss_rate=0.1)

@@ -185,12 +185,12 @@ def _shortfall(rows: _Ranked, max_risk: float, delta: float) -> Note:
 @builtin_rule("risk")
 @dataclasses.dataclass(frozen=True, eq=False)
 class RiskRule(CalibratedRule):
-    """Reads K logits by a threshold on their confidence, which `fit_risk_rule` certified.
+    """A confidence threshold with a guaranteed selective risk, as fitted by `fit_risk_rule`.
 
     Attributes:
-        threshold: The lowest confidence that is answered. None rejects everything.
-        max_risk: The error rate among the answers that was certified.
-        delta: The chance that the certificate is wrong.
+        threshold: The lowest confidence that is accepted. None rejects everything.
+        max_risk: The guaranteed bound on the error rate on accepted examples.
+        delta: The probability that the guarantee fails.
         temperature: With `bias` and `num_classes`, as for `CostRule`.
         p_norm: If it is given, the confidence is `decisions.p_norm_confidence` with this p.
     """
@@ -209,7 +209,7 @@ class RiskRule(CalibratedRule):
         return Ranking.of(self).answers(logits, lambda _: threshold)
 
     def confidence(self, logits: ArrayLike) -> Array:
-        """The log-odds of the top probability, which rank on where that rounds to 1.
+        """The log-odds of the top probability, which still differ where that rounds to 1.
 
         With a `p_norm` it is `decisions.p_norm_confidence`.
         """
@@ -315,13 +315,13 @@ class ClassBudget(ErrorBudget, abc.ABC):
 @builtin_rule("class_answers")
 @dataclasses.dataclass(frozen=True, eq=False)
 class ClassAnswersRule(CalibratedRule):
-    """A `RiskRule` with a threshold for each answer. `fit_risk_rule` makes one.
+    """A threshold for each predicted class, from `fit_risk_rule(per_class="answers")`.
 
     Attributes:
-        thresholds: `[K]`, the lowest confidence at which each class is answered. One above 1e30
-            is never reached.
-        max_risk: The error rate among the answers of each class that was certified.
-        delta: The chance that the certificate is wrong for any class.
+        thresholds: `[K]`, the lowest confidence at which each predicted class is accepted. One
+            above 1e30 is never reached.
+        max_risk: The guaranteed bound on the error rate among the predictions of each class.
+        delta: The probability that the guarantee fails for any class.
     """
 
     thresholds: ArrayLike
@@ -339,7 +339,7 @@ class ClassAnswersRule(CalibratedRule):
         return Ranking.of(self).answers(u, lambda best: _meshes.look_up(thresholds, best))
 
     def confidence(self, logits: ArrayLike) -> Array:
-        """As for `RiskRule`."""
+        """The confidence that is thresholded, as in `RiskRule.confidence`."""
         return Ranking.of(self).confidence(logits)
 
     def best_class(self, logits: ArrayLike) -> Array:
@@ -406,14 +406,14 @@ class AnswersBudget(ClassBudget):
 @builtin_rule("class_misses")
 @dataclasses.dataclass(frozen=True, eq=False)
 class ClassMissesRule(CalibratedRule):
-    """Answers a class where all others are ruled out. `fit_risk_rule` makes one.
+    """A rule that predicts a class only if all others are ruled out, for `per_class="misses"`.
 
-    Where every class is ruled out, it answers the likeliest.
+    `fit_risk_rule` fits it. If every class is ruled out, it predicts the most probable one.
 
     Attributes:
         thresholds: `[K]`. A class is ruled out where minus its log-probability is above this.
-        max_risk: The share of each class's rows that may be answered as another.
-        delta: The chance that the certificate is wrong for any class.
+        max_risk: The share of each class's examples that may be predicted as another class.
+        delta: The probability that the guarantee fails for any class.
     """
 
     thresholds: ArrayLike
@@ -540,33 +540,34 @@ def fit_risk_rule(
     per_class: PerClass | None = None,
     calibration: CalibrationChoice = "auto",
 ) -> RiskRule | ClassAnswersRule | ClassMissesRule:
-    r"""A rule that answers as much as it can while its error rate is certified.
+    r"""Fits a rule that accepts as many examples as it can with a guaranteed selective risk.
 
-    With probability at least $1 - \delta$ over the draw of these rows, the rule either rejects
-    everything, or has
+    With probability at least $1 - \delta$ over the draw of the calibration set, the rule either
+    rejects everything, or has
 
     $$
-    \Pr(\text{wrong} \mid \text{answered}) \le \texttt{max\_risk}.
+    \Pr(\text{wrong} \mid \text{accepted}) \le \texttt{max\_risk}.
     $$
 
-    That is the error rate *in the population*. A finite test set exceeds it more often. The rows
-    must be independent draws from the data that the rule will meet, unused in training or in
-    choosing the model.
+    That is the error rate *in the population*. A finite test set exceeds it more often. The
+    examples must be independent draws from the distribution that the rule will be used on, and must
+    not have been used to train or select the model.
 
     Args:
         logits: `[..., K]`, at any scale. For probabilities, pass their logarithm.
         labels: `[...]`, integers in [0, K).
-        max_risk: The highest error rate to allow among the answers, in (0, 1).
-        delta: The chance that the certificate is wrong, in (0, 1).
-        per_class: Holds every class to `max_risk` at once. With "answers", that is the error rate
-            among the answers of the class. With "misses", it is the share of the class's rows that
-            are answered as another; abstaining is no miss.
-        calibration: As for `fit_cost_rule`, on pilot rows that test nothing. "auto" may also rank
-            by `decisions.p_norm_confidence`. A budget on misses reads the softmax as it is.
+        max_risk: The highest error rate to allow on accepted examples, in (0, 1).
+        delta: The probability that the guarantee fails, in (0, 1).
+        per_class: Applies `max_risk` to every class at once. "answers" bounds the error rate among
+            the predictions of the class. "misses" bounds the share of the class's examples that are
+            predicted as another class; a rejection is not a miss.
+        calibration: As for `fit_cost_rule`, on separate examples from those that test thresholds.
+            "auto" may also rank by `decisions.p_norm_confidence`. With "misses" the softmax is not
+            calibrated.
 
     Warns:
-        UncertifiedWarning: If the rows do not suffice, so that the rule rejects everything or
-            never answers some classes. It says how many rows are needed.
+        UncertifiedWarning: If the data cannot support the guarantee, so that the rule rejects
+            everything or never predicts some classes. It says how many examples are needed.
 
     Examples:
         >>> logits, labels = [[6.0, 0.0], [0.5, 0.0]] * 200, [0, 0, 0, 1] * 100

@@ -44,14 +44,13 @@ def _restored(value: Any) -> Any:
 
 
 class UncertifiedWarning(UserWarning):
-    """The rows do not support the goal, so the rule falls back on what is safe without them."""
+    """Warns that the data cannot support the goal, so the rule falls back to a safe default."""
 
 
 class Rule(abc.ABC):
-    """A small pytree that is called on logits, inside `jit` or outside it.
+    """The base class of decision rules: small pytrees that are called on logits, also in `jit`.
 
-    For your own, define `__call__` and `confidence`; all else has a default. `register_rule` lets
-    it be saved.
+    To write your own, define `__call__` and `confidence`. To save it, use `register_rule`.
 
     Attributes:
         gives_probabilities: Whether a call gives a probability for each label, and not a decision.
@@ -63,35 +62,35 @@ class Rule(abc.ABC):
 
     @abc.abstractmethod
     def __call__(self, logits: ArrayLike) -> Array:
-        """A class or `REJECT` for each row of logits.
+        """Returns a class or `REJECT` for each example.
 
-        A rule that can be moved to another cost of abstaining also takes `cost=`: one number, or
-        one for each row.
+        A rule whose rejection cost can be changed also takes `cost=`: one number, or one for each
+        example.
         """
 
     @abc.abstractmethod
     def confidence(self, logits: ArrayLike) -> Array:
-        """A score for ranking the rows, higher where the rule is readier to answer."""
+        """A score for ranking examples, which is higher for those the rule would accept first."""
 
     def best_class(self, logits: ArrayLike) -> Array:
-        """The answer for each row if abstaining were not allowed."""
+        """The class that the rule would predict for each example if it could not reject."""
         return jnp.argmax(_checks.class_scores("logits", logits), axis=-1)
 
     @property
     def own_cost(self) -> float | None:
-        """The cost of abstaining that the rule was made for, if it knows one."""
+        """The rejection cost that the rule was fitted for, or None."""
         return None
 
     @property
     def takes_row_costs(self) -> bool:
-        """Whether the data's own costs are passed as `cost=`: by default, if the call has that.
+        """Whether per-example costs are passed as `cost=`; by default, if a call accepts it.
 
         Set it to False where the model has learnt its costs.
         """
         return _has_cost_keyword(self.__call__)
 
     def without_cost(self) -> "Rule":
-        """The rule for a model that met a cost for each example, and so has no single one."""
+        """This rule without a stored cost, for a model trained with per-example costs."""
         return self
 
     def readings(self, logits: ArrayLike) -> dict[str, Array]:
@@ -110,7 +109,7 @@ class Rule(abc.ABC):
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
-        """The rule that gave `to_json`."""
+        """Rebuilds a rule from the output of `to_json`."""
         return cls(**{name: _restored(value) for name, value in fields.items()})
 
 

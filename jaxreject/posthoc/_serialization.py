@@ -107,7 +107,7 @@ def _full_name(rule_class: type) -> str:
 
 
 def register_rule(rule_class: RuleClass, name: str | None = None) -> RuleClass:
-    """Lets your own `Rule` be saved and loaded, alone or in a run. It serves as a decorator.
+    """Registers your own `Rule` class so that it can be saved and loaded. It can be a decorator.
 
     A file holds the name and the rule's `to_json()`, so a program that loads one must register the
     class first.
@@ -195,5 +195,5 @@ def save_rule(rule: Rule, path: _storage.Path) -> None:
 
 
 def load_rule(path: _storage.Path) -> Rule:
-    """Reads the rule that `save_rule`, `jaxreject calibrate` or a training run wrote."""
+    """Loads a rule that `save_rule`, `jaxreject calibrate` or a training run wrote."""
     return RuleFile.read(path).rule()

@@ -1,4 +1,4 @@
-"""Every sentence, table and plot of a report. Nothing else in the library draws."""
+"""Matplotlib figures of training, calibration and verification, and the text of the reports."""
 
 from jaxreject.reports._comparison_table import ComparisonTable as ComparisonTable
 from jaxreject.reports._figures import Predictions as Predictions

@@ -94,7 +94,7 @@ def learning_curve(
     risk_name: str = "0-1-c risk",
     percent: bool = True,
 ) -> Figure:
-    """The loss by epoch and, where there was validation data, the risk on it."""
+    """Plots the loss by epoch and, if there was a validation set, the validation risk."""
     numbers = [epoch.number for epoch in history]
     scale = 100 if percent else 1
     risks = [
@@ -119,7 +119,7 @@ def learning_curve(
 def risk_against_coverage(
     curve: metrics.RiskCoverage, *, coverage: float, error: float | None
 ) -> Figure:
-    """The risk-coverage curve, with the point at which the rule operates."""
+    """Plots the risk-coverage curve, and marks the rule's operating point."""
     figure, (panel,) = new_figure()
     label = "answering the most confident first"
     panel.plot(100 * curve.coverage, 100 * curve.risk, color=BLUE, label=label, zorder=2.6)
@@ -140,7 +140,7 @@ def risk_against_coverage(
 def rejections_per_class(
     decisions: ArrayLike, labels: ArrayLike, class_names: Sequence[str]
 ) -> Figure:
-    """The share of each true class that was rejected, and that was answered wrongly."""
+    """Plots the share of each true class that was rejected, and the share misclassified."""
     decisions, labels = np.asarray(decisions), np.asarray(labels)
     sizes = np.bincount(labels)
     rejected, wrong = (
@@ -175,7 +175,7 @@ def stand_ins(figure: Figure) -> list[list[str]]:
 
 
 def reliability_diagrams(bins_by_title: Mapping[str, metrics.Bins]) -> Figure:
-    """Frequency against probability, side by side, each above its bins' counts.
+    """Plots reliability diagrams side by side, each above a histogram of its bins' counts.
 
     The grey bars are the range in which a calibrated bin of that size falls 95 times in 100.
     """

@@ -50,7 +50,7 @@ def _draw_link(panel: Any, result: verify.Properness, shown: Any) -> None:
 
 
 def properness_curves(result: verify.Properness) -> Figure:
-    """The partial losses, the two sides that are the weight if they agree, and the link."""
+    """Plots a binary loss's partial losses, both sides of the properness identity, and its link."""
     figure, (partials, weight, link) = new_figure(3, height=4.2)
     figure.set_figwidth(11)
     shown = np.abs(result.grid - 0.5) < 0.498  # The tails would flatten all the rest.
@@ -80,12 +80,12 @@ def _curves(name: str, loss: Callable[[Array, Array], Array]) -> verify.Curves:
 
 
 def loss_curves(losses: Mapping[str, Callable[[Array, Array], Array]]) -> Figure:
-    """Losses side by side: their weights, their own links, and their two partial losses.
+    """Plots several losses together: their weight functions, their links and their partial losses.
 
     Args:
-        losses: Up to eight, by the name to show. Each is a binary `loss(logits, labels)`, or a
-            multi-class one, which is drawn on two classes against the difference of their logits.
-            One that is not recoverable has no weight where its probabilities share a score.
+        losses: A dict from names to at most eight losses. Each is a binary `loss(logits, labels)`,
+            or a multi-class one, which is drawn on two classes against the difference of their
+            logits. One that is not recoverable has no weight where its probabilities share a score.
     """
     if not isinstance(losses, Mapping) or not 0 < len(losses) <= len(_COLOURS):
         raise InputError(
@@ -126,7 +126,7 @@ def loss_curves(losses: Mapping[str, Callable[[Array, Array], Array]]) -> Figure
 
 
 def consistency_gaps(result: verify.Consistency) -> Figure:
-    """The extra risk of a wrong action at each posterior tried. A consistent loss has no zero."""
+    """Plots the excess risk of each wrong action tried, which is positive for a consistent loss."""
     figure, (panel,) = new_figure()
     free, margins = result.is_free, result.margins
     paid = ~free & np.isfinite(result.gaps)
@@ -155,7 +155,7 @@ def consistency_gaps(result: verify.Consistency) -> Figure:
 def decision_simplex(
     loss: Callable[[Array, Array], Array], problem: problems.Problem | None = None
 ) -> Figure:
-    """On the simplex of three classes: the best action, the loss's action, and its regret.
+    """Plots the Bayes action, the loss's action and its regret on the simplex of three classes.
 
     Where the loss's best scores allow several actions, if only by a tie, it shows the worst.
 

@@ -1,7 +1,7 @@
-"""Checks of any `loss(logits, labels)` by autodiff: its properness, its link and its consistency.
+"""Numerical checks of whether a loss is proper or consistent, with its link and regret bounds.
 
-They compute in float64 on the CPU, and leave the caller's JAX settings as they were. A pass is
-numerical evidence on a stated range, not a proof.
+They apply automatic differentiation to any `loss(logits, labels)`, in float64 on the CPU, and leave
+the caller's JAX settings unchanged. A pass is numerical evidence on a stated range, not a proof.
 """
 
 from jaxreject.verify._bounds import (

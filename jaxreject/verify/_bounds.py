@@ -122,27 +122,27 @@ def calibration_function(
     cost: float | None = None,
     problem: Problem | None = None,
 ) -> Floats:
-    r"""The least excess risk of a loss at which an example has each regret.
+    r"""The calibration function: the least excess surrogate risk at which a given regret occurs.
 
     $$
     \delta(\varepsilon) = \inf_{p, u} \,
         \{ \text{excess}(p, u) : \text{regret}(p, u) = \varepsilon \}
     $$
 
-    Here $p$ is a posterior and $u$ a row of logits. The function is positive at every positive
+    Here $p$ is a posterior and $u$ a vector of logits. The function is positive at every positive
     regret for a consistent loss, and the larger it is, the sooner training gives the best action.
     `regret_bound` inverts its convex envelope.
 
-    This is a numerical estimate, from above. For classification, and with `cost`, it searches the
-    posteriors at which the remaining classes are as packed or as spread as they can be. On another
-    problem it searches at random.
+    The result is a numerical estimate, which may be too high. For classification, and with `cost`,
+    it searches the posteriors at which the remaining classes are as concentrated or as uniform as
+    possible. On another problem it searches at random.
 
     Args:
         base: Any `base(logits, labels)`, as for `consistency`.
-        regrets: Any shape: an action's expected cost less the least. With `cost`, in [0, 1].
+        regrets: Any shape: an action's expected cost minus the minimum. With `cost`, in [0, 1].
         num_classes: The base's number of outputs. With `cost` that is K + 1.
         cost: In [0, 1]. The loss is then `losses.rejection_surrogate` over `base`.
-        problem: In place of those two, the problem on which the loss is taken as it is.
+        problem: Instead of those two, a problem for which `base` itself is the loss.
 
     Returns:
         The same shape as `regrets`, in float64. It is infinite where no decision has that regret.
@@ -268,32 +268,32 @@ def regret_bound(
     decode: Decode | None = None,
     num_outputs: int | None = None,
 ) -> Floats:
-    r"""The most regret that a model can have at a given excess risk of a consistent loss.
+    r"""Bounds a model's regret in terms of its excess risk under a consistent surrogate loss.
 
     $$
     \text{regret} \le \psi^{-1}(\text{excess})
     $$
 
     Here $\psi$ is the convex envelope of the loss's calibration function, so some distribution
-    comes near the bound. That function is found by search, so the bound is an estimate, and errs
-    low.
+    comes near the bound. That function is found by search, so the bound is an estimate, which may
+    be too low.
 
     Args:
         base: Any `base(logits, labels)`, as for `consistency`.
-        excess: Any shape: the loss's mean, less the least possible.
+        excess: Any shape: the loss's mean, minus the minimum possible.
         problem: As for `consistency`, in place of the keywords below.
         num_classes: Its number of labels. With `cost` that is K + 1.
         cost: Bound the 0-1-c regret by the excess of `losses.rejection_surrogate` over `base`.
-            Without it, the loss is taken as it is, on the problem that the rest states.
+            Without it, `base` itself is the loss, for the problem that the other keywords define.
         table: As for `consistency`. By default a mistake costs 1.
         decode: As for `consistency`.
         num_outputs: As for `consistency`.
 
     Returns:
-        The same shape as `excess`, in float64: a mean cost, less the least possible.
+        The same shape as `excess`, in float64: a mean cost, minus the minimum possible.
 
     Raises:
-        InputError: If `consistency` does not say yes. Some regret may then cost no excess at all.
+        InputError: If the loss is not found consistent, since regret may then occur at no excess.
 
     Examples:
         >>> from jaxreject import losses
@@ -328,7 +328,7 @@ def _number(name: str, value: float, interval: _checks.Interval) -> Floats:
 
 
 def self_augmented(probabilities: jax.typing.ArrayLike, *, cost: jax.typing.ArrayLike) -> Array:
-    r"""The posterior of the self-augmented distribution.
+    r"""The posterior of the self-augmented distribution, which has a class for rejection.
 
     $$
     q = \frac{(p, \, 1 - c)}{2 - c}
@@ -359,7 +359,7 @@ def self_augmented(probabilities: jax.typing.ArrayLike, *, cost: jax.typing.Arra
 def gce_regret_bound(
     excess: ArrayLike, *, num_classes: int, cost: float, gamma: float = 0.7, tight: bool = False
 ) -> Floats:
-    r"""The most 0-1-c regret that a model can have at a given excess risk of the GCE surrogate.
+    r"""Bounds a model's 0-1-c regret in terms of its excess risk under the GCE surrogate.
 
     $$
     \text{regret} \le \sqrt{(2 - c) \, C \cdot \text{excess}}
@@ -376,11 +376,11 @@ def gce_regret_bound(
     The theory page has the proof. It holds for `losses.tied_surrogate` too.
 
     Args:
-        excess: Any shape: the mean of `losses.rejection_surrogate`, less the least possible.
+        excess: Any shape: the mean of `losses.rejection_surrogate`, minus the minimum possible.
         num_classes: The base's number of outputs, K + 1.
         cost: In [0, 1].
         gamma: In [0, 1].
-        tight: Use the constant that is free of K, and not the paper's.
+        tight: Use the constant that does not depend on K, instead of the paper's.
 
     Examples:
         >>> print(f"{gce_regret_bound(1e-4, num_classes=3, cost=0.2):.3f}")
@@ -413,7 +413,7 @@ def estimation_bound(
     cost: float,
     delta: float = 0.05,
 ) -> float:
-    r"""How far the empirical minimiser's surrogate risk can be above the best in its class.
+    r"""Bounds how far the empirical minimiser's surrogate risk exceeds the best in its model class.
 
     With probability $1 - \delta$ over $n$ training examples, it is at most
 

@@ -406,7 +406,7 @@ def consistency(
     decode: Decode | None = None,
     num_outputs: int | None = None,
 ) -> Consistency:
-    r"""Whether minimising a loss gives the action of least expected cost.
+    r"""Checks whether a loss is consistent: its minimiser gives the action of least expected cost.
 
     Let $R_p(u) = \sum_y p_y \, \ell(u, y)$ be the risk of the scores $u$. The loss is consistent
     if, for every posterior $p$ and every action $a$ that is not the best there,
@@ -415,11 +415,11 @@ def consistency(
     \inf_{u \text{ gives } a} R_p(u) > \inf_u R_p(u).
     $$
 
-    This searches for a posterior at which scores that give a worse action, if only by a tie, cost
-    no extra risk. A pass is numerical evidence, not a proof.
+    The check searches for a counterexample: a posterior at which scores that give a worse action,
+    even through a tie, have no excess risk. A pass is numerical evidence, not a proof.
 
-    State the problem by `problem`, or by `num_classes` and the keywords after it. With no table the
-    actions are the classes. By Theorem 4 of Cao et al. (2022), a pass then makes
+    Specify the problem with `problem`, or with `num_classes` and the keywords after it. With no
+    table the actions are the classes. By Theorem 4 of Cao et al. (2022), a pass then makes
     `losses.rejection_surrogate` over `base` consistent at every cost.
 
     Args:
@@ -459,7 +459,7 @@ def assert_consistent(
     decode: Decode | None = None,
     num_outputs: int | None = None,
 ) -> None:
-    """For a test suite: raises `AssertionError`, with the report, unless `consistency` says yes."""
+    """Raises `AssertionError` with the report of `consistency`, unless the loss passes."""
     __tracebackhide__ = True
     result = consistency(
         base, problem, num_classes=num_classes, table=table, decode=decode, num_outputs=num_outputs

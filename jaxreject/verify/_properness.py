@@ -489,7 +489,7 @@ def properness(
     num_outputs: int | None = None,
     num_labels: int | None = None,
 ) -> Properness | MulticlassProperness | MultilabelProperness:
-    r"""Whether minimising a loss gives true probabilities.
+    r"""Checks whether a loss is proper, which means that its minimiser gives true probabilities.
 
     Let a binary loss charge $\ell_+(p)$ for predicting $p$ on a positive, and $\ell_-(p)$ on a
     negative. It is proper when
@@ -498,10 +498,10 @@ def properness(
     \frac{-\ell_+'(p)}{1 - p} = \frac{\ell_-'(p)}{p} \ge 0,
     $$
 
-    and strictly so when that weight is positive almost everywhere. On K classes, it is proper when
-    `probability` reads the scores that minimise its risk as the true posterior. On rows of L
-    labels, it is proper when they are read as each label's probability, however the labels depend
-    on each other.
+    and strictly so when that weight is positive almost everywhere. A multi-class loss is proper
+    when `probability` maps the scores that minimise its risk to the true posterior. A multi-label
+    loss is proper when it maps them to the marginal probability of each label, however the labels
+    depend on each other.
 
     A pass is numerical evidence on the range that the result prints, not a proof. A failure that
     rounding error could explain is "inconclusive", and the result says why.
@@ -510,7 +510,7 @@ def properness(
         loss: Any `loss(logits, labels)` from `[N, L]` and labels `[N, L]` of 0 and 1 to `[N, L]`,
             or with `num_labels` also to `[N]`. With `num_classes`, one from `[N, num_outputs]` and
             integers `[N]` to `[N]`.
-        probability: The monotone map by which its scores are read, by default the sigmoid. With
+        probability: The monotone map from scores to probabilities, by default the sigmoid. With
             `num_classes`, a map from `[N, num_outputs]` to `[N, num_classes]`; by default the
             softmax of the classes' logits. With `num_labels`, a map from `[N, L]` to `[N, L]`.
         num_classes: A multi-class loss's number of labels. A reject output is not one.
@@ -547,7 +547,7 @@ def assert_proper(
     num_outputs: int | None = None,
     num_labels: int | None = None,
 ) -> None:
-    """For a test suite: raises `AssertionError`, with the report, unless `properness` says yes."""
+    """Raises `AssertionError` with the report of `properness`, unless the loss passes."""
     __tracebackhide__ = True
     (result,) = properness_by_link(loss, [probability], num_classes, num_outputs, num_labels)
     if not (result.strictly_proper if strictly else result.proper):

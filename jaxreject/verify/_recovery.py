@@ -56,12 +56,12 @@ def _piecewise_linear(
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class ProbabilityTable:
-    """A monotone function from score to probability, piecewise linear in log-odds.
+    """A tabulated monotone map from scores to probabilities, piecewise linear in the log-odds.
 
     It is a pytree of finite numbers that holds no code, and it can be rebuilt from lists of them.
 
     Attributes:
-        knots: Rising scores, each exact in float32.
+        knots: Increasing scores, each exact in float32.
         values: The log-odds at each.
         end_slopes: The slopes of the log-odds below the first knot and above the last.
     """
@@ -86,11 +86,11 @@ class ProbabilityTable:
         vars(self).update(arrays)
 
     def __call__(self, scores: ArrayLike) -> Array:
-        """The probability that each score stands for, in float32 at least."""
+        """Converts scores to probabilities, in float32 at least."""
         return _numerics.sigmoid(self.log_odds(scores))
 
     def log_odds(self, scores: ArrayLike) -> Array:
-        """The log-odds of those probabilities, which keep their digits in both tails."""
+        """Converts scores to log-odds, which stay accurate in both tails."""
         return _piecewise_linear(_checks.floats(scores), self.knots, self.values, self.end_slopes)
 
     @property
@@ -235,7 +235,7 @@ def recover_probability(
 def recover_probability(
     loss: Loss, *, num_classes: int | None = None, num_outputs: int | None = None
 ) -> Callable[[ArrayLike], Array]:
-    r"""The function that turns the scores of a model trained with `loss` into probabilities.
+    r"""Derives the function that maps the scores of a model trained with `loss` to probabilities.
 
     For a binary loss that charges a positive $\ell_+(v)$ and a negative $\ell_-(v)$, it is
 
@@ -254,7 +254,7 @@ def recover_probability(
     $$
 
     and is as exact as those gradients are. Where no posterior does that, as for one-vs-all sigmoids
-    that do not sum to 1, it takes least squares and cuts them off at 0.
+    that do not sum to 1, it takes the least-squares solution and clips it at 0.
 
     Both work under `jit`, `vmap` and `grad`.
 
@@ -265,7 +265,7 @@ def recover_probability(
         num_outputs: Its number of logits, if that differs.
 
     Raises:
-        InputError: If the scores say nothing of the probability, as with the hinge, or the loss
+        InputError: If the scores do not determine the probability, as with the hinge, or the loss
             is NaN among them. With over 32 outputs neither is checked. Also if a binary loss
             couples its labels, or treats them differently.
 
@@ -343,16 +343,17 @@ def _weight(z: Floats, log_weights: Floats, slopes: Floats, p: ArrayLike) -> Arr
 
 
 def recover_weight(loss: Loss) -> Callable[[ArrayLike], Array]:
-    r"""A binary loss's weight function: how much it cares about errors near each probability.
+    r"""Derives a binary loss's weight function: how much it penalises errors at each probability.
 
     $$
     w(p(v)) = \frac{\ell_-'(v) - \ell_+'(v)}{p'(v)}
     $$
 
-    It is the way back from `losses.proper`. Here $p(v)$ is what `recover_probability` reads from
-    the score $v$, so a loss that is not proper under the sigmoid has a weight too. The result is
-    elementwise and works under `jit`, `vmap` and `grad`. It is tabulated from 6e-6 to 1 - 6e-6, or
-    as far as the loss's gradient keeps its digits, and goes on from there as a power of the odds.
+    This is the inverse of `losses.proper`. Here $p(v)$ is the probability that
+    `recover_probability` gives for the score $v$, so a loss that is not proper under the sigmoid
+    has a weight too. The result is elementwise and works under `jit`, `vmap` and `grad`. It is
+    tabulated from 6e-6 to 1 - 6e-6, or as far as the loss's gradient is accurate, and is
+    extrapolated from there as a power of the odds.
 
     Args:
         loss: Any elementwise `loss(logits, labels)`, with labels of 0 and 1.
@@ -419,25 +420,25 @@ def _least_risk(loss: Loss, best: Callable[[Array], Array]) -> Callable[[Array],
 
 
 def recover_entropy(loss: Loss, *, num_classes: int) -> Callable[[ArrayLike], Array]:
-    r"""A multi-class loss's entropy: its least risk, at each posterior $p$.
+    r"""Derives a multi-class loss's generalised entropy: its minimum risk at each posterior $p$.
 
     $$
     H(p) = \min_u \sum_y p_y \, \ell(u, y)
     $$
 
-    It is the way back from `losses.proper_multiclass`, and is a function as that one's `entropy`
-    is: from one vector `[K]` to a number, under `jit`, `vmap` and `grad`. If the loss is proper
-    under the softmax, the best logits are $\log p$, and $H$ is as exact as the loss. For any other,
-    such as GCE, each call finds them by Newton's method. That resolves a class only while it adds
-    more to the risk than rounding does. Either way is first checked against the verifier's search.
+    This is the inverse of `losses.proper_multiclass`. The result maps one vector `[K]` to a number,
+    and works under `jit`, `vmap` and `grad`. If the loss is proper under the softmax, the best
+    logits are $\log p$, and $H$ is as exact as the loss. For any other, such as GCE, each call
+    finds them by Newton's method. That resolves a class only while it adds more to the risk than
+    rounding does. Both methods are first checked against the verifier's search.
 
     Args:
         loss: Any `loss(logits, labels)` from `[N, K]` and integers `[N]` to `[N]`.
-        num_classes: K. Above 32 there is no search, and the risk must be level at $\log p$.
+        num_classes: K. Above 32 there is no search, and the risk must be stationary at $\log p$.
 
     Raises:
-        InputError: If the loss is NaN or has no least risk, or if Newton's method does not find
-            that, as at the kinks of a hinge.
+        InputError: If the loss is NaN or its risk has no minimum, or if Newton's method does not
+            find that, as at the kinks of a hinge.
 
     Examples:
         >>> from jaxreject import losses

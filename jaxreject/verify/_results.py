@@ -170,21 +170,22 @@ def verdict_fields(
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Properness(_Verdicts):
-    r"""What `properness` found of a binary loss. Print it for a report; it is true if proper.
+    r"""The result of `properness` for a binary loss. It prints as a report, and is true if proper.
 
     Attributes:
         proper: Predicting the true probability minimises the risk, under the given link.
         strictly_proper: No other prediction does.
-        recoverable: No score is best for two true probabilities, so some link undoes the loss.
-        undecided: The names of those three that rounding error hides. They are false.
-        convex: Both partial losses are convex in the score, from -30 to 30 and wherever else
-            they were judged.
-        witness: Where it is not proper, if it is not and is free of NaN.
-        shared: Where it is not recoverable, likewise.
-        nan: Where the loss is NaN among the scores judged. Then no verdict passes.
-        notes: Anything else that bears on the verdicts.
-        grid: The probabilities p at which it was judged. Each array below has one entry for each.
-        scores: The score that the link reads as p.
+        recoverable: No score is best for two true probabilities, so some link makes the loss
+            proper.
+        undecided: The names of the verdicts above that rounding error left open. They are false.
+        convex: Both partial losses are convex in the score, from -30 to 30 and wherever else they
+            were checked.
+        witness: A counterexample to properness, if there is one and the loss is free of NaN.
+        shared: Likewise, a counterexample to recoverability.
+        nan: Where the loss is NaN among the scores checked. Then no verdict passes.
+        notes: Any further remarks on the verdicts.
+        grid: The probabilities p at which it was checked. Each array below has one entry for each.
+        scores: The score that the link maps to p.
         positive_loss: $\ell_+$ at that score.
         negative_loss: $\ell_-$ at that score.
         positive_side: $-\ell_+'(p) / (1 - p)$.
@@ -219,20 +220,20 @@ class Properness(_Verdicts):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MulticlassProperness(_Verdicts):
-    """What `properness` found of a loss on K classes. It prints and tests as `Properness` does.
+    """The result of `properness` for a multi-class loss. It behaves like `Properness`.
 
     Attributes:
-        proper: The given link reads the scores that minimise the risk as the true posterior.
-        strictly_proper: No scores that it reads otherwise are as good.
-        recoverable: No scores are best for two posteriors, so some link undoes the loss.
-        undecided: The names of those three that rounding error hides. They are false.
-        witness: Where it is not proper: a `posterior`, its `best_prediction` and their `scores`.
-        shared: Where it is not recoverable: a `first` and a `second` posterior, and their `scores`.
+        proper: The given link maps the scores that minimise the risk to the true posterior.
+        strictly_proper: Scores that it maps to anything else have a higher risk.
+        recoverable: No scores are best for two posteriors, so some link makes the loss proper.
+        undecided: The names of the verdicts above that rounding error left open. They are false.
+        witness: A counterexample: a `posterior`, its `best_prediction` and their `scores`.
+        shared: If not recoverable, a `first` and a `second` posterior with the same best `scores`.
         nan: Where the loss is NaN at ordinary scores. Then no verdict passes.
-        notes: Anything else that bears on the verdicts.
-        posteriors: `[N, K]`, those at which it was judged.
+        notes: Any further remarks on the verdicts.
+        posteriors: `[N, K]`, those at which it was checked.
         best_scores: `[N, num_outputs]`, the scores that minimise the risk at each.
-        predictions: `[N, K]`, what the link reads from those.
+        predictions: `[N, K]`, the probabilities that the link gives for those scores.
     """
 
     proper: bool
@@ -258,25 +259,25 @@ class MulticlassProperness(_Verdicts):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MultilabelProperness(_Verdicts):
-    """What `properness` found of a loss on rows of L labels. It prints and tests as `Properness`.
+    """The result of `properness` for a loss on L labels. It behaves like `Properness`.
 
-    A loss with a term for each label is judged label by label. Any other is judged on joint
+    A loss with a term for each label is checked label by label. Any other is checked on joint
     distributions of its labels, each an array with an axis of length 2 for each label.
 
     Attributes:
-        proper: The link reads the best scores as each label's probability, however they depend.
-        strictly_proper: No scores that it reads otherwise are as good.
-        recoverable: No scores are best for two sets of those probabilities.
-        undecided: The names of those three that could not be settled. They are false.
-        witness: Where it is not proper: a `label` and the `evidence` against it, or a `joint`
+        proper: The link maps the best scores to the labels' marginals, under any dependence.
+        strictly_proper: Scores that it maps to anything else have a higher risk.
+        recoverable: No scores are best for two different sets of marginals.
+        undecided: The names of the verdicts above that could not be settled. They are false.
+        witness: A counterexample: a `label` and the `evidence` against it, or a `joint`
             distribution with its `marginals`, their `best_prediction` and its `scores`.
-        shared: Where it is not recoverable: a `label` and the `evidence`, or a `first` and a
-            `second` joint distribution and their `scores`.
-        nan: Where the loss is NaN among the scores judged. Then no verdict passes.
-        notes: Anything else that bears on the verdicts.
+        shared: If not recoverable, a `label` and the `evidence`, or a `first` and a `second` joint
+            distribution and their `scores`.
+        nan: Where the loss is NaN among the scores checked. Then no verdict passes.
+        notes: Any further remarks on the verdicts.
         num_labels: L.
         by_label: The result for each label, or nothing if they are coupled.
-        joints: If they are, the joint distributions at which it was judged.
+        joints: For coupled labels, the joint distributions at which it was checked.
     """
 
     proper: bool
@@ -336,20 +337,20 @@ class Witness:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Consistency:
-    """What `consistency` found. Print it for a report; it is true if the loss is consistent.
+    """The result of `consistency`. It prints as a report, and is true if the loss is consistent.
 
     Attributes:
-        consistent: A wrong action cost extra risk at every posterior searched.
-        conclusive: False where the numbers show neither that nor a failure. `notes` says why,
+        consistent: Every wrong action had a positive excess risk, at every posterior searched.
+        conclusive: False if the check neither passed nor found a counterexample. `notes` says why,
             and `consistent` is then false too.
-        witness: Where a wrong action cost none.
-        problem: In words, what the loss was judged on and how its scores were read.
+        witness: A counterexample: a posterior at which a wrong action has no excess risk.
+        problem: A description of the decision problem and its decoder.
         nan: Where the loss is NaN at ordinary scores, which fails it too.
-        notes: Anything else that bears on the verdict.
+        notes: Any further remarks on the verdict.
         posteriors: `[N, num_classes]`, those searched.
         wrong_classes: `[N]`, the action tried at each.
         margins: `[N]`, its regret. With no table, how much less likely it is than the likeliest.
-        gaps: `[N]`, the least extra risk found for scores that give it, if only by a tie.
+        gaps: `[N]`, the least excess risk found for scores that give it, even through a tie.
         is_free: `[N]`, where that gap counts as zero.
     """
 

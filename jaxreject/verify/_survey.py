@@ -27,14 +27,15 @@ _CELLS_A_SIDE, _RIVALS, _AT_ONCE = 36, 3, 400
 def boundary(
     passes: Callable[[float], object], low: float, high: float, *, tolerance: float | None = None
 ) -> float:
-    """The parameter at which a verdict turns, by bisection. Of several turns, it finds one.
+    """Finds by bisection a parameter value at which a verdict changes between yes and no.
 
-    A failure that has only just begun may be too slight for a check to see, so the result errs
-    towards the failing side. An inconclusive verdict counts as no pass, and a warning says so if
-    such verdicts hide the turn.
+    If there are several, it finds one. Close to the boundary a failure may be too small to detect,
+    so the result errs towards the failing side. An inconclusive verdict counts as a failure, with a
+    warning if such verdicts hide the boundary.
 
     Args:
-        passes: From a parameter to a result of `consistency` or `properness`, or to a `bool`.
+        passes: A function from a parameter to a result of `consistency` or `properness`, or to a
+            `bool`.
         low: One end of the range. The verdict must be yes at one end, and no at the other.
         high: The other end, above `low`.
         tolerance: The width at which to stop. By default a thousandth of the range, which takes
@@ -70,9 +71,9 @@ def boundary(
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Survey:
-    """What `survey` found. Its tables have losses down and problems across.
+    """The result of `survey`: a table with a row for each loss and a column for each problem.
 
-    A cell is yes, no or inconclusive, or n/a where the problem cannot call the loss.
+    A cell is yes, no or inconclusive, or n/a where the loss does not accept the problem's inputs.
 
     Attributes:
         results: `results[loss][problem]`, by their names, is a `Consistency`, or None for n/a.
@@ -155,11 +156,11 @@ def _verdicts(name: str, loss: Loss, problems: dict[str, Problem]) -> dict[str, 
 def survey(
     losses: Mapping[str, Loss], problems: Mapping[str, Problem] | Iterable[Problem]
 ) -> Survey:
-    """The `consistency` of each loss on each problem.
+    """Checks the consistency of each loss for each problem, and returns a table of verdicts.
 
     Args:
-        losses: By the name to show. One that no problem can call is refused.
-        problems: From `jaxreject.problems`: a list, or a dict by the name to show.
+        losses: A dict from names to losses. One that suits none of the problems raises an error.
+        problems: From `jaxreject.problems`: a list, or a dict from names to problems.
 
     Examples:
         >>> from jaxreject import losses, problems

@@ -17,7 +17,7 @@ _FEW_ACTIONS = 32  # Each pair of so many is tried.
 
 
 def action_regrets(posteriors: Floats, table: Floats) -> Floats:
-    """`[N, actions]`: each action's expected cost less the least."""
+    """`[N, actions]`: each action's expected cost minus the minimum."""
     expected = posteriors @ table
     return expected - expected.min(axis=1, keepdims=True)
 

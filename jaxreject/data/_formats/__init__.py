@@ -137,10 +137,10 @@ class Format(NamedTuple):
 
     - "table": `read(path, options, expected)` gives a `Frame`, given the columns to look for.
     - "npz" and "libsvm": `read(path, options)` gives a file with `to_source` and `to_inputs`.
-    - "images": `read(path)` lists the labelled training pictures, and any test pictures.
+    - "images": `read(path)` lists the labelled training images, and any test images.
     - "set" and "own": `read(path, options)` gives a whole `Source`.
 
-    A set that `resizes` may have pictures of any size. Only a user's own has `read_inputs`.
+    A set that `resizes` may have images of any size. Only a user's own has `read_inputs`.
     """
 
     name: str
@@ -217,15 +217,15 @@ frame_to_predict_on: Callable[..., Frame] = _lazy("_arrow", "frame_to_predict_on
 
 @dataclasses.dataclass(frozen=True)
 class Reader:
-    """A format of your own, for `register_reader`. Each function gets a `pathlib.Path`.
+    """A reader of your own file format, for `register_reader`. Its functions get a `pathlib.Path`.
 
     Attributes:
-        name: For messages.
-        claims: Whether a path is in this format. It is asked of every source, also of one that is
-            a folder or does not exist.
+        name: The format's name in messages.
+        claims: Whether a path is in this format. It is called for every source, even one that is a
+            folder or does not exist.
         read: `read(path, options)` gives a `Dataset`, or a `Source` if the file has a test split.
         read_inputs: `read_inputs(path, options)` gives the inputs `[N, ...]` of a file that may
-            have no labels: an array, a sparse matrix or a `Stream`. Without it, `read` serves.
+            have no labels: an array, a sparse matrix or a `Stream`. By default `read` is used.
     """
 
     name: str
@@ -266,10 +266,10 @@ class Reader:
 
 
 def register_reader(reader: Reader) -> None:
-    """Adds a format for the rest of this process, to be tried before all others.
+    """Registers a reader for the rest of this process. It is tried before all other formats.
 
-    It serves wherever a source is read: to train, to test, to predict on, and as scores. It
-    replaces a reader that was registered under the same name.
+    It applies to training data, test data, data to predict on, and scores. It replaces a reader
+    that was registered under the same name.
     """
     if not isinstance(reader, Reader):
         raise InputError(f"`reader` must be a `data.Reader`; got {type(reader).__name__}.")

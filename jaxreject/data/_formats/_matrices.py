@@ -91,7 +91,7 @@ class _Rows:
 
 
 def _with_channels(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Single numbers and grey pictures get an axis of features."""
+    """Single numbers and grey images get an axis of features."""
     return (*shape, 1) if len(shape) in (1, 3) else shape
 
 

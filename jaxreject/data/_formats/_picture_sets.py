@@ -1,6 +1,6 @@
 """Pictures on disk: in a folder for each class, or with COCO's or Pascal VOC's annotations.
 
-Annotations give the set of classes in each picture. Pictures to predict on may have any layout.
+Annotations give the set of classes in each image. Pictures to predict on may have any layout.
 """
 
 import dataclasses
@@ -71,7 +71,7 @@ def _as_text(name: str | pathlib.Path) -> str:
 
 
 def _by_class(root: pathlib.Path, parts: Sequence[str], notes: list[Note]) -> LabelledImages:
-    """The pictures of `root / part / class` for each part; "" is the root itself."""
+    """The images of `root / part / class` for each part; "" is the root itself."""
     paths, classes, others = [], [], []
     spellings: dict[str, str] = {}
     for part in parts:
@@ -134,7 +134,7 @@ def _by_split(root: pathlib.Path) -> list[LabelledImages] | None:
 
 
 def read_folder(folder: pathlib.Path) -> list[LabelledImages]:
-    """The training pictures and, if the folder has a test split, those."""
+    """The training images and, if the folder has a test split, those."""
     if not folder.is_dir():
         raise InputError(
             f"{folder} is one picture. Give a folder of them, or a table of their paths."
@@ -143,7 +143,7 @@ def read_folder(folder: pathlib.Path) -> list[LabelledImages]:
 
 
 def images_to_predict_on(path: pathlib.Path, schema: InputSchema) -> Inputs:
-    """A picture's file, or all those under a folder."""
+    """An image's file, or all those under a folder."""
     if not (path.is_dir() or is_picture_name(path.name)):
         raise InputError(
             f"{path} is JSON, which is not read to predict on. Give the folder of its pictures, "
@@ -179,7 +179,7 @@ def _split_name(path: pathlib.Path) -> str:
 
 
 def _picture_folders(path: pathlib.Path) -> list[pathlib.Path]:
-    """Where the pictures of an annotation file may be, the likeliest first."""
+    """Where the images of an annotation file may be, the likeliest first."""
     root = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
     split = _split_name(path)
     places = [root / split, root / "images" / split, root / "images", root]
@@ -187,7 +187,7 @@ def _picture_folders(path: pathlib.Path) -> list[pathlib.Path]:
 
 
 def _parse_coco(path: pathlib.Path) -> tuple[list[str], Any, list[str]]:
-    """The pictures' file names, their labels, and the labels' names in the order of their ids."""
+    """The images' file names, their labels, and the labels' names in the order of their ids."""
     try:
         record = json.loads(_files.read_text(path, None).content, object_hook=_without_outlines)
     except (json.JSONDecodeError, RecursionError) as error:
@@ -242,7 +242,7 @@ def is_coco(path: pathlib.Path) -> bool:
 
 
 def read_coco(folder: pathlib.Path) -> list[LabelledImages]:
-    """COCO's training and test pictures, or those of one file that is given for the folder."""
+    """COCO's training and test images, or those of one file that is given for the folder."""
     if len(paths := _instance_files(folder)) == 1:
         return [_read_instances(paths[0])]
     # The release's annotations come in one archive, and each split's pictures in another.
@@ -270,7 +270,7 @@ def _child(folder: pathlib.Path, *names: str) -> pathlib.Path | None:
 
 
 def _parse_voc(path: pathlib.Path) -> tuple[str, dict[str, bool]]:
-    """The picture's file name, and for each class in it whether some object is not difficult."""
+    """The image's file name, and for each class in it whether some object is not difficult."""
     from defusedxml import ElementTree
 
     try:

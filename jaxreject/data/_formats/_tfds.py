@@ -68,7 +68,7 @@ def _keys_of(name: str, info: Any) -> tuple[str, str]:
 
 
 class _Split:
-    """A split's encoded pictures, and a `Stream`'s source of its inputs as they are stored.
+    """A split's encoded images, and a `Stream`'s source of its inputs as they are stored.
 
     Its labels are read without decoding any input. It is false if no example has one.
     """
