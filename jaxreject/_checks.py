@@ -89,12 +89,15 @@ UNIT = Interval(0, 1)
 FINITE = Interval(-math.inf, math.inf, "()")
 POSITIVE = Interval(0, math.inf, "()")
 NON_NEGATIVE = Interval(0, math.inf, "[)")
-COST = Interval(0, 1, advice="It is the price of abstaining, where a mistake costs 1: try 0.1.")
+COST = Interval(0, 1, advice="It is the rejection cost, where a mistake costs 1: try 0.1.")
 FINITE_COST = Interval(
     -math.inf, math.inf, "()", "To rule an action out, give it a large but finite cost."
 )
 COST_UNDER_HALF = Interval(
-    0, 0.5, "[)", "The cost-sensitive loss holds only there: lower the cost, or use method `gce`."
+    0,
+    0.5,
+    "[)",
+    "The cost-sensitive loss is valid only in that range: lower the cost, or use method `gce`.",
 )
 GAMMA_UNDER_ONE = Interval(0, 1, "[)", "At 1, GCE estimates no probabilities: try 0.9.")
 BETA_POWER = Interval(-1, math.inf, "()", "At -1 and below, the loss is infinite at every logit.")
@@ -273,15 +276,20 @@ def expert_shape(experts: Any, examples: Shape) -> Any:
     if experts.ndim == 0 or experts.shape[:-1] != examples or experts.shape[-1] == 0:
         wanted = ", ".join([*map(str, examples), "J"])
         raise InputError(
-            f"`experts` must have shape ({wanted}), the answers of J experts to each example; got "
-            f"{experts.shape}. For one expert, pass `answers[..., None]`."
+            f"`experts` must have shape ({wanted}), the predictions of J experts for each example; "
+            f"got {experts.shape}. For one expert, pass `answers[..., None]`."
         )
     return experts
 
 
 def expert_answers(experts: Any, num_classes: int) -> tuple[Array, Array]:
     """Answers `[..., J]` as integers, and for each example whether all are a class or -1."""
-    known = Interval(-1, num_classes, "[)", "An answer is a class index, or -1 if not asked.")
+    known = Interval(
+        -1,
+        num_classes,
+        "[)",
+        "An expert's prediction is a class index, or -1 if they were not asked.",
+    )
     if not is_traced(experts):
         known.check_cells("experts", experts)
         if experts.dtype.kind == "f" and (experts % 1).any():

@@ -470,8 +470,8 @@ def _checked_soft_labels(
 ) -> NDArray[Any]:
     if labels.ndim == 2:
         raise InputError(
-            "`soft_labels` is for data with one class an example. For multi-label data, give "
-            "shares in [0, 1] as `labels`."
+            "`soft_labels` is for single-label data. For multi-label data, give shares in [0, 1] "
+            "as `labels`."
         )
     weights = _checks.as_numpy(soft_labels)
     meaning = "a row for each input and a column for each class"
@@ -487,7 +487,7 @@ def _checked_experts(
     experts: ArrayLike, names: Sequence[str] | None, labels: NDArray[Any], num_classes: int
 ) -> tuple[NDArray[Any], Sequence[str]]:
     if labels.ndim == 2:
-        raise InputError("Experts answer with one class, and this data has several labels a row.")
+        raise InputError("Experts predict one class, but this data is multi-label.")
     answers = _checks.as_numpy(experts)
     answers = answers[:, None] if answers.ndim == 1 else answers
     names = names or [f"expert {j}" for j in range(max(answers.shape[-1:], default=1) or 1)]
@@ -497,8 +497,8 @@ def _checked_experts(
     if (wrong := (answers.astype(int) < -1) | (answers >= num_classes)).any():
         row, column = np.argwhere(wrong)[0]
         raise InputError(
-            f"`experts[{row}, {column}]` is {answers[row, column]}, which is no class from 0 to "
-            f"{num_classes - 1}. Mend it, or write -1 if the expert was not asked."
+            f"`experts[{row}, {column}]` is {answers[row, column]}, which is not a class from 0 to "
+            f"{num_classes - 1}. Fix it, or write -1 if the expert was not asked."
         )
     return answers.astype(np.int32), names
 

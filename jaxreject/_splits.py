@@ -204,16 +204,16 @@ def holdout_mask(data: Dataset, share: float, rng: np.random.Generator) -> NDArr
     if not wanted:
         kind = "examples" if count == len(data) else "groups, or distinct examples,"
         raise InputError(
-            f"{count} {kind} are too few to hold out a share of {share:g}. "
-            "Bring more data, raise the share, or set the validation share to 0."
+            f"{count} {kind} are too few to hold out a share of {share:g}. Provide more data, "
+            "raise the share, or set the validation share to 0."
         )
     if data.times is None:
         return np.isin(units, rng.permutation(count)[:wanted])
     starts = _starts(units, data.times)
     if (starts == starts.min()).all():
         raise input_error(
-            "All rows that are left to split, or all their groups, begin at one time, so none "
-            "is later. Bring more periods, or leave out {option.time} or {option.group}."
+            "All rows that are left to split, or all their groups, begin at one time, so none is "
+            "later. Provide more periods, or leave out {option.time} or {option.group}."
         )
     return ((starts >= np.sort(starts)[-wanted]) & (starts > starts.min()))[units]
 
@@ -356,8 +356,8 @@ def _stratified_holdout(
     _top_up(data, held, int(len(data) * share + 0.5), shuffled)
     if not held.any():
         raise InputError(
-            f"{len(data)} examples are too few to hold out a share of {share:g}. "
-            "Bring more data, raise the share, or set the validation share to 0."
+            f"{len(data)} examples are too few to hold out a share of {share:g}. Provide more "
+            "data, raise the share, or set the validation share to 0."
         )
     return data.take(~held), data.take(held)
 
@@ -390,7 +390,9 @@ def _kind(rows: Dataset, units: Dataset) -> tuple[str, tuple[Note, ...]]:
         template = "Groups: {count:,}. Each stays on one side of every split."
         kind, account = "groups", [Note("groups", template, count=count)]
     elif copies := len(units) - count:
-        template = "Copies: {count:,} rows repeat others, and stay beside them."
+        template = (
+            "Copies: {count:,} rows duplicate others, and stay on the same side of every split."
+        )
         kind, account = "copies", [Note("copies", template, count=copies)]
     return kind if rows.times is None else "time", tuple(account)
 
@@ -430,8 +432,8 @@ def split_source(
         warnings.append(Note("in_test_data", template, count=lost, total=len(source.train)))
     if untrained := int(np.isin(test.labels, test.untrained).sum()):
         template = (
-            "{count:,} of the {total:,} test rows have a class that no training row has. An answer "
-            "to such a row is a mistake, as it will be on new rows."
+            "{count:,} of the {total:,} test rows have a class that no training row has. Any "
+            "prediction for such a row counts as a mistake, as it would on new data."
         )
         warnings.append(Note("untrained_class", template, count=untrained, total=len(test)))
     parts = Splits(train, validation, test)
@@ -446,7 +448,7 @@ def split_scored(
     if (count := count_units(units)) < 2 or test_share * count < 0.5:
         what = "rows" if count == len(rows) else "groups, or distinct rows,"
         raise InputError(
-            f"{count} {what} are too few to fit on some and test on others. Bring more."
+            f"{count} {what} are too few to fit on some and test on others. Provide more."
         )
     held = holdout_mask(units, test_share, np.random.default_rng(seed))
     fit, test = units.take(~held), units.take(held)

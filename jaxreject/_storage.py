@@ -79,7 +79,7 @@ def _naming(path: pathlib.Path) -> Iterator[None]:
         raise
     except OSError as error:
         failure = CannotWrite(
-            f"Cannot write {path}: {error.strerror}. Any earlier file is intact. Mend that, or "
+            f"Cannot write {path}: {error.strerror}. Any earlier file is intact. Fix that, or "
             "choose another path."
         )
         failure.errno, failure.strerror = error.errno, error.strerror

@@ -92,8 +92,8 @@ def table_shape(table: TableLike) -> Array | NDArray[np.generic]:
         raise InputError("Each row of `table` needs one cost for each action.") from error
     if array.ndim < 2 or min(array.shape[-2:]) < 2:
         raise InputError(
-            "`table` needs true classes down and actions across, at least 2 of each; "
-            f"got shape {array.shape}."
+            "`table` needs a row for each true class and a column for each action, at least 2 of "
+            f"each; got shape {array.shape}."
         )
     return array  # type: ignore[no-any-return]
 
@@ -101,6 +101,11 @@ def table_shape(table: TableLike) -> Array | NDArray[np.generic]:
 def checked_table(table: TableLike) -> NDArray[np.float64]:
     """A concrete table `[K, A]` of finite costs of any sign, as a float64 copy."""
     array = table_shape(table)
-    _checks.shape("table", array, array.shape[-2:], meaning="true classes down and actions across")
+    _checks.shape(
+        "table",
+        array,
+        array.shape[-2:],
+        meaning="a row for each true class and a column for each action",
+    )
     _checks.FINITE_COST.check_cells("table", array)
     return np.array(array, np.float64)

@@ -274,7 +274,9 @@ def _answers(experts: ArrayLike, classes: NDArray[Any], labels: NDArray[Any]) ->
 
     answers = np.vectorize(read, otypes=[int])(np.array(experts, object))
     if (answers < 0).all(axis=0).any():
-        raise InputError(f"An expert gives none of the classes {classes}. Write answers as in `y`.")
+        raise InputError(
+            f"An expert predicts none of the classes {classes}. Write the predictions as in `y`."
+        )
     if answers.shape[:1] != labels.shape:
         return answers  # `Dataset` names the fault.
     return np.where(other == answers.T, labels == 0, answers.T).T  # A class that is wrong.
@@ -379,14 +381,16 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
         if rows.experts is not None:
             asked["fee"] = self.fee or 0.0
         elif self.fee is not None:
-            raise InputError("`fee` is the price of asking an expert. Give `experts` to `fit`.")
+            raise InputError(
+                "`fee` is the cost of deferring to an expert. Give `experts` to `fit`."
+            )
         if not asked or self.cost not in (None, _DEFAULT_COST):
             asked["cost"] = _DEFAULT_COST if self.cost is None else self.cost
         if len(asked) > 1:
-            raise InputError(f"{' and '.join(asked)} each say when to abstain. Give one of them.")
+            raise InputError(f"{' and '.join(asked)} are different goals. Give one of them.")
         (name,) = asked
         if self.per_class is not None and name != "max_risk":
-            raise InputError("`per_class` holds each class to `max_risk`, so give that too.")
+            raise InputError("`per_class` applies `max_risk` to each class, so give that too.")
         if name != "cost" and rows.multilabel != (name == "max_miss_rate"):
             kind = "a 0/1 column for each label" if name == "max_miss_rate" else "one class a row"
             raise InputError(f"`{name}` is for a `y` with {kind}. Choose another goal.")
@@ -446,7 +450,10 @@ class AbstainingClassifier(ClassifierMixin, BaseEstimator):
             own = {"seed": seed} | ({} if folds == _FOLDS else {"folds": folds})
             trained = _fit_network(rows, goal=goal, stated=stated, settings=own | options)
         elif self.settings:
-            raise InputError("`settings` are the default network's. Leave them or `estimator` out.")
+            raise InputError(
+                "`settings` apply only to the default network. Leave out either them or "
+                "`estimator`."
+            )
         else:
             known = None if rows.multilabel else classes
             splits = functools.partial(_splits_for, goal, rows, stated, folds, seed)

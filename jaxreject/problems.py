@@ -128,8 +128,8 @@ class Problem:
         _checks.count("num_outputs", self.num_outputs)
         if self.num_outputs != plain and (decode is None or isinstance(decode, PlainDecoder)):
             raise InputError(
-                f"The problem's plain decoder reads {plain} outputs, and not {num_outputs}. Give "
-                "`decode` to say how the loss's scores are read, or leave out `num_outputs`."
+                f"The problem's default decoder takes {plain} outputs, and not {num_outputs}. Give "
+                "`decode` to map the loss's scores to actions, or leave out `num_outputs`."
             )
 
     def __repr__(self) -> str:

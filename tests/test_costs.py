@@ -71,7 +71,7 @@ def test_mistakes_in_deferral_are_named(mistake, message):
         ([[0, 1], [1, None]], r"`table\[1, 1\]` must be a real number; got None"),
         ([[0, 1], ["high", 0]], r"`table\[1, 0\]` must be a real number; got 'high'"),
         ([[0, 1], [1]], "Each row of `table`"),
-        ([0, 1], r"classes down and actions across.*\(2,\)"),
+        ([0, 1], r"each true class and a column for each action.*\(2,\)"),
         ([[0], [1]], "at least 2 of each"),
         (np.zeros((3, 2, 2)), r"`table` must have shape \(2, 2\)"),
     ],

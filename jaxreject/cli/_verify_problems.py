@@ -106,10 +106,10 @@ def _check_fit(subject: Subject, flags: Flags, problem: Problem) -> None:
     elif subject.needs("experts") and not flags.experts:
         mend = "is for deferral: give --experts"
     elif flags.experts and not can_defer:
-        mend = "needs a keyword `experts`, which gets their answers as integers [N, J]"
+        mend = "needs a keyword `experts`, which receives their predictions as integers [N, J]"
     else:
         return
-    raise InputError(f"{subject.name} cannot be judged on {problem.name}. It {mend}.")
+    raise InputError(f"{subject.name} cannot be checked on {problem.name}. It {mend}.")
 
 
 def _numbers(subject: Subject, flags: Flags) -> dict[str, float]:

@@ -60,8 +60,9 @@ class CostTable(NamedTuple):
         for column in others if len(absent) < len(classes) else ():
             if near := suggestion(self.actions[column], absent):
                 raise InputError(
-                    f"{self.path}: {self.actions[column]!r} in the header is nearly a class that "
-                    f"has no column.{near} Spell it so, or give it a clearly different name."
+                    f"{self.path}: {self.actions[column]!r} in the header resembles a class that "
+                    f"has no column.{near} Spell it like the class, or give it a clearly different "
+                    "name."
                 )
         columns = range(len(named)) if absent else [*map(named.index, range(len(classes))), *others]
         actions = [self.actions[c] if (k := named[c]) is None else classes[k] for c in columns]
@@ -79,7 +80,7 @@ def _classes_and_actions(frame: Frame) -> tuple[str, list[str]]:
     if words and columns[first].share() == 1 and not may_be_classes:
         first, others = words[0], [name for name in names if name != words[0]]
     if remarks := [name for name in others if name in words]:
-        template = "{path}: columns with no number are no actions: {columns}."
+        template = "{path}: columns without numbers cannot be actions: {columns}."
         note = Note("no_actions", template, path=frame.path, columns=listing(remarks))
         warnings.warn(note, UserWarning, stacklevel=3)
     return first, [name for name in others if name not in remarks]

@@ -36,17 +36,18 @@ _BACKTEST = (
 _COLUMN_WARNINGS = {
     "identifier": "Left out, as it looks like an identifier: {columns}. " + _TO_KEEP,
     "recoding": "Left out, as it looks like a copy of the label: {columns}. " + _TO_KEEP,
-    "key": "Rows that share a value of {columns} are much alike, so it is taken for "
-    "{option.group}, and is no input. If new rows will have these same values, name it in "
-    "{option.categorical} or {option.ignore}.",
-    "time": _BACKTEST + " It is no input.",
+    "key": "Rows that share a value of {columns} are much alike, so it is used as {option.group}, "
+    "and not as an input. If new rows will have these same values, name it in {option.categorical} "
+    "or {option.ignore}.",
+    "time": _BACKTEST + " It is not used as an input.",
     "date": _BACKTEST,
-    "unremoved": "Looks like an identifier or a copy of the label: {columns}. The model reads it. "
-    "Remove it from the inputs, or no figure and no guarantee holds for new rows.",
-    "unremoved_key": "Rows that share a value of {columns} are much alike, so it is taken for "
-    "their group.",
-    "leak": "Tells the class almost by itself: {columns}. If it is known only after the class is, "
-    "it is a leak, and no figure holds for new rows. Then leave it out with {option.ignore}.",
+    "unremoved": "Looks like an identifier or a copy of the label: {columns}. The model uses it. "
+    "Remove it from the inputs, or neither the metrics nor any guarantee will hold on new data.",
+    "unremoved_key": "Rows that share a value of {columns} are much alike, so it is used as their "
+    "group.",
+    "leak": "Predicts the class almost by itself: {columns}. If it is known only after the class "
+    "is, it is a leak, and the metrics will not hold on new data. In that case leave it out with "
+    "{option.ignore}.",
     "empty_column": "Empty, and left out: {columns}.",
     "units": "Numbers with units, read as categories: {columns}. To use their size, remove the "
     "units.",
@@ -279,7 +280,7 @@ def with_roles(source: Source, asked: Collection[str] = ()) -> Source:
         # The user made this split, and named no group, so it stands.
         template = (
             "{count:,} of the {total:,} test rows share their key with training rows, so the test "
-            "figures are not those of new keys. To keep them apart, name it with {option.group}."
+            "metrics do not apply to new keys. To keep them apart, name it with {option.group}."
         )
         note = Note("shared_keys", template, count=int(shared), total=len(test))
         test = dataclasses.replace(test, groups=None, notes=(*test.notes, note))

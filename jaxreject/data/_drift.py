@@ -112,7 +112,7 @@ def _moved(name: str, seen: Record, column: Column) -> tuple[NDArray[Any], Note 
     advice = "Only the training range counts." if column.kind == "date" else "Check its unit."
     now, before = _span(column, here), _span(column, seen["usual" if moved else "range"])
     template = (
-        "Column {column!r} has moved: {share:.0%} of the rows have {now}, where training had "
+        "Column {column!r} has shifted: {share:.0%} of the rows have {now}, where training had "
         "{before}. " + advice
     )
     return far, Note(

@@ -210,10 +210,10 @@ class Frame:
             first = np.argmax(stray)
             other_mark = not np.isnan(column.point[first]) or not np.isnan(column.comma[first])
             fault = "has another decimal mark than the rest" if other_mark else "is not a number"
-            raise self.cell_error(name, stray, f"which {fault}. Mend the cell{advice}.")
+            raise self.cell_error(name, stray, f"which {fault}. Fix the cell{advice}.")
         if finite and (huge := abs(values) > np.finfo(np.float32).max).any():
             raise self.cell_error(
-                name, huge, "which is too large to compute with. Mend or empty the cell."
+                name, huge, "which is too large to compute with. Fix or empty the cell."
             )
         return values
 

@@ -279,7 +279,7 @@ class ImageFiles:
             raise Unreadable(f"cannot be read ({error.strerror})") from None
 
     def name(self, index: int) -> str:
-        name = str(self.root / self.paths[index]) if self.paths[index] else "The picture"
+        name = str(self.root / self.paths[index]) if self.paths[index] else "The image"
         return f"{name} ({self._place(index)})" if self._place else name
 
 
@@ -434,10 +434,10 @@ def open_images(
     """
     fingerprint, sizes, depths, costly, faults = _scan(images, indices, bits)
     if len(faults) == len(indices):
-        raise InputError(f"No picture can be read: {_some(faults)}. Check the paths and the files.")
+        raise InputError(f"No image can be read: {_some(faults)}. Check the paths and the files.")
     if faults and not skip:
         template = (
-            "{count:,} of {total:,} pictures cannot be read: {faults}. Replace them, or leave them "
+            "{count:,} of {total:,} images cannot be read: {faults}. Replace them, or leave them "
             "out with {option.skip_unreadable}."
         )
         raise input_error(template, count=len(faults), total=len(indices), faults=_some(faults))
@@ -451,8 +451,8 @@ def open_images(
         n for (deep, used), n in depths.items() if used <= (bits if deep and bits else 8) - 4
     )
     template = (
-        "{count:,} of {total:,} pictures are black or nearly so. If their values are small, "
-        "stretch them all alike to the whole range."
+        "{count:,} of {total:,} images are black or nearly so. If their values are small, stretch "
+        "them all alike to the whole range."
     )
     note = Note("dark_pictures", template, count=dark, total=len(source))
     return Pictures(source, fingerprint=fingerprint), faults, [note] * (2 * dark > len(source))
@@ -470,7 +470,7 @@ def to_source(sets: Sequence[LabelledImages], options: ReadOptions) -> Source:
         inputs, faults, found = open_images(images, rows, shape, bits, skip=options.skip_unreadable)
         shape, bits, notes = inputs.shape[1:], inputs.bits or 16, [*data.notes, *found]
         if faults:
-            template = "Unreadable pictures ({count:,}) are left out.\n  {faults}."
+            template = "Unreadable images ({count:,}) are left out.\n  {faults}."
             notes.append(
                 Note("unreadable_pictures", template, count=len(faults), faults=_some(faults))
             )

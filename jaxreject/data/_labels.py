@@ -198,8 +198,8 @@ def _indicator(frame: Frame, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
             raise frame.cell_error(
                 name,
                 wrong,
-                "but with several label columns each holds 1/0, yes/no, TRUE/FALSE, a share in "
-                "[0, 1], or ? for unknown. Mend the cell, or check {option.label}.",
+                "but with several label columns each holds 1/0, yes/no, TRUE/FALSE, a share in [0, "
+                "1], or ? for unknown. Fix the cell, or check {option.label}.",
             )
     else:
         values = values[codes]
@@ -296,8 +296,8 @@ def read_experts(
             for cell in (v for v in values if codes[v] < 0 and v.strip().lower() not in BLANKS):
                 row = np.arange(len(frame))[rows][texts.index(cell)]
                 raise InputError(
-                    f"{frame.place(row)}: the expert {name!r} answers {cell!r:.60}, which is none "
-                    f"of the classes {listing(classes)}. Mend it, or leave it empty if the expert "
+                    f"{frame.place(row)}: the expert {name!r} predicts {cell!r:.60}, which is none "
+                    f"of the classes {listing(classes)}. Fix it, or leave it empty if the expert "
                     "was not asked."
                 )
             answers[name if name.startswith(column + "[") else column] = [codes[t] for t in texts]

@@ -41,7 +41,8 @@ def _read(train: Found, test: Found | None, options: ReadOptions) -> Source:
     kind = train.format.kind
     if test and test.format.kind != kind and "own" not in (kind, test.format.kind):
         raise input_error(
-            "{train} and {option.test} {test}. Give two of a kind, or save both in one format.",
+            "{train} and {option.test} {test}. Give two sources of the same kind, or save both in "
+            "one format.",
             train=f"{train.typed} is {train.format.name}",
             test=f"{test.typed} is {test.format.name}",
         )
@@ -58,7 +59,7 @@ def _read(train: Found, test: Found | None, options: ReadOptions) -> Source:
             [sets[0], test.format.read(test.path)[-1]] if test else sets, options
         )
     if kind != "own" and not train.format.resizes:
-        reason = f"{train.typed} has arrays, and no picture files"
+        reason = f"{train.typed} has arrays, and no image files"
         refuse_options(options, ["image_column", *FOR_IMAGES], reason)
     if kind in ("set", "own"):
         return train.read(options)
@@ -331,8 +332,14 @@ def _in_classes(data: Dataset, classes: Sequence[str]) -> Dataset:
     )
     unmet = [name for name in new if new[name]]
     width = len(classes) + (0 if data.multilabel else len(unmet))
-    fate = "They are left out." if data.multilabel else "Any answer to such a row is a mistake."
-    note = Note("new_classes", "The model has never met {classes}. " + fate, classes=listing(unmet))
+    fate = (
+        "They are left out."
+        if data.multilabel
+        else "Any prediction for such a row counts as a mistake."
+    )
+    note = Note(
+        "new_classes", "The model was not trained on {classes}. " + fate, classes=listing(unmet)
+    )
     return dataclasses.replace(
         data,
         class_names=data.class_names[:width],
@@ -345,10 +352,10 @@ def _in_classes(data: Dataset, classes: Sequence[str]) -> Dataset:
 
 def _unread_note(unread: np.ndarray, first: str) -> Note:
     if unread.all():
-        raise InputError(f"No row can be read. In the first, {first}. Mend the rows.")
+        raise InputError(f"No row can be read. In the first, {first}. Fix the rows.")
     template = (
-        "{count:,} of {total:,} rows cannot be read. They get no answer, and are left out of the "
-        "figures. In the first, {first}."
+        "{count:,} of {total:,} rows cannot be read. They get no prediction, and are left out of "
+        "the metrics. In the first, {first}."
     )
     return Note("unread_rows", template, count=int(unread.sum()), total=len(unread), first=first)
 
@@ -374,7 +381,7 @@ def load_evaluation_set(
         data = _with_names(data, options)
     data = _in_classes(_as_kind(data, multilabel), classes)
     drift, skipped = encoder._drift_of(raw.inputs), raw.skipped
-    template = "An unreadable picture is left out.\n  {fault}."
+    template = "An unreadable image is left out.\n  {fault}."
     faults = (Note("unreadable_picture", template, fault=fault) for fault in skipped.values())
     notes = tuple(dict.fromkeys([*raw.notes, *data.notes, *faults]))
     account = tuple(dict.fromkeys([*raw.account, *data.account]))

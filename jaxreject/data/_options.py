@@ -97,7 +97,7 @@ class ReadOptions:
             )
         if self.tag_separator == "":
             raise input_error(
-                "{option.tag_separator} is empty. Give what stands between tags, such as ','."
+                "{option.tag_separator} is empty. Give the separator between the tags, such as ','."
             )
         if self.decimal is not None:
             check_choice(Option("decimal"), self.decimal, (".", ","))

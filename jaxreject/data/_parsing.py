@@ -180,7 +180,7 @@ class Names:
             advice = Message(" If it has no header, name its columns with {option.columns}.")
         if re.fullmatch(r"-?\d+", name) and -len(self.all) <= int(name) < len(self.all):
             place = "the last" if name == "-1" else f"the one at index {name}"
-            hint = f"Give a name, and not a place: {place} is {self.all[int(name)]!r:.60}."
+            hint = f"Give a name, not a position: {place} is {self.all[int(name)]!r:.60}."
         else:
             hint, advice = (
                 f"It has {listing(self.all)}.",

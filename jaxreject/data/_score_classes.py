@@ -252,9 +252,11 @@ class LabelMatcher:
             raise input_error(
                 "{place}: the label {label!r:.60} is "
                 + ("not one of {option.classes}" if stated else known)
-                + " {classes}. Mend it, or check {option.label} and {option.scores}. To say which "
-                "label each score is for, list the labels in the scores' order with "
-                "{option.classes}.",
+                + (
+                    " {classes}. Fix it, or check {option.label} and {option.scores}. To say which "
+                    "label each score is for, list the labels in the scores' order with "
+                    "{option.classes}."
+                ),
                 place=self.frame.place(wrong.argmax()),
                 label=values[codes[wrong.argmax()]],
                 last=places[-1],
@@ -299,7 +301,7 @@ class LabelMatcher:
             sets.append(list(map(finders[best], own)))
             if None in sets[-1]:
                 raise input_error(
-                    "{place}: the tag {tag!r:.60} is none of {classes}. Mend it, or list the tags "
+                    "{place}: the tag {tag!r:.60} is none of {classes}. Fix it, or list the tags "
                     "in the scores' order with {option.classes}.",
                     place=self.frame.place(np.argmax(codes == code)),
                     tag=own[sets[-1].index(None)],
@@ -340,7 +342,8 @@ class LabelMatcher:
     def _one_hot(self, names: Sequence[str], values: NDArray[Any], known: NDArray[Any]) -> Matched:
         if self.stated:
             raise input_error(
-                "One-hot labels go by their order or their names. Leave out {option.classes}."
+                "One-hot labels are matched by their order or their names. Leave out "
+                "{option.classes}."
             )
         if (wrong := ~(known & np.isin(values, (0, 1))).all(1) | (values.sum(1) != 1)).any():
             raise input_error(

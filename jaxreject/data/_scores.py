@@ -147,8 +147,8 @@ def _read_scores(frame: Frame, names: Sequence[str]) -> NDArray[Any]:
     values = frame.block(names, finite=False)
     if (wrong := ~np.isfinite(values.max(1))).any():
         raise InputError(
-            f"{frame.place(wrong.argmax())}: the values of {listing(names, 3)} have NaN, +inf "
-            "or nothing but -inf. Mend or remove that example."
+            f"{frame.place(wrong.argmax())}: the values of {listing(names, 3)} have NaN, +inf or "
+            "nothing but -inf. Fix or remove that example."
         )
     return values
 
@@ -224,7 +224,7 @@ def _top_scores(frame: Frame, columns: list[str], confidence: str) -> TopScores:
         if not set(texts[0]) & set(texts[1]):
             raise frame.file_error(
                 "{path}: no class is in both {columns[0]!r} and {columns[1]!r}. Spell them alike "
-                "or, if {columns[0]!r} is no prediction, leave it out with {option.ignore}.",
+                "or, if {columns[0]!r} is not a prediction, leave it out with {option.ignore}.",
                 columns=columns,
             )
     index = {name: i for i, name in enumerate(natural_order(set().union(*texts)))}
@@ -294,7 +294,7 @@ def _predicted_columns(frame: Frame, columns: _Columns, earlier: Sequence[str]) 
             if words and not shown:
                 raise frame.file_error(
                     "{path}: {column!r} holds classes, but {score!r} is neither the confidence in "
-                    "them, from 0.5 to 1, nor the score that chose them. Mend it, or leave out "
+                    "them, from 0.5 to 1, nor the score that chose them. Fix it, or leave out "
                     "{column!r} with {option.ignore}.",
                     column=words[0],
                     score=score,
@@ -406,7 +406,7 @@ def _several_scores(
         return rules
     best = max(rules, own, key=_agreement)
     template = (
-        "The scores are in another order than the rule's, and the labels go by place. They are "
+        "The scores are in another order than the rule's, and the labels are indices. They are "
         "counted in the {order}'s order, which fits them better."
     )
     doubt = Note("another_order", template, order="file" if best is own else "rule")

@@ -114,7 +114,7 @@ def _stated_kinds(frame: Frame) -> dict[str, Kind]:
     for option, kind in KIND_OPTIONS.items():
         for name in frame.names.select(getattr(frame.options, option), Option(option)):
             if kinds.setdefault(name, kind) != kind:
-                template = "Column {name!r} is given two kinds. Take it out of {second}."
+                template = "Column {name!r} is given two types. Take it out of {second}."
                 raise input_error(template, name=name, second=Option(option))
     return kinds
 
@@ -222,7 +222,7 @@ def _path_columns(frame: Frame, names: Sequence[str]) -> list[str]:
 def _only_path_column(frame: Frame, found: Sequence[str]) -> str:
     if len(found) != 1:
         raise frame.file_error(
-            "Name the column of {path} that has the pictures' paths with {option.image_column}. It "
+            "Name the column of {path} that has the images' paths with {option.image_column}. It "
             "has {names}.",
             names=listing(found or frame.names.all),
         )
@@ -239,12 +239,12 @@ def _images_to_learn_from(frame: Frame, inputs: Sequence[str]) -> str | None:
     present = [name for name in found if len(inputs) == 1 or _image_root(frame, name)]
     if not (present or options.image_size or options.skip_unreadable):
         if found:
-            template = "The pictures in {columns} are not found, and not learnt from."
+            template = "The images in {columns} are not found, and not learnt from."
             frame.notes.append(Note("pictures_not_found", template, columns=listing(found)))
         return None
     column = _only_path_column(frame, present or found)
     if others := [name for name in inputs if name != column]:
-        template = "Only the pictures are used. For {others} instead, {option.ignore} {column!r}."
+        template = "Only the images are used. For {others} instead, {option.ignore} {column!r}."
         frame.notes.append(Note("only_pictures", template, others=listing(others), column=column))
     return column
 
@@ -275,7 +275,8 @@ def _input_columns(frame: Frame, labels: Sequence[str], declared: Sequence[str])
     experts = frame.names.select(options.expert, Option("expert"))
     if both := set(experts) & set(labels):
         raise input_error(
-            "{both} is the label, and so no expert. Check {option.expert}.", both=listing(both)
+            "{both} is the label, so it cannot be an expert. Check {option.expert}.",
+            both=listing(both),
         )
     others = {*labels, *cost, *experts, *frame.names.select(options.ignore, Option("ignore"))}
     others.update(split_columns(frame, required=True).values())
@@ -366,7 +367,7 @@ def to_source(first: Frame, read_test: Callable[[Sequence[str]], Frame] | None) 
     labels = _labels.read_labels(frames, label_names)
     if not paths:
         return labelled_rows(frames, labels, *_inputs(frames, names))
-    files = [_image_files(frame, frame.names.one(paths, "the pictures")) for frame in frames]
+    files = [_image_files(frame, frame.names.one(paths, "the images")) for frame in frames]
     sets = map(_images.LabelledImages, files, filter(None, labelled_rows(frames, labels)))
     return _images.to_source(list(sets), first.options)
 

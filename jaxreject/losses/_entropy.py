@@ -49,7 +49,8 @@ def _is_concave(entropy: Entropy, size: int, dtype: DTypeLike) -> Array:
     if not _checks.is_traced(holds) and not holds.all():
         raise InputError(
             "`entropy` must be finite and concave where all probabilities are positive, or a wrong "
-            "probability would pay less. If yours is convex, as `sum(q * log(q))` is, negate it."
+            "probability would have a lower loss. If yours is convex, as `sum(q * log(q))` is, "
+            "negate it."
         )
     return jnp.asarray(holds.all())
 

@@ -180,7 +180,7 @@ def deferral(
     answers = _checks.expert_shape(experts, logits.shape[:-1])
     count = answers.shape[-1]
     num_classes = _checks.deferral_scores(logits, count).shape[-1] - count
-    meaning = "logit asks the expert" if count == 1 else f"{count} logits ask the experts"
+    meaning = "logit defers to the expert" if count == 1 else f"{count} logits defer to the experts"
     x = multiclass(logits, labels, where, extra=Extra(count, meaning))
     answers = blank(answers, None if x.where is None else x.where[..., None])
     answers, valid = (like(part, logits) for part in _checks.expert_answers(answers, num_classes))

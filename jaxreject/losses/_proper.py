@@ -39,10 +39,11 @@ def _is_a_weight(weight: Weight, dtype: DTypeLike) -> Array:
         at = faults[np.argmin(np.abs(p[faults] - 0.5))]
         raise InputError(
             f"`weight` must be finite and not negative for every p in (0, 1); at p = {p[at]:.8g} "
-            f"it is {w[at]:g}. With a negative weight, a wrong probability would pay less."
+            f"it is {w[at]:g}. With a negative weight, a wrong probability would have a lower "
+            "loss."
         )
     if not w.any():
-        raise InputError("`weight` is 0 at every p that was tried, and so would the loss be.")
+        raise InputError("`weight` is 0 at every p that was tried, so the loss would be 0 too.")
     return jnp.asarray(True)
 
 

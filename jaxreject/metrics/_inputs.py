@@ -25,7 +25,7 @@ def checked_numbers(name: str, value: ArrayLike, mask: Mask = None) -> NDArray[A
         array = np.where(mask, array, np.zeros((), array.dtype))
     if array.dtype.kind == "f" and np.isnan(array.min()):
         first = np.argwhere(np.isnan(array))[0].tolist()
-        raise InputError(f"`{name}` has NaN, first at index {first}. Drop or mend those rows.")
+        raise InputError(f"`{name}` has NaN, first at index {first}. Drop or fix those rows.")
     return array
 
 

@@ -198,7 +198,7 @@ class Weights:
         return self.tensors[name]
 
     def _misfit(self, fault: str) -> InputError:
-        return InputError(f"{self.source} {fault}. Give timm's weights for this very model.")
+        return InputError(f"{self.source} {fault}. Give timm's weights for exactly this model.")
 
     def copy_to(self, model: ResNet, *, with_head: bool = False) -> None:
         """Replaces `model`'s variables, once every tensor is known to fit."""

@@ -145,7 +145,7 @@ def checked_rows(logits: ArrayLike, labels: ArrayLike) -> tuple[NDArray[Any], ND
     broken = np.flatnonzero(~np.isfinite(scores.max(axis=1)))
     if broken.size:
         raise InputError(
-            f"Row {broken[0]} of `logits` has NaN, +inf or no finite value. Drop or mend it."
+            f"Row {broken[0]} of `logits` has NaN, +inf or no finite value. Drop or fix it."
         )
     return scores, classes.ravel().astype(np.intp, copy=False)
 
@@ -181,7 +181,7 @@ def checked_weights(weights: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.fl
     _checks.shape("weights", given := _checks.as_numpy(weights), shape, meaning="one for each row")
     _checks.NON_NEGATIVE.check("weights", given)
     if not given.any():
-        raise InputError("No row counts: all `weights` are 0.")
+        raise InputError("There is nothing to fit: all `weights` are 0.")
     shares = given.ravel().astype(np.float64) / given.max()
     return shares * (shares.sum() / np.square(shares).sum())
 

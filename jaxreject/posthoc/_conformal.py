@@ -144,8 +144,8 @@ class Coverage(Goal):
         rule = CoverageRule(-FAR, float(self.coverage), len(rest), **vars(ranking))
         if len(rest) < needed:
             text = (
-                "{rows:,} held-out rows are too few to promise {asked} coverage, so the rule "
-                "answers everything. That needs {needed:,} rows or more."
+                "{rows:,} held-out examples are too few to guarantee {asked} coverage, so the rule "
+                "accepts everything. That needs {needed:,} or more."
             )
             note = Note("too_few_rows", text, rows=len(rest), asked=asked, needed=needed)
             return FittedRule(rule, (note,))
@@ -157,8 +157,8 @@ class Coverage(Goal):
         if (answered := 1 - lower.size / len(rest)) <= rank / len(rest) + _NOTABLE:
             return FittedRule(rule)
         text = (
-            "Many rows have the same confidence, so the rule answers {answered:.0%} and not "
-            "{asked}. Scores with more digits, or logits, would part them."
+            "Many examples have the same confidence, so the rule accepts {answered:.0%} instead of "
+            "{asked}. Scores with more digits, or logits, would break the ties."
         )
         return FittedRule(rule, (Note("tied_confidence", text, answered=answered, asked=asked),))
 
@@ -318,16 +318,16 @@ class Sets(_SetGoal):
         )
         if len(rest) < needed:
             text = (
-                "{rows:,} held-out rows are too few for sets of {asked} coverage, so every set "
-                "holds every class. That needs {needed:,} rows or more."
+                "{rows:,} held-out examples are too few for sets of {asked} coverage, so every set "
+                "holds every class. That needs {needed:,} or more."
             )
             note = Note("too_few_rows", text, rows=len(rest), asked=asked, needed=needed)
             return FittedRule(rule, (note,))
         if len(rest) < rank_for(self.sets, len(rest)) + untrained[rest].sum():
             text = (
-                "{share:.1%} of the held-out rows have a class that was never trained on, so no "
-                "sets reach {asked} coverage, and each holds every known class. Ask for less, or "
-                "join the rare classes into one."
+                "{share:.1%} of the held-out examples have a class that was never trained on, so "
+                "no sets reach {asked} coverage, and each holds every known class. Ask for a lower "
+                "coverage, or merge the rare classes."
             )
             note = Note("untrained_classes", text, share=untrained.mean(), asked=asked)
             return FittedRule(rule, (note,))
@@ -367,7 +367,7 @@ class ClassSets(_SetGoal):
             return FittedRule(rule)
         note = Note(
             "too_few_rows",
-            "There are too few held-out rows of {names} for {asked} coverage: each class needs "
+            "There are too few held-out examples of {names} for {asked} coverage: each class needs "
             "{needed:,}. Such a class is in every set.",
             **listed(rows, counts, counts < needed),
             asked=percent(self.class_sets),

@@ -22,7 +22,7 @@ from jaxreject.posthoc._calibration import (
 from jaxreject.posthoc._goal import Constraint, Figures, FittedRule, Goal, Rows, interval_on
 from jaxreject.posthoc._rule import STATIC, Rule, apply_rule, builtin_rule, cannot_be_moved
 
-_SHIFTABLE = _checks.Interval(0, 1, "[)", "At 1, training leaves no trace of the probabilities.")
+_SHIFTABLE = _checks.Interval(0, 1, "[)", "A model trained at 1 does not estimate probabilities.")
 
 
 @jax.jit
@@ -225,8 +225,8 @@ class Cost(Goal):
     def check_rows(self, rows: Rows) -> None:
         if self.cost is None and rows.costs is None:
             raise input_error(
-                "Each row has its own cost of abstaining, and these rows have none. Name their "
-                "column with {option.cost_column}."
+                "This goal needs a rejection cost for each row, and these rows have none. Name "
+                "their column with {option.cost_column}."
             )
 
     def costs(self, rows: Rows) -> NDArray[Any] | float:

@@ -313,8 +313,8 @@ class Deferring(ActionGoal):
     def for_data(self, rows: Rows) -> Self:
         if rows.experts is None:
             raise input_error(
-                "Deferring needs experts' answers. Name their columns with {option.expert}, or "
-                "give the `Dataset` its `experts`."
+                "Deferring needs the experts' predictions. Name their columns with "
+                "{option.expert}, or give the `Dataset` its `experts`."
             )
         actions = (*rows.class_names, *rows.expert_names)
         return dataclasses.replace(self, actions=actions, num_answers=len(rows.class_names))
@@ -323,8 +323,8 @@ class Deferring(ActionGoal):
         experts, found = self.actions[self.num_answers :], len(rows.expert_names)
         if found != len(experts):
             template = (
-                "The rule may defer to {experts:.200}, and these rows have the answers of {found}. "
-                "Name their columns, in that order, with {option.expert}."
+                "The rule may defer to {experts:.200}, and these rows have the predictions of "
+                "{found}. Name their columns, in that order, with {option.expert}."
             )
             raise input_error(template, experts=", ".join(experts), found=found)
 

@@ -20,7 +20,7 @@ Figures = dict[str, float | None]
 Verdict = Literal["holds", "unclear", "broken"]
 
 FRACTION = _checks.Interval(0, 1, "()", "It is a fraction: 0.02 stands for 2%.")
-FEE = _checks.Interval(0, 1, advice="It is the price of asking, where a mistake costs 1.")
+FEE = _checks.Interval(0, 1, advice="It is the cost of deferring, where a mistake costs 1.")
 # A rule that keeps its constraints is called broken with at most this chance: half for the new
 # rows' luck, and half for that of the rows that it was fitted on.
 _ALARM = 0.05

@@ -75,7 +75,9 @@ def judge_rule(
             rows = rows._replace(costs=np.broadcast_to(costs.ravel(), len(scores)))
     if isinstance(goal, Deferring):
         if experts is None:
-            raise InputError("This rule defers, so judging it needs the `experts`' answers.")
+            raise InputError(
+                "This rule defers, so checking it needs the predictions of the `experts`."
+            )
         num_classes = scores.shape[1] - getattr(rule, "num_experts", 0)
         rows = rows._replace(experts=checked_answers(experts, np.shape(labels), num_classes))
         goal = dataclasses.replace(goal, num_answers=num_classes)

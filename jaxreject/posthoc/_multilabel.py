@@ -309,7 +309,9 @@ class LabelCost(LabelProbabilities, Cost):
             return rule
         fields = rule.to_json()
         if fields.keys() != ProbabilityRule().to_json().keys():
-            raise InputError("Your rule is not for this cost. Leave it out, or give `own_cost`.")
+            raise InputError(
+                "Your rule was not made for this cost. Leave it out, or give `own_cost`."
+            )
         return PerLabelRule.from_json(fields | {"cost": self.cost})
 
     def fit(

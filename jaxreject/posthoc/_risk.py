@@ -150,7 +150,9 @@ def _certify(tested: _Ranked, pilot: _Ranked, max_risk: float, delta: float) -> 
 def _shortfall(rows: _Ranked, max_risk: float, delta: float) -> Note:
     """Why these rows gave no certificate, and how many might."""
     needed, size = _accepted_rows_needed(max_risk, delta), len(rows.wrong)
-    least = "That needs {needed:,} accepted rows with no error among them, and more for each error."
+    least = (
+        "That needs {needed:,} accepted examples with no error among them, and more for each error."
+    )
     accepted, errors = rows.at(np.unique(rows.confidence))
     rates = (errors + 1) / (accepted + 2)
     if (hopeful := rates < max_risk).any():
@@ -162,20 +164,26 @@ def _shortfall(rows: _Ranked, max_risk: float, delta: float) -> Note:
         enough = tried[np.append(passes[:-1] <= delta / 4, True).argmax()] * size / accepted[best]
         return Note(
             "more_rows_would_do",
-            least + " The {accepted:,} most confident have {errors:,} errors: if that rate holds, "
-            "about {enough:,.0f} held-out rows would do.",
+            least
+            + (
+                " The {accepted:,} most confident have {errors:,} errors: if that rate holds, "
+                "about {enough:,.0f} held-out examples would do."
+            ),
             needed=needed,
             accepted=accepted[best],
             errors=errors[best],
             enough=float(f"{max(enough / 0.9, 1.5 * size):.2g}"),
         )
     if size < needed:
-        return Note("too_few_rows", least + " Hold out more rows.", needed=needed)
+        return Note("too_few_rows", least + " Hold out more examples.", needed=needed)
     top = np.flatnonzero(accepted >= needed)[-1]
     return Note(
         "too_many_errors",
-        least + " Even the {accepted:,} most confident have {errors:,} errors, so more rows could "
-        "at best certify a smaller share than that. A better model may be needed.",
+        least
+        + (
+            " Even the {accepted:,} most confident have {errors:,} errors, so more examples could "
+            "at best certify a smaller share than that. A better model may be needed."
+        ),
         needed=needed,
         accepted=accepted[top],
         errors=errors[top],
@@ -265,10 +273,10 @@ class ErrorBudget(Goal):
             return FittedRule(rule)
         higher = (risk for risk in _ROUND_RISKS if risk > self.max_risk)
         reached = next((risk for risk in higher if certified(risk)[0] is not None), None)
-        offer = f" These rows would certify a risk of {percent(reached)}." if reached else ""
+        offer = f" These examples would certify a risk of {percent(reached)}." if reached else ""
         note = Note(
             "uncertified",
-            "{rows:,} held-out rows with {errors:,} errors cannot certify {asked}, so the rule "
+            "{rows:,} held-out examples with {errors:,} errors cannot certify {asked}, so the rule "
             "rejects everything. {shortfall}" + offer,
             rows=len(classes),
             errors=int(ranked.wrong.sum()),
@@ -379,18 +387,18 @@ class AnswersBudget(ClassBudget):
         notes, failed = [], tried & (thresholds > FAR)
         if not tried.all():
             text = (
-                "The rule never answers {names}: the model gives these answers on too few held-out "
-                "rows. For {asked}, each class needs about {needed:,} with no error among them, "
-                "and more for each error."
+                "The rule never predicts {names}: the model makes these predictions on too few "
+                "held-out examples. For {asked}, each class needs about {needed:,} with no error "
+                "among them, and more for each error."
             )
             values = listed(rows, counts, ~tried) | {"needed": round(needs[-1] / 0.9)}
             notes.append(Note("too_few_rows", text, asked=self._asked, **values))
         if failed.any():
             text = (
-                "The rule never answers {names}: on so many held-out rows, too many of these "
-                "answers are wrong to certify {asked}. Each needs {needed:,} confident ones with "
-                "no error, and more for each error. Allow a higher risk; more rows help only if "
-                "the model is right often enough."
+                "The rule never predicts {names}: for this number of held-out examples, too many "
+                "of these predictions are wrong to certify {asked}. Each needs {needed:,} "
+                "confident ones with no error, and more for each error. Allow a higher risk; more "
+                "examples help only if the model is right often enough."
             )
             values = listed(rows, counts, failed) | {"needed": needs[sharing - 1]}
             notes.append(Note("uncertified", text, asked=self._asked, **values))
@@ -513,9 +521,9 @@ class MissesBudget(ClassBudget):
             return FittedRule(rule)
         note = Note(
             "too_few_rows",
-            "There are too few held-out rows of {names} to certify {asked}: each class needs "
-            "{needed:,}. The rule cannot rule out such a class, so it never answers another. Hold "
-            "out more rows, or allow a higher risk.",
+            "There are too few held-out examples of {names} to certify {asked}: each class needs "
+            "{needed:,}. The rule cannot rule out such a class, so it never predicts another. Hold "
+            "out more examples, or allow a higher risk.",
             **listed(rows, counts, counts < needed),
             asked=self._asked,
             needed=needed,

@@ -142,7 +142,7 @@ def rule_text(rule: Rule, **notes: Any) -> str:
         _restored(kind, stored)
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"{type(rule).__name__} does not go into a file and back ({error}). Give it fields "
+            f"{type(rule).__name__} cannot be saved and loaded again ({error}). Give it fields "
             "that are finite numbers, text or arrays, or its own `to_json` and `from_json`."
         ) from None
     record = {"format": _FORMAT, "version": _VERSION, "rule": {"kind": kind, **stored}}
@@ -161,7 +161,7 @@ class RuleFile(NamedTuple):
         try:
             record = json.loads(path.read_bytes())
             if record["format"] != _FORMAT:
-                raise ValueError("its format is another")
+                raise ValueError("it has another format")
             version = int(record["version"])
         except OSError as error:
             raise InputError(f"Cannot read the rule {path}: {error.strerror}.") from None

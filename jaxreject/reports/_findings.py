@@ -134,15 +134,15 @@ def rare_class_warnings(goal: Goal, counts: Counts) -> Iterator[Note]:
         return
     text = (
         "The rule misses {missed:,} of the {size:,} examples of {name!r} ({share:.0%}), against "
-        "{usual:.1%} of all. This goal counts every row alike, so a rare class has little say in "
-        "it. "
+        "{usual:.1%} of all. This goal weights every example equally, so a rare class has little "
+        "effect on it. "
     )
     if goal.task == "sets":
         text += "{option.class_sets} covers each class."
     else:
         text += (
             "To bound each class's misses, give {option.max_risk} with {option.per_class:misses}; "
-            "to put a price on them, a {option.cost_table}."
+            "to assign them a cost, give a {option.cost_table}."
         )
     values = {"missed": int(misses[k]), "size": int(sizes[k]), "share": shares[k], "usual": usual}
     yield Note("rare_class", text, name=counts["name"][k], **values)
@@ -164,7 +164,7 @@ def rule_gains_nothing(goal: Goal, figures: Metrics) -> Iterator[Note]:
     if goal.gains_nothing(dict(figures)):
         yield Note(
             "gains_nothing",
-            "This rule does no better than abstaining on everything: the model is seldom sure "
+            "This rule does no better than abstaining on everything: the model is seldom confident "
             "enough for so low a cost.",
         )
 
@@ -226,7 +226,7 @@ def doubts(test: Predictions, figures: Metrics) -> Iterator[Note]:
             yield Note(
                 "flat_temperature",
                 "The temperature is at its limit, and all classes get the same probability: on "
-                "held-out rows a higher score was no likelier to be right.",
+                "held-out examples a higher score was no more likely to be right.",
             )
 
 
@@ -237,20 +237,21 @@ def fit_warnings(logits: NDArray[Any], rows: Dataset) -> Iterator[Note]:
         if wrong := np.sum(np.isinf(logits) & ((logits > 0) != rows.positives()) & known):
             yield Note(
                 "certain_and_wrong",
-                "{count:,} probabilities of the fit are exactly 0 or 1 and wrong, and no fit moves "
-                "those. Give scores with more digits, or logits.",
+                "{count:,} probabilities in the calibration set are exactly 0 or 1 and wrong, "
+                "which calibration cannot correct. Give scores with more digits, or logits.",
                 count=int(wrong),
             )
         return
     if zeros := np.isneginf(logits[np.arange(len(rows)), rows.labels]).sum():
         template = (
-            "On {count:,} of the {rows:,} rows of the fit, the true class has a probability of 0. "
-            "Scores with more digits, or logits, would tell those rows from the sure ones."
+            "On {count:,} of the {rows:,} calibration examples, the true class has a probability "
+            "of 0. Scores with more digits, or logits, would distinguish those examples from the "
+            "certain ones."
         )
         yield Note("certain_and_wrong", template, count=int(zeros), rows=len(rows))
     if len(rows) >= 100 and (logits.argmax(axis=1) == rows.labels).all():
         yield Note(
             "no_errors",
-            "The model is right on every row of the fit, so nothing shows when it errs. Check that "
-            "it was not trained on these rows.",
+            "The model is right on every calibration example, so the data cannot show when it "
+            "errs. Check that it was not trained on these examples.",
         )

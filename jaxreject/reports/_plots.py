@@ -121,17 +121,17 @@ def risk_against_coverage(
 ) -> Figure:
     """Plots the risk-coverage curve, and marks the rule's operating point."""
     figure, (panel,) = new_figure()
-    label = "answering the most confident first"
+    label = "accepting the most confident first"
     panel.plot(100 * curve.coverage, 100 * curve.risk, color=BLUE, label=label, zorder=2.6)
     if error is None:
         error, label = 0.0, "operating point: everything is rejected"
     else:
-        label = f"operating point: {coverage:.1%} answered, {error:.2%} of those wrong"
+        label = f"operating point: {coverage:.1%} accepted, {error:.2%} of those wrong"
     panel.plot(100 * coverage, 100 * error, "o", color=RED, label=label, clip_on=False, zorder=3)
     # One mistake among the few most confident rows is a risk of up to 100%.
     settled = curve.risk.max(where=curve.coverage >= _SETTLED_COVERAGE, initial=error)
     top = max(125 * settled, 1)
-    panel.set(xlabel="coverage: examples answered (%)", xlim=(0, 100), ylim=(0, min(top, 100)))
+    panel.set(xlabel="coverage: examples accepted (%)", xlim=(0, 100), ylim=(0, min(top, 100)))
     panel.set_ylabel("risk: errors among them (%)")
     panel.legend(frameon=False, loc="upper left")
     return figure

@@ -21,12 +21,12 @@ _MOST_PRINTED = 12
 _PATHS = ("data", "test", "pretrained", "cost_table", "class_names", "labels_xml")
 _FLOOR = (
     "The noise floor is what a perfectly calibrated model would show on this many predictions: an "
-    "error near it is no evidence of a fault. In the diagrams, a calibrated bin lies on its grey "
-    "bar 95 times in 100."
+    "error near it is not evidence of miscalibration. In the diagrams, a calibrated bin lies on "
+    "its grey bar 95 times in 100."
 )
 _HOW_COUNTED = (
-    "An example is missed if it is answered as another class. Precision is the share of a class's "
-    "answers that are right, and recall the share of all its examples that are found."
+    "An example is missed if it is predicted as another class. Precision is the share of a class's "
+    "predictions that are right, and recall the share of all its examples that are found."
 )
 
 
@@ -34,7 +34,7 @@ def _each_class(test: Predictions, metrics: Metrics) -> Section:
     goal, rows = test.goal, test.truths
     counts = [_tables.each_class(goal, metrics["classes"])] if "classes" in metrics else []
     if goal.multilabel:
-        how = "Here a label counts as given where its probability is over a half."
+        how = "Here a label counts as predicted if its probability is above 0.5."
         return Section("Each label", [how, *counts] if test.output.dtype.kind == "f" else counts)
     if isinstance(goal, ActionGoal):
         confusion = _tables.confusion(test.actions, goal.actions, rows, goal.num_answers)
@@ -53,7 +53,9 @@ def _abstentions(test: Predictions, figures: Metrics) -> Iterator[Section]:
     curve = risk_coverage(test.confidence, test.best != rows.labels)
     point = {"coverage": 1 - figures["rejection_rate"], "error": figures["accepted_error"]}
     draw = partial(_plots.risk_against_coverage, curve, **point)
-    how = "How the test error grows as less confident examples are answered too."
+    how = (
+        "The curve shows how the test error rate grows as less confident examples are accepted too."
+    )
     yield Section("Risk against coverage", [how, Plot("risk_coverage", draw)])
     if test.top is None:
         draw = partial(_plots.rejections_per_class, test.output, rows.labels, rows.class_names)
@@ -83,8 +85,8 @@ def learning_section(
     kept = f"The model is that of epoch {kept_epoch} of {len(history)}."
     if folds > 1:
         kept += (
-            f" It averages {folds} networks, each of which left out one fold of the training "
-            "rows. The validation figures here are theirs on those folds."
+            f" It averages {folds} networks, each of which left out one fold of the training rows. "
+            "The validation metrics are computed on those folds."
         )
     risk: dict[str, Any] = {"risk_name": goal.risk_name, "percent": goal.risk_is_a_share}
     draw = partial(_plots.learning_curve, history, kept_epoch=kept_epoch, **risk)

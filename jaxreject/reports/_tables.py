@@ -18,7 +18,7 @@ _MOST_SQUARE = 20
 _SIZES = (0, 1, 2, 3, 4, 6, 11, 31, 101)
 _BASELINES = {
     "never_abstain": "never abstaining",
-    "top_score": "the model as it came",
+    "top_score": "the original model",
     "thresholding": "thresholding its softmax",
     "scaled_thresholding": "thresholding, temperature-scaled",
 }
@@ -30,11 +30,11 @@ _REJECTION = {
 _SHARES = {
     "set_coverage": "covered",
     "worst_class_coverage": "worst class",
-    "single_rate": "of one",
+    "single_rate": "one class",
 }
 _OUTPUTS = {
-    "link": "the loss's link, as no held-out rows spoke for a correction",
-    "held_out_fit": "the loss's link, refitted with one scale and bias on held-out rows",
+    "link": "the loss's link, as the held-out examples did not support a correction",
+    "held_out_fit": "the loss's link, refitted with one scale and bias on held-out examples",
 }
 READINGS = {
     "softmax": "the softmax",
@@ -79,7 +79,7 @@ def _classes_summary(goal: Goal, metrics: Metrics) -> list[Part]:
     low, high = map(percent, metrics["interval"])
     return [
         table,
-        f"It answers {1 - test['rejection_rate']:.1%} of them. A 95% interval for its "
+        f"It accepts {1 - test['rejection_rate']:.1%} of them. A 95% interval for its "
         f"{titles[goal.headline]} is {low} to {high}.",
     ]
 
@@ -191,7 +191,9 @@ def set_sizes(sets: NDArray[Any], labels: NDArray[Any]) -> Table:
         span = " to ".join(map(str, sorted({sizes[within].min(), sizes[within].max()})))
         rows.append([span, f"{within.sum():,}", percent(covered[within].mean(), digits=1)])
     header = ["classes in the set", "examples", "covered (%)"]
-    return Table("By the size of the set. The goal says nothing of any one size", header, rows)
+    return Table(
+        "By the size of the set. The guarantee does not apply to each size separately", header, rows
+    )
 
 
 def each_class(goal: Goal, counts: Counts) -> Table:
@@ -248,5 +250,7 @@ def confusion(actions: NDArray[Any], names: Sequence[str], data: Dataset, answer
             [data.class_names[k], names[action], f"{count:,}", percent(count / sizes[k])]
             for k, action, count in zip(*(a[commonest] for a in (true, taken, counts)), strict=True)
         ]
-    caption = "The totals, and the fullest cells of the confusion table that are no right answer"
+    caption = (
+        "The totals, and the largest cells of the confusion matrix other than correct predictions"
+    )
     return Table(caption, ["true class", "decision", "examples", "of the class (%)"], rows)

@@ -18,7 +18,7 @@ _FINDINGS = {
     "broken": "show that it is broken",
 }
 _GUARANTEED_FOR = {
-    "rows": "data like the rows that the rule was fitted on",
+    "rows": "data like the examples that the rule was fitted on",
     "copies": "a new distinct row of such data",
     "groups": "a random row of a new group of such data",
 }
@@ -34,9 +34,11 @@ def describe_goal(goal: Goal) -> str:
         case posthoc.Cost(cost=cost):
             return f"at cost {cost:g}"
         case posthoc.AnswersBudget(max_risk=risk):
-            return f"for a risk of at most {posthoc.percent(risk)} among the answers of each class"
+            return (
+                f"for a risk of at most {posthoc.percent(risk)} among the predictions of each class"
+            )
         case posthoc.MissesBudget(max_risk=risk):
-            return f"for at most {posthoc.percent(risk)} of each class answered as another"
+            return f"for at most {posthoc.percent(risk)} of each class predicted as another"
         case posthoc.ErrorBudget(max_risk=risk):
             return f"for a risk of at most {posthoc.percent(risk)}"
         case posthoc.Coverage(coverage=share):
@@ -52,7 +54,7 @@ def describe_goal(goal: Goal) -> str:
         case posthoc.Deferring(fee=fee):
             return f"at a fee of {fee:g}"
     if goal.name == Goal.name:
-        return "with no cost for abstaining"
+        return "with no rejection cost"
     fields = "".join(f", {name} {value!s:.40}" for name, value in vars(goal).items())
     return f"for the goal {goal.name!r}{fields}"
 
@@ -61,46 +63,52 @@ def explanation(goal: Goal) -> str:
     """How a report's figures are to be read, if that needs saying."""
     match goal:
         case posthoc.Cost():
-            return "The 0-1-c risk is the mean cost, where a mistake costs 1 and a right answer 0."
+            return (
+                "The 0-1-c risk is the mean cost, where a mistake costs 1, a correct prediction 0 "
+                "and a rejection c."
+            )
         case posthoc.AnswersBudget() | posthoc.MissesBudget():
             return (
-                f"With probability {1 - goal.delta:.4g} over the draw of the held-out rows, the "
-                f"{goal.risk_of} each class is within that risk in the population, for all classes "
-                "at once. A finite test set exceeds it more often."
+                f"With probability {1 - goal.delta:.4g} over the draw of the held-out examples, "
+                f"the {goal.risk_of} each class is within that risk in the population, for all "
+                "classes at once. A finite test set exceeds it more often."
             )
         case posthoc.ErrorBudget():
             return (
-                f"With probability {1 - goal.delta:.4g} over the draw of the held-out rows, the "
-                "rule either rejects everything or keeps its error rate among answers, in the "
-                "population, within that risk. A finite test set exceeds it more often."
+                f"With probability {1 - goal.delta:.4g} over the draw of the held-out examples, "
+                "the rule either rejects everything or keeps its error rate on accepted examples, "
+                "in the population, within that risk. A finite test set exceeds it more often."
             )
         case posthoc.Coverage():
             return (
-                "A new row is answered with at least that chance, on average over the draw of the "
-                "held-out rows. Nothing bounds the error among the answers."
+                "A new example is accepted with at least that probability, on average over the "
+                "draw of the held-out examples. The error rate on accepted examples is not "
+                "bounded."
             )
         case posthoc.Sets():
             return (
-                "That chance is an average over new rows and over the draw of the held-out rows. "
-                "It may be lower for one class, and it does not bound the error among sets of one."
+                "That probability is an average over new examples and over the draw of the "
+                "held-out examples. It may be lower for one class, and it does not bound the error "
+                "rate among sets with a single class."
             )
         case posthoc.ClassSets():
             return (
-                "For each class, that chance is an average over its new rows and over the draw of "
-                "the held-out rows. It does not bound the error among sets of one."
+                "For each class, that probability is an average over its new examples and over the "
+                "draw of the held-out examples. It does not bound the error rate among sets with a "
+                "single class."
             )
         case posthoc.MissRate():
             return (
                 "The miss rate is the share of an example's labels that are not flagged, averaged "
                 "over the examples that have one. The bound holds on average over the draw of the "
-                "held-out rows, and not for each label."
+                "held-out examples, and not for each label."
             )
         case posthoc.Deferring():
             return (
-                "A mistake costs 1, whoever makes it, and each question to an expert costs the "
-                "fee. A blank means that the expert was not asked, so an expert's mistakes are "
-                "estimated from the rows that have an answer. If none of the rows passed to an "
-                "expert has one, all of them count as mistakes."
+                "A mistake costs 1, whoever makes it, and each deferral costs the fee. A blank "
+                "means that the expert was not asked, so an expert's error rate is estimated from "
+                "the examples that they labelled. If they labelled none of the examples deferred "
+                "to them, all of those count as mistakes."
             )
     return ""
 
@@ -143,7 +151,7 @@ def _span(goal: Goal, check: Check) -> str:
 def _measured(goal: Goal, judgement: Judgement) -> str:
     check = _by_urgency(judgement.checks)[0]
     if check.value is None:
-        return f"no row shows the {check.name}"
+        return f"no example is available to measure the {check.name}"
     name = check.name + "," * ("," in check.name)  # A clause that a comma opens is closed.
     return (
         f"the {name} is {show(goal, check.value)} (95% interval {_span(goal, check)}), where the "
@@ -168,7 +176,7 @@ def _caveat(goal: Goal, split: str | None) -> list[str]:
     if split == "stratified":
         return [
             "An earlier release split these rows by class, with no regard for copies, groups or "
-            "time, so nothing is promised for new rows. For that, train in a new folder."
+            "time, so nothing is promised for new data. For that, train in a new folder."
         ]
     if split in ("groups", "copies"):
         unit = "group" if split == "groups" else "set of copies"
@@ -183,10 +191,10 @@ def verdict(goal: Goal, judgement: Judgement) -> list[Part]:
     """Whether the goal still holds, and the checks that say so."""
     checks = judgement.checks
     if all(check.target is None for check in checks):
-        return ["This rule has no goal, so there is none to break."]
+        return ["This rule has no goal to check."]
     heading = {
         "holds": "The goal holds",
-        "unclear": "The goal is not clearly broken, and not clearly kept",
+        "unclear": "It is unclear whether the goal holds",
         "broken": "The goal is broken",
     }[judgement.verdict]
     rows = [
@@ -202,7 +210,7 @@ def verdict(goal: Goal, judgement: Judgement) -> list[Part]:
     ]
     caption = "Checks of the goal"
     if len(rows) < len(checks):
-        caption = f"The {len(rows)} worst of {len(checks):,} checks, whose intervals hold together"
+        caption = f"The {len(rows)} worst of {len(checks):,} checks, whose intervals hold jointly"
     header = ["", "rows", "found", "95% interval", "goal", "verdict"]
     return [f"{heading}: {_measured(goal, judgement)}.", Table(caption, header, rows)]
 
@@ -232,8 +240,8 @@ def _gains(
     best = f"{name}, the cheaper of those," if len(others) > 1 else name
     return [
         f"{measure} is {show(goal, paid.mean())}, against {against}.",
-        f"Beside {best} it saves {show(goal, saved.mean())}, which is {finding}: a 95% interval is "
-        f"{show(goal, low)} to {show(goal, high)}.",
+        f"Compared with {best} it saves {show(goal, saved.mean())}, which is {finding}: a 95% "
+        f"interval is {show(goal, low)} to {show(goal, high)}.",
     ]
 
 
@@ -242,7 +250,7 @@ def _assurance(test: Predictions, metrics: Metrics, *, is_void: bool = False) ->
     goal, judgement = test.goal, test.goal.judge(test.rule, test.logits, test.rows)
     found = f"{_FINDINGS[judgement.verdict]}: {_measured(goal, judgement)}."
     if is_void or not (scope := guaranteed_for(metrics.get("split"))):
-        return f"As to the goal, these examples {found}"
+        return f"Checked against the goal, these examples {found}"
     delta = vars(goal).get("delta")
     how = "on average" if delta is None else f"with {100 - 100 * delta:g}% confidence"
     return f"The goal is guaranteed {how} for {scope}, and these examples {found}"
@@ -252,8 +260,8 @@ def _of_classes(test: Predictions, metrics: Metrics) -> list[str]:
     goal, rows, figures = test.goal, test.rows, metrics["test"]
     rejected, error = figures["rejection_rate"], figures["accepted_error"]
     examples = f"{len(rows):,} test examples"
-    acts = f"answers {1 - rejected:.1%} of {examples} and abstains on the rest"
-    acts = {0: f"answers all {examples}", 1: f"abstains on all {examples}"}.get(rejected, acts)
+    acts = f"accepts {1 - rejected:.1%} of {examples} and abstains on the rest"
+    acts = {0: f"accepts all {examples}", 1: f"abstains on all {examples}"}.get(rejected, acts)
     does, wrong = _does(test, acts), test.best != rows.labels
     if isinstance(goal, posthoc.Cost):
         always = np.zeros(len(rows)) + goal.costs(rows)
@@ -263,18 +271,21 @@ def _of_classes(test: Predictions, metrics: Metrics) -> list[str]:
     if error is None:
         return [
             does,
-            f"So it is always abstaining, while never abstaining errs on {wrong.mean():.2%}.",
-            "With no answer, these examples say nothing of its goal.",
+            f"Never abstaining would have an error rate of {wrong.mean():.2%}.",
+            "With no example accepted, this test set says nothing about the goal.",
         ]
-    own = f"Of its answers {error:.2%} are wrong, against {wrong.mean():.2%} for never abstaining"
+    own = (
+        f"Its error rate on accepted examples is {error:.2%}, against {wrong.mean():.2%} for never "
+        "abstaining"
+    )
     if (worst := figures.get("worst_class_risk")) is not None:
         own = (
             f"The risk of its worst class is {worst:.2%}, against "
-            f"{metrics['baselines']['top_score']['worst_class_risk']:.2%} for the model as it "
-            "came, which never abstains"
+            f"{metrics['baselines']['top_score']['worst_class_risk']:.2%} for the original model, "
+            "which never abstains"
         )
     settled = round((1 - rejected) * len(rows))
-    gain = f"{own}, and it settles {settled:,} examples that always abstaining would not."
+    gain = f"{own}, and it decides {settled:,} examples that always abstaining would leave open."
     if goal.needs_fresh_rows:
         return [does, gain, _assurance(test, metrics)]
     span = " to ".join(show(goal, end) for end in metrics["interval"])
@@ -289,12 +300,12 @@ def _of_sets(test: Predictions, metrics: Metrics) -> list[str]:
     return [
         _does(
             test,
-            f"names {own['mean_size']:.3g} classes on average for {len(rows):,} test examples, and "
-            f"just one for {own['single_rate']:.1%} of them",
+            f"predicts sets of {own['mean_size']:.3g} classes on average for {len(rows):,} test "
+            f"examples, and a single class for {own['single_rate']:.1%} of them",
         ),
-        f"{own['set_coverage']:.1%} of its sets hold the true class, against "
-        f"{alone['set_coverage']:.1%} for never naming more than the best class, while always "
-        f"abstaining would leave all {rows.num_classes:,} classes open.",
+        f"{own['set_coverage']:.1%} of its sets contain the true class, against "
+        f"{alone['set_coverage']:.1%} for the most probable class alone, while always abstaining "
+        f"would leave all {rows.num_classes:,} classes open.",
         _assurance(test, metrics, is_void=is_void),
     ]
 
@@ -327,7 +338,7 @@ def _of_labels(test: Predictions, metrics: Metrics) -> list[str]:
         others = {"never abstaining": by_row(wrong), "always abstaining": by_row(goal.cost)}
     else:
         does = f"The rule gives {examples} a probability for each of {labels}, and never abstains."
-        measure = "Its error, taking a probability over a half for yes,"
+        measure = "Its error, with a probability threshold of 0.5,"
         paid, others = by_row((test.output > 0.5) != true), {"always answering no": by_row(true)}
     return [does, *_gains(test, measure, paid, others, by_row(1).max())]
 

@@ -256,7 +256,7 @@ def _doubt(search: GapSearch, problem: Problem) -> Note:
 
 
 def _notes(loss: MulticlassLoss, search: GapSearch, problem: Problem) -> list[Note]:
-    notes = loss.notes(search.found.unbounded, "judge the loss on its own problem, with `problem=`")
+    notes = loss.notes(search.found.unbounded, "check the loss on its own problem, with `problem=`")
     if not loss.is_broken and len(unseen := np.unique(search.wrong[np.isinf(search.found.gaps)])):
         names = " or ".join(problem.actions[action] for action in unseen[:5])
         names += f", or {len(unseen) - 5} other actions" * (len(unseen) > 5)

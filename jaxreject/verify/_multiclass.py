@@ -353,9 +353,9 @@ class MulticlassLoss:
     def check_sound(self, unbounded: bool) -> None:
         """For what has no verdict to give on a loss that is NaN or has no minimum."""
         if self.is_broken:
-            raise InputError(f"{self.nan_note()} Mend that first.")
+            raise InputError(f"{self.nan_note()} Fix that first.")
         if unbounded:
-            raise InputError("`base` has no least risk. Use a loss that is bounded below.")
+            raise InputError("The risk of `base` has no minimum. Use a loss that is bounded below.")
 
     def notes(self, unbounded: bool, if_a_label_rejects: str = "") -> list[Note]:
         """What the searches so far have shown of the loss itself."""
@@ -371,7 +371,7 @@ class MulticlassLoss:
             label = int(self.refused_labels[0])
             notes.append(Note("nan_label", text, label=label, advice=if_a_label_rejects))
         if self.nan_scores is not None and not self.is_broken:
-            text = "{nan} The search went around that; training may not."
+            text = "{nan} The search avoided those scores, but training may reach them."
             notes.append(Note("distant_nan", text, nan=self.nan_note()))
         return notes
 

@@ -143,8 +143,9 @@ class MultilabelLoss:
                 groups.append(([label], curves))
             else:
                 raise InputError(
-                    f"At most {_MOST_DISTINCT} labels may differ, as each is judged apart. Verify "
-                    "the same formula on fewer, with the least and the greatest of their values."
+                    f"At most {_MOST_DISTINCT} labels may differ, as each is checked separately. "
+                    "Verify the same formula on fewer, with the least and the greatest of their "
+                    "values."
                 )
         terms = [(x, BinaryLoss(functools.partial(self._term, x[0]))) for x, _ in groups]
         for (_, term), (_, curves) in zip(terms, groups, strict=True):
@@ -166,7 +167,7 @@ class MultilabelLoss:
     def on_outcomes(self) -> LossWithGradients:
         if self.width > _MOST_COUPLED:
             template = (
-                "The loss or its link couples labels, so it is judged on all their combinations, "
+                "The loss or its link couples labels, so it is checked on all their combinations, "
                 "which allows at most {most} labels; got {width}. Verify the same formula with "
                 "{option.num_labels:3}."
             )
@@ -341,8 +342,8 @@ class JointCheck:
             notes.append(Note("rounding", f"{text} {PRECISION_ADVICE}", where=where))
         if unidentified.any() and not shared:
             text = (
-                "At {where} the gradients do not give the marginals back, but the search found no "
-                "witness that stands above its own error."
+                "At {where} the gradients do not determine the marginals, but the search found no "
+                "counterexample that exceeds its own numerical error."
             )
             where = format_row(self._marginals[unidentified][0], "the marginals")
             notes.append(Note("no_witness", text, where=where))

@@ -158,7 +158,7 @@ def _shared_score(best_scores: Floats, unidentified: Flags) -> SharedScore:
 def _binary_notes(loss: BinaryLoss, has_nan: bool) -> tuple[Note, ...]:
     notes = []
     if not has_nan and (far := loss.nan_spans()):
-        text = "{nan} That is outside the range judged, but training may get there."
+        text = "{nan} That is outside the range checked, but training may get there."
         notes.append(Note("distant_nan", text, nan=far))
     if loss.eps > DOUBLE:
         notes.append(FLOAT32_NOTE)
@@ -169,7 +169,7 @@ def _binary_notes(loss: BinaryLoss, has_nan: bool) -> tuple[Note, ...]:
         )
         notes.append(Note("stopped_gradient", text))
     if loss.finite.any() and (np.ptp(loss.values[loss.finite], axis=0) == 0).tolist() == [1, 0]:
-        text = "The loss is constant at label 0. If it wants -1, pass it `2 * labels - 1`."
+        text = "The loss is constant at label 0. If it expects -1, pass it `2 * labels - 1`."
         notes.append(Note("signed_labels", text))
     return tuple(notes)
 
@@ -249,7 +249,7 @@ def _class_softmax(num_classes: int, width: int) -> Probability:
     if width < num_classes:
         raise InputError(
             f"A softmax of {width} outputs cannot give the probabilities of {num_classes} classes. "
-            "Give `probability`, the map by which this loss's scores are read."
+            "Give `probability`, the map from this loss's scores to probabilities."
         )
     return lambda logits: _softmax.softmax(logits[..., :num_classes])
 
@@ -340,8 +340,8 @@ def _class_verdicts(loss: LossWithGradients, check: _LinkCheck) -> MulticlassPro
         )
         if (unsettled := (doubtful & (not witness)) | (best.unidentified & (not shared))).any():
             text = (
-                "At {where} the gradients do not give the posterior back, but the search found no "
-                "witness that stands above its own error."
+                "At {where} the gradients do not determine the posterior, but the search found no "
+                "counterexample that exceeds its own numerical error."
             )
             notes.append(
                 Note("no_witness", text, where=format_row(p[unsettled][0], "the posterior"))
@@ -408,7 +408,10 @@ def _on_rows(loss: MultilabelLoss, links: Sequence[Probability]) -> list[Multila
 
 def _on_a_guess(result: Properness | MultilabelProperness, reason: str, width: int) -> Result:
     """A failure on some number of labels is a failure. A pass says nothing of another number."""
-    template = "{reason}, and was judged on {width}. Give {option.num_labels} to judge it on yours."
+    template = (
+        "{reason}, and was checked on {width}. Give {option.num_labels} to check it on your number "
+        "of labels."
+    )
     note = Note("num_labels", template, reason=reason, width=width)
     undecided = tuple(name for name in VERDICTS if answer(result, name) != "no")
     fields: dict[str, Any] = dict.fromkeys(VERDICTS, False)
@@ -442,8 +445,8 @@ def properness_by_link(
         _checks.count("num_labels", num_labels)
         if num_classes is not None:
             template = (
-                "{option.num_labels} is for rows of 0 and 1, and {option.num_classes} for one "
-                "class in each row. Give one."
+                "{option.num_labels} is for multi-label losses, and {option.num_classes} for "
+                "multi-class losses. Give one."
             )
             raise input_error(template)
     width = num_outputs_of(num_classes, num_outputs)

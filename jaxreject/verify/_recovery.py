@@ -170,7 +170,7 @@ def _tabulate_link(loss: BinaryLoss) -> ProbabilityTable:
     judged = best.scores[usual & best.identified]
     nan = loss.nan_spans(judged.min(), judged.max()) if len(judged) else None
     if nan := loss.nan_spans() if best.blocked[usual].any() else nan:
-        raise input_error("{nan} Mend that, for example with `jax.nn.log_sigmoid`.", nan=nan)
+        raise input_error("{nan} Fix that, for example with `jax.nn.log_sigmoid`.", nan=nan)
     if not informative.any():
         raise InputError(
             "No link recovers a probability from this loss: as with the hinge, whole ranges of "
@@ -212,7 +212,7 @@ def _by_null_vector(loss: Loss, num_classes: int, width: int) -> Callable[[Array
     on_classes = LossWithGradients(loss, width, num_classes)
     best = best_scores(on_classes, properness_posteriors(num_classes)[:16])
     if on_classes.is_broken:
-        raise InputError(f"{on_classes.nan_note()} Mend that, for example with `log_softmax`.")
+        raise InputError(f"{on_classes.nan_note()} Fix that, for example with `log_softmax`.")
     if not best.identified.any():
         raise InputError(
             "No link recovers the posterior from this loss: as with the hinge, its gradients at "
@@ -478,7 +478,7 @@ def _matching_the_search(loss: Loss, num_classes: int) -> Callable[[Array], Arra
         on_classes = LossWithGradients(loss, num_classes, num_classes)
         found = best_scores(on_classes, posteriors)
     if on_classes.is_broken:
-        raise InputError(f"{on_classes.nan_note()} Mend that, for example with `log_softmax`.")
+        raise InputError(f"{on_classes.nan_note()} Fix that, for example with `log_softmax`.")
     if found.unbounded:
         raise InputError("This loss's risk falls without bound, so it has no entropy.")
     for best in (jnp.log, functools.partial(_by_newton, loss)):
@@ -487,7 +487,7 @@ def _matching_the_search(loss: Loss, num_classes: int) -> Callable[[Array], Arra
         if np.allclose(risks, found.risks, rtol=1e-5, atol=1e-6 * on_classes.scale):
             return least
     raise InputError(
-        "Newton's method does not find this loss's least risk, as at the kinks of a hinge. Use a "
+        "Newton's method does not find this loss's minimum risk, as at the kinks of a hinge. Use a "
         "smooth loss, or write the entropy down."
     )
 

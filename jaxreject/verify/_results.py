@@ -12,7 +12,7 @@ from jaxreject.verify._evaluation import Flags, Floats, Indices, format_row
 VERDICTS = {"proper": "proper", "strictly_proper": "strictly proper", "recoverable": "recoverable"}
 PRECISION_ADVICE = (
     "It may help to keep the logits' dtype, and to write the loss with `log_sigmoid` or "
-    "`log_softmax`, which keep their digits in the tails."
+    "`log_softmax`, which stay accurate in the tails."
 )
 ROUNDED_TO_NAN = Note("rounded_to_nan", f"Rounding causes that NaN. {PRECISION_ADVICE}")
 

@@ -73,7 +73,7 @@ def test_experts_are_read_as_classes_and_are_no_inputs(tmp_path):
         data.describe(table)
     )
     assert table.take([2]).experts.tolist() == [[0, 1]]
-    with refused("line 5: the expert 'bob' answers 'dgo'"):
+    with refused("line 5: the expert 'bob' predicts 'dgo'"):
         read(tmp_path, ANSWERS.replace("cat,dog,dog", "cat,dgo,dog"), expert="bob")
     with refused((Option("expert"), "'y'")):
         read(tmp_path, ANSWERS, expert="y")
@@ -91,7 +91,7 @@ def test_an_archives_experts_follow_its_labels(tmp_path):
 
 
 def test_a_datasets_answer_that_is_no_class_is_named():
-    with refused(r"`experts\[1, 0\]` is 2, which is no class"):
+    with refused(r"`experts\[1, 0\]` is 2, which is not a class"):
         data.Dataset(np.eye(2), [0, 1], experts=[0, 2])
 
 

@@ -58,7 +58,7 @@ def test_a_second_folder_is_the_test_data(tmp_path):
 @pytest.mark.parametrize(
     ("paths", "options", "cause"),
     [
-        (["1.png"], {}, "no subfolders of pictures, only '1.png'"),
+        (["1.png"], {}, "no subfolders of images, only '1.png'"),
         (["train/1.png", "test/1.png"], {}, "no classes inside"),
         (["a/1.png"], {"label": "y"}, Option("label")),
         (["a/1.png"], {"image_size": 0}, Option("image_size")),

@@ -232,9 +232,9 @@ LOGITS, LABELS = np.zeros((2, 4), np.float32), np.array([0, 1])
 @pytest.mark.parametrize("name", list(GRIDS)[:4])
 def test_mistakes_about_the_experts_are_named(name):
     for experts, message in [
-        ([[0], [3]], r"`experts\[1, 0\]` must be in \[-1, 3\); got 3.*-1 if not asked"),
+        ([[0], [3]], r"`experts\[1, 0\]` must be in \[-1, 3\); got 3.*-1 if they were not asked"),
         ([[-2], [0]], r"`experts\[0, 0\]`"),
-        ([[0], [np.nan]], r"`experts\[1, 0\]`.*got nan.*-1 if not asked"),
+        ([[0], [np.nan]], r"`experts\[1, 0\]`.*got nan.*-1 if they were not asked"),
         ([["0"], ["cat"]], r"`experts\[1, 0\]` must be a real number; got 'cat'"),
         ([[0.0], [0.5]], r"`experts\[1, 0\]` is 0.5"),
         ([[0.0], [1.0]], "`experts` must be integer"),
@@ -244,7 +244,7 @@ def test_mistakes_about_the_experts_are_named(name):
     ]:
         with pytest.raises(InputError, match=message):
             getattr(losses, name)(LOGITS, LABELS, experts=experts)
-    with pytest.raises(InputError, match=r"asks the expert, so K classes need K \+ 1 logits"):
+    with pytest.raises(InputError, match=r"defers to the expert, so K classes need K \+ 1 logits"):
         getattr(losses, name)(LOGITS, [0, 3], experts=[[0], [0]])
 
 

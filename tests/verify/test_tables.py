@@ -371,7 +371,7 @@ def test_a_witness_pickles():
     ("keywords", "message"),
     [
         ({"table": rejection(3, 0.2)}, r"there are 2; got shape \(3, 4\)"),
-        ({"table": [0, 1]}, "classes down and actions across"),
+        ({"table": [0, 1]}, "each true class and a column for each action"),
         ({"table": [[0, 1], [np.nan, 0]]}, r"\[1, 0\]"),
         ({"table": [[1, 1], [2, 2]]}, "costs the same"),
         ({"table": np.eye(2, 40)}, "at most 32"),

@@ -33,11 +33,11 @@ def opening(metrics):
 @pytest.mark.parametrize(
     ("kind", "goal", "scope", "units", "seed"),
     [
-        ("a long tail of classes", SETS, "data like the rows", 2500, 0),
+        ("a long tail of classes", SETS, "data like the examples", 2500, 0),
         ("copies", RISK, "a new distinct row", 400, 0),
         ("groups", SETS, "a random row of a new group", 300, 0),
-        ("an identifier", RISK, "data like the rows", 2000, 0),
-        ("repeats by chance", RISK, "data like the rows", 5000, 1),
+        ("an identifier", RISK, "data like the examples", 2000, 0),
+        ("repeats by chance", RISK, "data like the examples", 5000, 1),
     ],
 )
 def test_a_seeded_draw_keeps_its_guarantee_and_says_what_for(kind, goal, scope, units, seed):

@@ -183,9 +183,9 @@ def _read_tfds(path: pathlib.Path, options: ReadOptions) -> Source:
         if "protobuf" in f"{type(error)} {error}".lower():
             mend = "'tensorflow-metadata<1.18'"
         raise InputError(
-            f"{path.as_posix()!r} is no path, and TensorFlow Datasets, which may have it, fails to "
-            f"import ({type(error).__name__}: {error!s:.400}). Run `pip install {mend}` and "
-            "restart Python, or give a data file or a folder."
+            f"{path.as_posix()!r} is not an existing path, and TensorFlow Datasets, which may have "
+            f"it, fails to import ({type(error).__name__}: {error!s:.400}). Run `pip install "
+            f"{mend}` and restart Python, or give a data file or a folder."
         ) from error
     return _lazy("_tfds")(path, options)
 
@@ -200,7 +200,7 @@ _FORMATS = [
         "COCO", "images", lambda probe: _picture_sets.is_coco(probe.path), _picture_sets.read_coco
     ),
     Format("VOC", "images", lambda probe: _picture_sets.is_voc(probe.path), _picture_sets.read_voc),
-    Format("pictures", "images", _Probe.is_folder_or_picture, _picture_sets.read_folder),
+    Format("images", "images", _Probe.is_folder_or_picture, _picture_sets.read_folder),
     Format("xlsx", "table", _Probe.is_xlsx, _lazy("_spreadsheets", "read_xlsx")),
     Format("npz", "npz", _Probe.is_npz, _lazy("_matrices", "Archive")),
     Format("Parquet", "table", _Probe.is_parquet, _lazy("_arrow", "read_parquet")),

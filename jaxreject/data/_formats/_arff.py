@@ -164,7 +164,7 @@ def _meka_labels(path: pathlib.Path, count: int, names: list[str]) -> list[str]:
     """`-C n` counts from the end if it is negative."""
     if not 0 < abs(count) < len(names):
         raise InputError(
-            f"{path} declares -C {count} labels among {len(names)} attributes. Mend its @relation."
+            f"{path} declares -C {count} labels among {len(names)} attributes. Fix its @relation."
         )
     return names[:count] if count > 0 else names[count:]
 
@@ -251,7 +251,7 @@ def _entries(
         if (tokens := _tokens(line, width)) is None:
             raise InputError(
                 f"{path}, line {number}: expected {{index value, ...}} or {width} values, with no "
-                f"weight after them; got {line!r:.60}. Mend the line, or copy the file again."
+                f"weight after them; got {line!r:.60}. Fix the line, or copy the file again."
             )
         numbers.append(number)
         sizes.append(len(tokens) // 2)
@@ -333,7 +333,7 @@ class _SparseFrame(Frame):
             if level is None and wrong[mine].any():
                 at = np.isin(np.arange(len(self)), self._rows[entries][wrong[mine]])
                 raise self.cell_error(
-                    self._attributes[index].name, at, "which is not a number. Mend it."
+                    self._attributes[index].name, at, "which is not a number. Fix it."
                 )
             unknown = unknown or code_of.get("?", -1) in mine
             rows.append(self._rows[entries])
@@ -350,8 +350,8 @@ def _dense_rows(path: pathlib.Path, lines: Iterable[tuple[int, str]], width: int
         cells = _split_cells(line, width)
         if len(cells) != width and cells[width:] != [""]:
             raise InputError(
-                f"{path}, line {number}: {len(cells)} values for {width} attributes. Mend the "
-                "line, quote values that hold a comma, and leave out instance weights."
+                f"{path}, line {number}: {len(cells)} values for {width} attributes. Fix the line, "
+                "quote values that hold a comma, and leave out instance weights."
             )
         yield number, cells[:width]
 
@@ -362,7 +362,7 @@ def _check_levels(frame: Frame, name: str, levels: list[str]) -> None:
         values, codes = frame.distinct(name)
         wrong = np.array([value in stray for value in values])[codes]
         raise frame.cell_error(
-            name, wrong, "and its @attribute allows {levels}. Mend either.", levels=listing(levels)
+            name, wrong, "and its @attribute allows {levels}. Fix either.", levels=listing(levels)
         )
 
 

@@ -101,7 +101,7 @@ def _integers(path: pathlib.Path, labels: NDArray[Any]) -> NDArray[Any]:
         return labels
     if (wrong := ~(abs(labels) < 2**31) | (labels != np.round(labels))).any():
         template = (
-            "{path}: example {argmax} has the label {labels}, which is no class. Give whole "
+            "{path}: example {argmax} has the label {labels}, which is not a class. Give whole "
             "numbers or names, or check {option.label}."
         )
         raise input_error(template, path=path, argmax=wrong.argmax(), labels=labels[wrong][0])
@@ -297,7 +297,7 @@ def _parse_features(frame: Frame, rows: list[bytes]) -> Any:
     fault = next((pair for pair in rows[low].split() if _parse_libsvm([pair]) is None), rows[low])
     raise InputError(
         f"{frame.place(low)}: expected index:value pairs with distinct indices up to "
-        f"{_files.MAX_FEATURES.most:,} and finite values; got {fault.decode()!r:.60}. Mend the "
+        f"{_files.MAX_FEATURES.most:,} and finite values; got {fault.decode()!r:.60}. Fix the "
         "line."
     )
 

@@ -27,7 +27,7 @@ _SPLITS = {
 }
 _LITTER = ("__macosx", "@eadir", "thumbs.db", "desktop.ini")
 _LAYOUTS = (
-    "Give a folder with a subfolder of pictures for each class, COCO or VOC annotations, or IDX "
+    "Give a folder with a subfolder of images for each class, COCO or VOC annotations, or IDX "
     "files; or a table of paths and labels."
 )
 
@@ -88,7 +88,7 @@ def _by_class(root: pathlib.Path, parts: Sequence[str], notes: list[Note]) -> La
     if not paths:
         found = f", only {listing(others, 3)}" if others else ""
         raise InputError(
-            f"{folder} has no IDX files, no annotations and no subfolders of pictures{found}. "
+            f"{folder} has no IDX files, no annotations and no subfolders of images{found}. "
             f"{_LAYOUTS}"
         )
     if len(names) > 1 and all(name.lower() in _SPLITS for name in names):
@@ -96,13 +96,13 @@ def _by_class(root: pathlib.Path, parts: Sequence[str], notes: list[Note]) -> La
     _files.MAX_CLASSES.check(folder, len(names))
     if others:
         template = (
-            "Files that are no picture, or in no class's folder, are left out ({count:,})."
-            "\n  In {folder}: {files}."
+            "Files that are not images, or are not in a class's folder, are left out "
+            "({count:,}).\n  In {folder}: {files}."
         )
         files = listing(others, 3)
         notes.append(Note("other_files", template, count=len(files), folder=folder, files=files))
     if empty := [sub.name for sub in _subfolders(folder) if sub.name not in spellings]:
-        template = "Folders with no pictures are left out.\n  In {folder}: {names}."
+        template = "Folders with no images are left out.\n  In {folder}: {names}."
         notes.append(Note("empty_folders", template, folder=folder, names=listing(empty)))
     index = {name: i for i, name in enumerate(names)}
     labels = np.array([index[name] for name in classes])
@@ -127,7 +127,7 @@ def _by_split(root: pathlib.Path) -> list[LabelledImages] | None:
         template = "{folder} joins the training data, which is split afresh."
         notes.append(Note("joined_validation", template, folder=roles["validation"]))
     if unused := [f.name for f in folders if f.name not in (*labelled.values(), test)]:
-        template = "What is no labelled split is left out.\n  In {folder}: {names}."
+        template = "Anything that is not a labelled split is left out.\n  In {folder}: {names}."
         notes.append(Note("unused_splits", template, folder=root, names=listing(unused)))
     train = _by_class(root, sorted(labelled.values(), key=str.lower), notes)
     return [train, _by_class(root, [test], [])] if test else [train]
@@ -137,7 +137,7 @@ def read_folder(folder: pathlib.Path) -> list[LabelledImages]:
     """The training images and, if the folder has a test split, those."""
     if not folder.is_dir():
         raise InputError(
-            f"{folder} is one picture. Give a folder of them, or a table of their paths."
+            f"{folder} is one image. Give a folder of them, or a table of their paths."
         )
     return _by_split(folder) or [_by_class(folder, [""], [])]
 
@@ -146,18 +146,18 @@ def images_to_predict_on(path: pathlib.Path, schema: InputSchema) -> Inputs:
     """An image's file, or all those under a folder."""
     if not (path.is_dir() or is_picture_name(path.name)):
         raise InputError(
-            f"{path} is JSON, which is not read to predict on. Give the folder of its pictures, "
-            "or save a table as CSV."
+            f"{path} is JSON, which is not read to predict on. Give the folder of its images, or "
+            "save a table as CSV."
         )
     if not schema.encoder.pixels:
         raise InputError(
-            f"The model was not trained on 8-bit pictures, so it cannot read {path}. "
-            "Give data like the training data."
+            f"The model was not trained on 8-bit images, so it cannot read {path}. Give data like "
+            "the training data."
         )
     schema.refuse_keep(path)
     root, files = (path, _files_under(path)) if path.is_dir() else (path.parent, [path.name])
     if not (files := list(filter(is_picture_name, files))):
-        raise InputError(f"{path} has no pictures, such as .jpg or .png files. Check the path.")
+        raise InputError(f"{path} has no images, such as .jpg or .png files. Check the path.")
     rows = schema.pictures(ImageFiles(root, files))
     return dataclasses.replace(rows, kept={"path": [_as_text(root / name) for name in files]})
 
@@ -208,7 +208,7 @@ def _parse_coco(path: pathlib.Path) -> tuple[list[str], Any, list[str]]:
     if not pairs:
         raise InputError(f"{path} annotates no object. Give the file of a labelled split.")
     if len(rows) < len(files) or len(categories) < len(record["categories"]):
-        raise InputError(f"{path} gives one id to two images or categories. Number them apart.")
+        raise InputError(f"{path} gives one id to two images or categories. Give each its own id.")
     _files.check_label_matrix(path, len(files), len(names))
     labels = np.zeros((len(files), len(names)), bool)
     for image, category in pairs:
@@ -224,7 +224,7 @@ def _read_instances(path: pathlib.Path, notes: Sequence[Note] = ()) -> LabelledI
     sample = files[:: max(1, len(files) // _PATHS_TRIED)]
     if (folder := _images.first_root(_picture_folders(path), sample)) is None:
         raise InputError(
-            f"The pictures of {path}, such as {files[0]!r}, are in none of "
+            f"The images of {path}, such as {files[0]!r}, are in none of "
             f"{', '.join(map(str, dict.fromkeys(_picture_folders(path))))}. Put them in a folder "
             f"{_split_name(path) or 'images'!r} in the last of these."
         )
@@ -259,7 +259,7 @@ def read_coco(folder: pathlib.Path) -> list[LabelledImages]:
     chosen = [roles[role] for role in ("train", "val", "test") if role in roles]
     chosen = [chosen[0], *chosen[1:][-1:]]
     unused = [path.name for path in paths if path not in chosen]
-    template = "Left out, as a third split or for want of pictures: {files}."
+    template = "Left out, as a third split or because their images are missing: {files}."
     note = Note("unused_splits", template, files=listing(unused))
     return [_read_instances(chosen[0], [note] if unused else []), *map(_read_instances, chosen[1:])]
 
@@ -356,15 +356,13 @@ def read_voc(folder: pathlib.Path) -> list[LabelledImages]:
         )
     root, annotated = annotations.parent, {path.stem for path in annotations.glob(_VOC_RECORDS)}
     if (pictures := _child(root, "jpegimages") or _child(root, "images")) is None:
-        raise InputError(
-            f"{annotations} has no folder JPEGImages beside it. Put the pictures there."
-        )
+        raise InputError(f"{annotations} has no folder JPEGImages beside it. Put the images there.")
     notes: list[Note] = []
     if not (parts := _image_sets(root, annotated, notes)):
         parts = [sorted(annotated)]
         count = sum(is_picture_name(path.name) for path in pictures.glob("[!.]*"))
         if count > len(annotated):
-            template = "Pictures: {count:,} with no XML file are left out."
+            template = "Images: {count:,} with no XML file are left out."
             notes.append(Note("unannotated_pictures", template, count=count - len(annotated)))
     return [
         _read_voc_split(annotations, pictures, ids, [] if i else notes)

@@ -146,8 +146,8 @@ def _data_rows(
             if any(map(str.strip, cells[width:])) or (len(cells) < named and not pad):
                 source = "the header" if layout.has_header else Option("columns")
                 raise input_error(
-                    "{path}, line {line}: {count} cells ({cells}), where {source} has {width}. "
-                    "Mend or remove the line, and quote cells that hold the delimiter; or check "
+                    "{path}, line {line}: {count} cells ({cells}), where {source} has {width}. Fix "
+                    "or remove the line, and quote cells that hold the delimiter; or check "
                     "{option.delimiter} and {option.header_line}.",
                     path=path,
                     line=line,

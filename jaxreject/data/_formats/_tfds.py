@@ -61,9 +61,9 @@ def _keys_of(name: str, info: Any) -> tuple[str, str]:
     if _is_picture(_feature(info, "image")) and hasattr(_feature(info, _OBJECT_LABELS), "names"):
         return "image", _OBJECT_LABELS
     raise InputError(
-        f"The TFDS set {name!r} does not pair a picture or a numeric array of fixed shape with one "
-        "class label, nor a picture with its objects. Choose one that does, such as cifar10 or "
-        "voc, or build a `data.Dataset` in Python."
+        f"The TFDS set {name!r} does not pair an image or a numeric array of fixed shape with one "
+        "class label, nor an image with its objects. Choose one that does, such as cifar10 or voc, "
+        "or build a `data.Dataset` in Python."
     )
 
 
@@ -189,8 +189,8 @@ def _builder(name: str) -> Any:
     except tfds.core.DatasetNotFoundError:
         known = ["digits", *tfds.list_builders(with_community_datasets=False)]
         raise InputError(
-            f"Unknown data set {name!r}: it is no path, and TFDS has no such name."
-            f"{suggestion(name, known)} Give a data file, a folder, `digits` or a TFDS name."
+            f"Unknown data set {name!r}: it is not an existing path, and TFDS has no such "
+            f"name.{suggestion(name, known)} Give a data file, a folder, `digits` or a TFDS name."
         ) from None
     except ImportError:
         # COCO's builder needs TensorFlow just to describe itself. A prepared copy does not.
@@ -238,7 +238,7 @@ def read(path: pathlib.Path, options: ReadOptions) -> Source:
         feature, side = builder.info.features[key], options.image_size
         resized = None in feature.shape or (side and tuple(feature.shape) != (side, side, 3))
         if resized and not _is_picture(feature):
-            refuse_options(options, FOR_IMAGES, f"The TFDS set {name!r} has no pictures")
+            refuse_options(options, FOR_IMAGES, f"The TFDS set {name!r} has no images")
         if not builder.is_prepared():
             _prepare(name, builder)
         if not builder.info.available_file_formats() & tfds.core.FileFormat.with_random_access():
