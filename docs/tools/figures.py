@@ -1,4 +1,4 @@
-"""Draws the figures of the pages on the ideas, from the library's own functions.
+"""Draws the figures that explain the ideas, from the library's own functions.
 
 python docs/tools/figures.py
 """
@@ -34,10 +34,10 @@ def expected_costs() -> Figure:
     figure, panels = _canvas(2)
     tables = {
         "a mistake costs 1": np.asarray(costs.rejection(2, cost=0.2)),
-        "a miss costs 3": np.array([[0, 1, 0.2], [3, 0, 0.2]]),
+        "a false negative costs 3": np.array([[0, 1, 0.2], [3, 0, 0.2]]),
     }
     posteriors = np.column_stack([1 - _P, _P])
-    actions = {"answer 0": BLUE, "answer 1": ORANGE, "abstain at 0.2": GREY}
+    actions = {"predict 0": BLUE, "predict 1": ORANGE, "reject at cost 0.2": GREY}
     for panel, (title, table) in zip(panels, tables.items(), strict=True):
         best = np.asarray(decisions.bayes(posteriors, table=table))
         for action, (name, colour) in enumerate(actions.items()):
@@ -60,7 +60,7 @@ def surrogate_minimiser() -> Figure:
     for share, (name, colour) in zip(jax.nn.softmax(best).T, outputs.items(), strict=True):
         panel.plot(_P, share, color=colour, label=name)
     rejected = _P[np.asarray(decisions.chow(posteriors, cost=cost)) == decisions.REJECT]
-    panel.axvspan(*rejected[[0, -1]], color=GREY, alpha=0.15, lw=0, label="Chow rejects")
+    panel.axvspan(*rejected[[0, -1]], color=GREY, alpha=0.15, lw=0, label="Chow's rule rejects")
     panel.set(xlabel="probability of class 1", ylabel="softmax at the minimum", xlim=(0, 1))
     _legend(figure, 4)
     return figure
@@ -96,8 +96,8 @@ def weights_and_losses() -> Figure:
         left.plot(_P, weight(_P), color=colour, label=name)
         loss = losses.proper(scores, np.ones_like(scores), weight=weight)
         right.plot(_P, loss, color=colour)
-    left.set(title="weight", xlabel="probability", xlim=(0, 1), ylim=(0, 15))
-    right.set(title="loss of a positive", xlabel="predicted probability", xlim=(0, 1), ylim=(0, 3))
+    left.set(title="weight function", xlabel="probability", xlim=(0, 1), ylim=(0, 15))
+    right.set(title="loss on a positive label", xlabel="predicted probability", xlim=(0, 1), ylim=(0, 3))
     _legend(figure, 4)
     return figure
 
@@ -137,18 +137,18 @@ def goals() -> Figure:
     labels = np.argmax(logits + rng.gumbel(size=logits.shape), axis=1)
     held, new = (logits[:4000], labels[:4000]), logits[4000:]
     rules = {
-        "risk of at most 2%": (posthoc.fit_risk_rule(*held, max_risk=0.02), _GREEN),
-        "cost of 0.2": (posthoc.fit_cost_rule(*held, cost=0.2), ORANGE),
-        "coverage of 90%": (posthoc.fit_coverage_rule(*held, coverage=0.9), RED),
+        "selective risk at most 2%": (posthoc.fit_risk_rule(*held, max_risk=0.02), _GREEN),
+        "rejection cost 0.2": (posthoc.fit_cost_rule(*held, cost=0.2), ORANGE),
+        "coverage 90%": (posthoc.fit_coverage_rule(*held, coverage=0.9), RED),
     }
     curve = metrics.risk_coverage(jax.nn.softmax(new).max(1), new.argmax(1) != labels[4000:])
     panel.plot(100 * curve.coverage, 100 * curve.risk, color=BLUE)
     for name, (rule, colour) in rules.items():
         decided = rule(new)
         error = metrics.accepted_error(decided, labels[4000:])
-        answered = 1 - metrics.rejection_rate(decided)
-        panel.plot(100 * answered, 100 * error, "o", color=colour, label=name)
-    panel.set(xlabel="rows answered (%)", ylabel="error among the answers (%)", xlim=(0, 100))
+        coverage = 1 - metrics.rejection_rate(decided)
+        panel.plot(100 * coverage, 100 * error, "o", color=colour, label=name)
+    panel.set(xlabel="coverage (%)", ylabel="selective risk (%)", xlim=(0, 100))
     _legend(figure, 3)
     return figure
 
