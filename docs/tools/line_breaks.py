@@ -7,7 +7,8 @@ import markdown
 _CELL = re.compile(r"<td>(.*?)</td>", re.DOTALL)
 _TAG_OR_LONG_NAME = re.compile(r"<[^>]*>|([\w.(=]{24,})")
 _INLINE_CODE = re.compile(r"<code>[^<]*</code>")
-_SENTENCE_LENGTH = 80
+_PUNCTUATED_FORMULA = re.compile(r'(<span class="formula">(?:(?!</span>).)*)</span>([.,;:)]+)')
+_SENTENCE_LENGTH = 45
 
 
 def _breakable(found: re.Match[str]) -> str:
@@ -26,9 +27,10 @@ def _with_whole_flags(code: re.Match[str]) -> str:
 
 class _Postprocessor(markdown.postprocessors.Postprocessor):
     def run(self, text: str) -> str:
+        text = _PUNCTUATED_FORMULA.sub(r"\1\2</span>", text)
         return _CELL.sub(_cell, _INLINE_CODE.sub(_with_whole_flags, text))
 
 
 class LineBreaks(markdown.Extension):
     def extendMarkdown(self, md: markdown.Markdown) -> None:
-        md.postprocessors.register(_Postprocessor(md), "line_breaks", priority=1)
+        md.postprocessors.register(_Postprocessor(md), "line_breaks", priority=0)  # Last.

@@ -30,4 +30,4 @@ class _Postprocessor(markdown.postprocessors.Postprocessor):
 
 class Mathematics(markdown.Extension):
     def extendMarkdown(self, md: markdown.Markdown) -> None:
-        md.postprocessors.register(_Postprocessor(md), "mathematics", priority=0)
+        md.postprocessors.register(_Postprocessor(md), "mathematics", priority=1)
