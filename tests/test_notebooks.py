@@ -1,5 +1,6 @@
-"""The notebooks' stored outputs, and where their first cell looks. `.ci/full` really runs them."""
+"""The notebooks' stored outputs, installation and downloads. `.ci/full` really runs them."""
 
+import ast
 import importlib.metadata
 import json
 import os
@@ -7,6 +8,7 @@ import pathlib
 import re
 import subprocess
 import types
+import urllib.request
 
 import pytest
 
@@ -49,8 +51,8 @@ def faults(cells):
 
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_stores_one_clean_run(notebook):
-    mend = f"Run `jupyter nbconvert --execute --inplace --coalesce-streams colabs/{notebook.name}`."
-    assert list(faults(code_cells(notebook))) == [], mend
+    fix = f"Run `jupyter nbconvert --execute --inplace --coalesce-streams colabs/{notebook.name}`."
+    assert list(faults(code_cells(notebook))) == [], fix
     assert notebook.stat().st_size < 400_000
 
 
@@ -80,7 +82,7 @@ def test_a_spoilt_run_is_noticed(change, fault):
 def install(tmp_path, monkeypatch):
     """Runs the cell in `content` beside these files, and gives what it asks of pip."""
 
-    def run(*files, source="", installed=("jax", "numpy"), pip_error=""):
+    def run(*files, source="", packages=(), installed=("jax", "numpy"), pip_error=""):
         def pip(command, **_):
             asked.extend(command[command.index("--quiet") + 1 :])
             return subprocess.CompletedProcess(command, int(bool(pip_error)), "", pip_error)
@@ -91,19 +93,20 @@ def install(tmp_path, monkeypatch):
             (here / name).parent.mkdir(parents=True, exist_ok=True)
             (here / name).touch()
             os.utime(here / name, (age, age))
-        packages = [types.SimpleNamespace(name=name, version="1.2") for name in installed]
+        found = [types.SimpleNamespace(name=name, version="1.2") for name in installed]
+        cell = first_cell(NOTEBOOKS[0]).replace('SOURCE = ""', f"SOURCE = {source!r}")
         with monkeypatch.context() as patch:
             patch.chdir(here)
-            patch.setattr(importlib.metadata, "distributions", lambda: packages)
+            patch.setattr(importlib.metadata, "distributions", lambda: found)
             patch.setattr(subprocess, "run", pip)
-            exec(first_cell(NOTEBOOKS[0]).replace('SOURCE = ""', f"SOURCE = {source!r}"), {})
-        return [os.path.relpath(a, here) if isinstance(a, pathlib.Path) else a for a in asked]
+            exec(cell.replace("PACKAGES = []", f"PACKAGES = {packages!r}"), {})
+        return [os.path.relpath(a, here) if a.startswith(str(tmp_path)) else a for a in asked]
 
     return run
 
 
 def test_all_notebooks_start_alike():
-    assert len(set(map(first_cell, NOTEBOOKS))) == 1
+    assert len({re.sub(r"PACKAGES = .*", "", first_cell(path)) for path in NOTEBOOKS}) == 1
 
 
 @pytest.mark.parametrize(
@@ -128,6 +131,13 @@ def test_nothing_is_installed_twice(install):
     assert install(WHEEL, installed=["jaxreject"]) == []
 
 
+@pytest.mark.parametrize(("installed", "source"), [([], [WHEEL]), (["jaxreject"], [])])
+def test_only_missing_packages_are_installed(install, installed, source):
+    installed = ["jax", "huggingface_hub", *installed]
+    asked = install(WHEEL, packages=["huggingface-hub", "tokenizers"], installed=installed)
+    assert asked == [*source, "tokenizers", "jax==1.2"]
+
+
 def test_with_no_source_one_sentence_says_what_to_do(install):
     with pytest.raises(RuntimeError, match=r"^Upload jaxreject's wheel .* or set SOURCE [^.]*\.$"):
         install("../pyproject.toml")
@@ -136,3 +146,29 @@ def test_with_no_source_one_sentence_says_what_to_do(install):
 def test_a_failure_of_pip_stops_the_notebook(install):
     with pytest.raises(RuntimeError, match=r"could not install .*whl:\nno space"):
         install(WHEEL, pip_error="no space")
+
+
+def test_a_file_is_downloaded_once_and_a_failure_leaves_none(tmp_path, monkeypatch):
+    (definition,) = {
+        ast.unparse(node)
+        for notebook in NOTEBOOKS
+        for cell in code_cells(notebook)
+        for node in ast.parse("".join(cell["source"])).body
+        if getattr(node, "name", "") == "download"
+    }
+    names = {"pathlib": pathlib, "urllib": urllib, "URL": tmp_path.as_uri()}
+    exec(definition, names)
+    monkeypatch.chdir(tmp_path)
+
+    with pytest.raises(OSError, match=r"rows\.csv"):
+        names["download"]("rows.csv")
+    for published in ("first", "second"):
+        (tmp_path / "rows.csv").write_text(published)
+        assert names["download"]("rows.csv").read_text() == "first"
+
+
+@pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
+def test_the_slow_check_can_redirect_every_url(notebook):
+    """`run_notebook` in .ci/full knows one host."""
+    code = "".join("".join(cell["source"]) for cell in code_cells(notebook)[1:])
+    assert set(re.findall(r"https?://[^/]+", code)) <= {"https://raw.githubusercontent.com"}
