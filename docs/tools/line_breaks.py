@@ -22,7 +22,7 @@ def _cell(found: re.Match[str]) -> str:
 
 
 def _with_whole_flags(code: re.Match[str]) -> str:
-    return re.sub(r"--\w[\w-]*", r'<span class="flag">\g<0></span>', code[0])
+    return re.sub(r"(?<![\w-])--?\w[\w-]*", r'<span class="flag">\g<0></span>', code[0])
 
 
 class _Postprocessor(markdown.postprocessors.Postprocessor):
