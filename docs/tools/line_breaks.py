@@ -8,7 +8,7 @@ _CELL = re.compile(r"<td>(.*?)</td>", re.DOTALL)
 _TAG_OR_LONG_NAME = re.compile(r"<[^>]*>|([\w.(=]{24,})")
 _INLINE_CODE = re.compile(r"<code>[^<]*</code>")
 _PUNCTUATED_FORMULA = re.compile(r'(<span class="formula">(?:(?!</span>).)*)</span>([.,;:)]+)')
-_SENTENCE_LENGTH = 45
+_SENTENCE_LENGTH = 30
 
 
 def _breakable(found: re.Match[str]) -> str:
