@@ -97,7 +97,9 @@ def weights_and_losses() -> Figure:
         loss = losses.proper(scores, np.ones_like(scores), weight=weight)
         right.plot(_P, loss, color=colour)
     left.set(title="weight function", xlabel="probability", xlim=(0, 1), ylim=(0, 15))
-    right.set(title="loss on a positive label", xlabel="predicted probability", xlim=(0, 1), ylim=(0, 3))
+    right.set(
+        title="loss on a positive label", xlabel="predicted probability", xlim=(0, 1), ylim=(0, 3)
+    )
     _legend(figure, 4)
     return figure
 
