@@ -65,6 +65,8 @@ def _same_probe(theirs: Any, ours: Any) -> bool:
     """
     if theirs is None or ours is None:
         return theirs is ours
+    if isinstance(theirs, list) != isinstance(ours, list):  # Only one follows a schedule.
+        return False
     if not isinstance(ours, list):
         return math.isclose(theirs, ours, rel_tol=1e-4)
     return len(theirs) == len(ours) and all(
