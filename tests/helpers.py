@@ -57,7 +57,7 @@ def gaussians(size, seed=0):
 
 
 ONE, FOUR = jax.local_devices()[:1], jax.local_devices()[:4]
-GCE, POINTS = methods.gce(cost=0.2), gaussians(256)[0]
+GCE, POINTS = methods.gce(cost=0.2, gamma=0.7), gaussians(256)[0]
 
 
 def fit(model, method=GCE, train=POINTS, validation=None, **options):

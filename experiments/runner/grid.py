@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from jaxreject import InputError, data, workflows
+from jaxreject import InputError, data, runs, workflows
 
 CONFIGS = pathlib.Path(__file__).parents[1] / "configs"
 _DATASETS = CONFIGS.with_name("datasets.toml")
@@ -159,6 +159,7 @@ def _expand(config: str, grid: dict[str, Any]) -> Iterator[Cell]:
     grid = dict(grid)
     datasets, train = grid.pop("dataset"), grid.pop("train", {})
     costs = tuple(tuple(cost) if isinstance(cost, list) else cost for cost in grid.pop("cost", ()))
+    has_warm_up = grid.pop("warm_up", True)
     table = grid.pop("table", _default_table(costs))
     if table not in KEY_COLUMNS or ("cost" in KEY_COLUMNS[table]) != bool(costs):
         raise ValueError(
@@ -177,7 +178,7 @@ def _expand(config: str, grid: dict[str, Any]) -> Iterator[Cell]:
                 table=table,
                 dataset=dataset,
                 method=method,
-                options=options,
+                options=options if has_warm_up else runs.NO_WARM_UP.get(method, {}) | options,
                 settings=settings,
                 costs=served,
                 seed=seed,

@@ -39,8 +39,10 @@ _READ = {
 }
 FOR_PICTURES = ("image_column", "image_size", "skip_unreadable")
 METHOD_OPTIONS = {
-    "gamma": "gce, tied, focal: the exponent of the loss.",
-    "ce_share": "tied: the proportion of cross entropy that is mixed into the loss.",
+    "gamma": "gce, tied, focal: the exponent of the loss. For gce it rises to 0.9 by default, and "
+    "0.7 gives the paper's method.",
+    "ce_share": "tied, sigmoid, cs: the proportion of cross entropy in the loss. For sigmoid and "
+    "cs it falls from 1 to 0 by default, and 0 gives the paper's method.",
     "k_pos": "spa: the steepness of the loss on positives.",
     "b_pos": "spa: the score at which the loss on positives bends.",
     "zeta_pos": "spa: the divisor of the loss on positives.",

@@ -11,6 +11,12 @@ _MULTILABEL = ("spa", "asy", "focal", "bce")
 _WITH_REJECT_OUTPUT = ("gce", "sigmoid", "defer")
 # How pictures reached pretrained weights before runs stored it.
 _STRETCHED = {"interpolation": "bilinear", "crop_pct": None}
+# The options that give these methods as they were before they had a warm-up.
+NO_WARM_UP: dict[str | None, Record] = {
+    "gce": {"gamma": 0.7},
+    "sigmoid": {"ce_share": 0.0},
+    "cs": {"ce_share": 0.0},
+}
 
 
 def _from_version_1(record: Record) -> Record:
@@ -31,6 +37,7 @@ def _from_version_1(record: Record) -> Record:
 def _from_version_2(record: Record) -> Record:
     """It split by rows and took each column as it came. A resumed run must do so again."""
     config = {"folds": 1} | record["config"]
+    config["method_options"] = NO_WARM_UP.get(config["method"], {}) | config["method_options"]
     if config["pretrained"] is not None:
         config["model_options"] = _STRETCHED | config["model_options"]
     problem, source = record["problem"] | {"by_units": False}, record["source"]

@@ -1,4 +1,4 @@
-"""One data-parallel loop for any Flax module, optax optimiser and method."""
+"""A data-parallel training loop for any Flax module, optax optimiser and method."""
 
 from jaxreject.training._batches import epoch_steps as epoch_steps
 from jaxreject.training._batches import steps_per_epoch

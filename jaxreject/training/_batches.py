@@ -29,7 +29,7 @@ class Batch(NamedTuple):
 
 
 def steps_per_epoch(num_examples: int, batch_size: int) -> int:
-    """How many steps `fit` takes in an epoch: what an optax schedule needs to know."""
+    """The number of steps that `fit` takes in an epoch, for building an optax schedule."""
     return math.ceil(num_examples / batch_size)
 
 

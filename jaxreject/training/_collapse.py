@@ -28,7 +28,7 @@ _NAMED_CLASSES = 6
 
 
 class CollapseWarning(RuntimeWarning):
-    """A surrogate in training rejects everything, or whole classes that it is not learning.
+    """Warns that a model in training rejects everything, or whole classes that it is not learning.
 
     To stop training there, call `warnings.simplefilter("error", CollapseWarning)` first.
     """
@@ -84,7 +84,7 @@ def _finding(rows: _Rows, data: Dataset, step: int, total_steps: int) -> Note | 
     if everything and 2 * step >= total_steps:
         return Note("rejects_everything", "everything")
     if names := [name for name, own in lost.items() if rows.known[own].mean() < 1 / len(groups)]:
-        template = "{listed}, and names them no better than chance"
+        template = "{listed}, and predicts them no better than chance"
         return Note("unlearnt_classes", template, listed=_listed(names), classes=names)
     return None
 
@@ -96,8 +96,8 @@ def _mends(method: Method) -> Message:
     )
     return Message(
         ("Lower" if method.normalize_outputs else normalise)
-        + " the learning rate or gamma; or train `ce`, which learns from every example. If `ce` "
-        "rejects as much, the data does not support an answer at this cost."
+        + " the learning rate. If you set `gamma` or `ce_share`, leave it out to train with a "
+        "warm-up. If `ce` rejects as often, the data does not support a prediction at this cost."
     )
 
 

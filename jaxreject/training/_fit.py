@@ -41,7 +41,7 @@ class FitResult(Classifier):
     """A `Classifier` with the history of its training.
 
     Attributes:
-        history: Every epoch's figures.
+        history: The metrics of every epoch.
         kept_epoch: The number, from 1, of the epoch that the model and the rule come from.
     """
 
@@ -93,13 +93,13 @@ def _fit(
 
     for trial, goal in zip(trials, goals, strict=True):  # Before the probe calls the loss.
         methods.check_method(trial.method, goal, data)
-    first = optimizer(**trials[0].optimizer_options)
-    losses = {name: trial.method for name, trial in zip(loss_names, trials, strict=True)}
-    identity = _identify(member, first, train, validation, config, losses)
     folder = runs.Folder(checkpoints)
     if (earlier := on_first_host(folder.existing_run)) and earlier["version"] == 1:
         as_begun = methods.as_first_released
         trials = [dataclasses.replace(trial, method=as_begun(trial.method)) for trial in trials]
+    first = optimizer(**trials[0].optimizer_options)
+    losses = {name: trial.method for name, trial in zip(loss_names, trials, strict=True)}
+    identity = _identify(member, first, train, validation, config, losses)
     with _identity.claim(folder, identity):
         saved = runs.Checkpoints(folder.checkpoints, every=checkpoint_every)
         snapshot = on_first_host(saved.newest)
@@ -213,7 +213,7 @@ def fit(
             each example or for each of its tokens. It is told its mode by a field or an argument
             such as `train`: see `models.LinenModel`. Its `BatchNorm` layers share their statistics
             across devices while it trains.
-        method: The loss, and how the outputs are read.
+        method: The loss and its decision rule.
         train: A `Dataset`, a Grain dataset, or any iterable of batches that can be iterated again.
             A batch is `(inputs, labels)`, a `Dataset`, or a dictionary with the keys of one. The
             inputs may be any pytree of arrays, and batches may differ in length. Labels with one
@@ -224,7 +224,7 @@ def fit(
         optimizer: Any optax optimiser; Adam at 1e-3 by default.
         epochs: Exactly this many passes over `train`.
         batch_size: The global batch, which the devices share. Your own batches keep their size.
-        seed: Sets the order of the examples, and a Linen module's first weights and dropout. An
+        seed: Sets the order of the examples, and a Linen module's initial weights and dropout. An
             NNX module draws from its own streams.
         keep_epoch: The epoch with the lowest validation risk (the later of equals), or the last.
             For multi-label data, a later epoch with a lower validation loss wins too. Without
@@ -235,9 +235,9 @@ def fit(
             0.999. The average is what is validated and kept.
         devices: The devices to use; by default all, on every host.
         on_progress: Called after each step.
-        checkpoints: A folder to save to. The same call then goes on from where it was stopped, or
-            gives the finished result. A folder with anything else in it is refused, and so is
-            another model, loss, optimiser, schedule or data.
+        checkpoints: A folder to save to. Repeating the call then resumes training, or returns the
+            finished result. It raises an error if the folder holds anything else, or if the model,
+            loss, optimiser, schedule or data differ.
         checkpoint_every: The seconds between checkpoints.
         steps_per_epoch: For your own batches: how many make an epoch. By default one pass does, so
             an endless source needs it.
@@ -250,7 +250,7 @@ def fit(
         normalisation if the method asks for that.
 
     Raises:
-        FloatingPointError: If training diverges. `model` then keeps its first weights.
+        FloatingPointError: If training diverges. `model` then keeps its initial weights.
         KeyboardInterrupt: With `checkpoints`, on Ctrl-C or SIGTERM, once the run is saved.
     """
     settings = checked_settings(
@@ -309,8 +309,9 @@ def _check_trials(trials: Sequence[Trial]) -> None:
 def _member(model: Blueprint, train: Dataset, _: int, seed: int) -> nnx.Module:
     if isinstance(model, nnx.Module) or not callable(model):
         raise InputError(
-            "Each member needs its own first weights, so `model` must be a Linen module or a "
-            "function that makes an NNX module, such as `lambda rngs: nnx.Linear(4, 3, rngs=rngs)`."
+            "Each member needs its own initial weights, so `model` must be a Linen module or a "
+            "function that makes an NNX module, such as `lambda rngs: nnx.Linear(4, 3, "
+            "rngs=rngs)`."
         )
     made = model if isinstance(model, linen.Module) else model(nnx.Rngs(seed))
     return models.as_nnx(made, first_input(train.inputs), seed)
@@ -366,7 +367,7 @@ def fit_stack(
         optimizer: An optax optimiser, or a function from a trial's `optimizer_options` to one, such
             as `optax.adamw`. By default Adam, at a `learning_rate` of 1e-3.
         batch_size: Of each member. The devices share it.
-        on_progress: Called after each step, with the first trial's figures.
+        on_progress: Called after each step, with the first trial's metrics.
 
     Returns:
         A classifier for each trial, in order, with its own history and kept epoch.

@@ -15,7 +15,7 @@ from flax import linen, nnx
 from flax.core import tracers
 from numpy.typing import NDArray
 
-from jaxreject import _meshes, posthoc, runs
+from jaxreject import _meshes, methods, posthoc, runs
 from jaxreject._dataset import Dataset
 from jaxreject._errors import InputError
 from jaxreject.methods import Method
@@ -24,7 +24,7 @@ from jaxreject.training._devices import AXIS, gather, on_first_host
 from jaxreject.training._inference import evaluation_function, fixed_variables
 from jaxreject.training._step import check_optimizer
 
-_ROWS, _UPDATES = 16, 3
+_ROWS, _UPDATES, _PROBED_STEPS = 16, 3, 10_000
 _EXAMPLES, _MOST_VALUES = 4, 64
 
 
@@ -34,6 +34,7 @@ def _as_number(value: Any) -> float:
 
 def loss_probe(method: Method, data: Dataset) -> float | list[float]:
     """The mean loss of fixed logits, on fixed labels of the data's kind, along any schedule."""
+    method = methods.for_steps(method, _PROBED_STEPS)
     rng, rows = np.random.default_rng(0), np.zeros(_ROWS, int)
     logits = rng.normal(0, 2, (_ROWS, method.num_outputs(data.num_classes))).astype(np.float32)
     labels, keywords = targets(data, rows)

@@ -100,7 +100,7 @@ def check_mode_switches(model: nnx.Module, inputs: Any) -> None:
     first, again = (np.nan_to_num(each[:1]) for each in _trial_outputs(model, batch, copies))
     if not np.allclose(first, again, rtol=0, atol=1e-4 * abs(first).max()):
         raise InputError(
-            "In evaluation mode, this model's answer for a row depends on the other rows of its "
+            "In evaluation mode, this model's output for a row depends on the other rows of its "
             "batch, as when `BatchNorm` has `use_running_average=False`. Give the model a field or "
             "an argument `train`, and pass `use_running_average=not train` on."
         )
@@ -255,15 +255,15 @@ def predictor(
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Classifier:
-    """A trained model with the rule that reads it.
+    """A trained model together with its decision rule.
 
     Attributes:
         model: From inputs to logits. Its variables are read once, at the first prediction. A Linen
             module is in a `models.LinenModel`, whose `variables` its `apply` takes.
         rule: From logits to decisions or, for multi-label data, to probabilities.
         class_names: The name of each class index.
-        input_shape: The shape of one example, or of each of its arrays. Other lengths serve too,
-            if the model takes them.
+        input_shape: The shape of one example, or of each of its arrays. Other lengths also work, if
+            the model takes them.
         devices: Where to run; all local devices by default.
     """
 
@@ -303,8 +303,8 @@ class Classifier:
     def predict(self, data: Any, *, cost: ArrayLike | None = None) -> NDArray[Any]:
         """A class index or `REJECT` for each example; if multi-label, each label's probability.
 
-        A model with logits for each token gives those for each token.
-        `cost` moves a `ce`, `gce` or `defer` model to another cost of abstaining.
+        A model with logits for each token gives those for each token. `cost` changes the rejection
+        cost of a `ce`, `gce` or `defer` model.
         """
         inputs, row_costs = self._inputs_and_costs(data)
         *rows, width = (logits := self._logits(inputs)).shape

@@ -38,7 +38,7 @@ class Trial:
     Attributes:
         method: Its loss and rule. Trials may differ in it, and so in the cost, as long as all
             have the same outputs.
-        seed: Sets its first weights, its dropout, its folds and the order of its examples.
+        seed: Sets its initial weights, its dropout, its folds and the order of its examples.
         loss_options: Numbers for keywords of `method.loss`. They are traced, so that trials which
             share a method compile its loss once.
         optimizer_options: Numbers for the keywords of `optimizer`, traced likewise.

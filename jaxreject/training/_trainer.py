@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import functools
 import itertools
 import signal
@@ -50,7 +51,7 @@ _REPEAT_SECONDS = 1.0
 
 
 class Epoch(NamedTuple):
-    """One epoch's figures. Those on validation data are None where there is none.
+    """The metrics of one epoch. The validation metrics are None without a validation set.
 
     The risk is the 0-1-c risk; with no cost, the error rate; and for multi-label data, one minus
     the mAP over labels.
@@ -284,9 +285,8 @@ class Trainer:
     ) -> None:
         self.trials, self.goals, self.devices, self._titles = trials, goals, devices, titles
         self._validation, self._folds, self._keep_epoch = validation, folds, keep_epoch
-        self._on_epoch, members = on_epoch, [trial for trial in trials for _ in range(folds)]
         seeds = [trial.seed * folds + fold for trial in trials for fold in range(folds)]
-        self._is_stacked = len(members) > 1
+        self._on_epoch, self._is_stacked = on_epoch, len(seeds) > 1
         networks = [build(member // folds, seed) for member, seed in enumerate(seeds)]
         if not isinstance(train, Feed):
             is_packed = self._is_stacked and augment is None
@@ -295,6 +295,12 @@ class Trainer:
             train = self._shuffled(parts, seeds, batch_size, shares)
         self.feed, self.total_steps, data = train, epochs * train.epoch_steps, train.sample
         self._planned_steps = self.total_steps
+        # Trials that share a method go on sharing it, so that its loss is computed once.
+        planned = {id(t.method): methods.for_steps(t.method, self.total_steps) for t in trials}
+        self.trials = trials = [
+            dataclasses.replace(t, method=planned[id(t.method)]) for t in trials
+        ]
+        members = [trial for trial in trials for _ in range(folds)]
         self._model = model = self._checked_model(networks)
         names = _names(trials) if titles is None else ["the model"] * len(trials)
         self._monitor = CollapseMonitor([t.method for t in trials], names, data, self.total_steps)

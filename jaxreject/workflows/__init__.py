@@ -1,4 +1,4 @@
-"""Whole jobs, from a path to a report. The commands are thin layers over these."""
+"""The commands as Python functions, each of which goes from a data source to its output files."""
 
 from jaxreject.workflows._calibrate import Calibration, calibrate
 from jaxreject.workflows._compare import compare

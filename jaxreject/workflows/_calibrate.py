@@ -15,7 +15,7 @@ from jaxreject.workflows import _goals, _scores
 
 
 class Calibration(NamedTuple):
-    """A fitted rule, its figures on the rows that the fit did not see, and its report's path."""
+    """The result of `calibrate`: the fitted rule, its test metrics, and the path of its report."""
 
     rule: posthoc.Rule
     metrics: dict[str, Any]
@@ -37,12 +37,12 @@ def _check_goal(
     """Refuses what this form of scores cannot serve."""
     if form.is_multilabel:
         if calibration != "auto":
-            raise input_error("{option.calibration} is for one class a row. Leave it out.")
+            raise input_error("{option.calibration} is for single-label data. Leave it out.")
     elif loss is not None:
         raise input_error("{option.loss} needs a score for each of several labels. Leave it out.")
     elif asked is None:
         raise input_error(
-            "Say when to abstain: give {option.cost}, {option.max_risk}, {option.coverage}, "
+            "Choose a goal: give {option.cost}, {option.max_risk}, {option.coverage}, "
             "{option.cost_column}, {option.cost_table} or {option.expert}; or ask for "
             "{option.sets} or {option.class_sets}."
         )
@@ -114,33 +114,33 @@ def calibrate(
     loss_options: Mapping[str, float] | None = None,
     on_message: Callable[[str], None] = lambda _: None,
 ) -> Calibration:
-    """Gives a trained model a reject option, from its scores on rows that it was not trained on.
+    """Calibrates a trained model's held-out scores, and fits a decision rule for one goal.
 
     Args:
         source: A .npz file, a table or a DataFrame, with the scores and the true classes.
         out: The rule's JSON file. The report goes beside it, as `.html`.
         cost: Fit `posthoc.fit_cost_rule` for this cost; `read.cost_column` gives one for each row.
-        max_risk: Or fit `posthoc.fit_risk_rule` for this error rate among the answers.
-        delta: The chance that this certificate is wrong.
+        max_risk: Or fit `posthoc.fit_risk_rule` for this error rate on accepted examples.
+        delta: The probability that the `max_risk` guarantee fails.
         probabilities: Whether the scores are probabilities, and not logits.
         scores: The array or columns with the scores, where that is not evident.
-        read: The labels' array or column, and how an ambiguous file is meant.
-        test_share: The share of the rows that is kept from the fit, for the figures.
-        seed: Chooses those rows. They are whole groups or the latest, as in `data.split`.
+        read: The labels' array or column, and how to interpret an ambiguous file.
+        test_share: The share of the examples that is held out as a test set.
+        seed: The seed of that split, which respects groups and times as in `data.split`.
         cost_table: Or fit `posthoc.fit_table_rule` for the costs in this file.
-        fee: Or, with `read.expert`, fit `posthoc.fit_deferral_rule` for this price of asking.
+        fee: Or, with `read.expert`, fit `posthoc.fit_deferral_rule` for this cost of deferring.
         classes: The label that each score is for, in the scores' order, where names do not show it.
-        coverage: Or fit `posthoc.fit_coverage_rule`, to answer this share of the rows.
-        per_class: With `max_risk`, keep to it for each class: among its answers, or in its misses.
+        coverage: Or fit `posthoc.fit_coverage_rule`, to accept this share of the examples.
+        per_class: `"answers"` or `"misses"`, to apply `max_risk` to each class.
         sets: Or fit `posthoc.fit_set_rule`, whose sets hold the true class this often.
         class_sets: Or the same, for each class.
-        max_miss_rate: For several labels a row, fit `posthoc.fit_miss_rule`. With a `cost` such a
-            rule abstains on single labels, and with no goal it gives probabilities.
-        calibration: For one class a row, as in `posthoc.fit_cost_rule`.
-        loss: The multi-label method that trained the model, whose link then reads the scores. It
+        max_miss_rate: For multi-label data, fit `posthoc.fit_miss_rule`. With a `cost` such a rule
+            abstains on single labels, and with no goal it gives probabilities.
+        calibration: For single-label data, as in `posthoc.fit_cost_rule`.
+        loss: The multi-label method that trained the model, whose link is applied to the scores. It
             makes the data multi-label, as do rows with several labels.
         loss_options: That method's keywords, such as `{"gamma_neg": 2}`.
-        on_message: Told what was taken for the scores, the labels and the classes, and why.
+        on_message: Called with messages on how the scores, labels and classes were identified.
 
     Raises:
         InputError: Also if the scores are worse than chance, and so surely misread.

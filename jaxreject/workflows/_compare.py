@@ -88,7 +88,7 @@ def _check_metrics(metrics: Metrics) -> None:
         raise InputError('`metrics` is a dictionary of functions, such as {"F1": my_f1}.')
     for name, function in metrics.items():
         if not isinstance(name, str) or name in _comparison.RESERVED:
-            raise InputError(f"A metric needs a name of its own, and {name!r} is none. Rename it.")
+            raise InputError(f"A metric needs a name of its own, which {name!r} is not. Rename it.")
         with naming(name):
             _grid.keywords_for(function, dict.fromkeys(_METRIC_ARGUMENTS), "Rename its arguments.")
 
@@ -339,7 +339,7 @@ def compare(
     on_message: Callable[[str], None] = ignore,
     on_progress: Callable[[training.Progress], None] = ignore,
 ) -> Comparison:
-    """Trains each method at each cost and seed, and tabulates their figures on the test data.
+    """Trains each method at each cost and seed, and tabulates their metrics on the test data.
 
     Each model is the one that `train` would give. Under one seed all methods get the same split, so
     the tests are paired. A method whose loss does not depend on the cost trains once for all costs,
@@ -352,13 +352,13 @@ def compare(
             options, such as `"gce,gamma=0.5"`; a `methods.Method`; or a function that makes one,
             and is given those of `cost`, `table`, `fee` and `num_experts` that it names. The first
             is the baseline, from which the others' differences are taken.
-        costs: Of abstaining. By default the goal is the config's, as in `train`.
+        costs: The rejection costs. By default the goal is the config's, as in `train`.
         seeds: The seeds, or how many, counting from the config's.
         out: A folder for the runs, the tables and the figure. The same call resumes there, and one
             with more methods, costs or seeds trains only what is new. Without it nothing is kept.
         model: Your own network: a function `model(input_shape, num_outputs, *, rngs)` that makes an
-            NNX or Linen module. A module itself serves if all methods have the same outputs.
-            Integers that it takes as ids, such as tokens, reach it unchanged.
+            NNX or Linen module. A module can be passed directly if all methods have the same
+            outputs. Integers that it takes as ids, such as tokens, reach it unchanged.
         choose: Values of settings or of methods' options, such as `{"learning_rate": [0.01, 0.1]}`.
             Every combination trains, and each method, cost and seed keeps the one with the lowest
             validation risk.
@@ -370,7 +370,7 @@ def compare(
             those of the test rows' `decisions`, `labels`, `logits`, `confidence` and `cost` that
             it names.
         checkpoint_every: The seconds between checkpoints.
-        on_message: Told what was understood of the data, and which models start to train.
+        on_message: Called with messages on how the data was read, and which models start to train.
         on_progress: As in `training.fit`, for each model or stack in turn.
 
     Raises:

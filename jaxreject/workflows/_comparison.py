@@ -160,13 +160,13 @@ def _p_text(p: float | None) -> str:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """What `compare` found. It prints as its table. Figures are fractions, and None if undefined.
+    """The result of `compare`, which prints as a table. Rates are fractions, or None if undefined.
 
     Attributes:
-        rows: One for each `method`, `cost` and `seed`: its test figures, its `validation_risk`,
+        rows: One for each `method`, `cost` and `seed`: its test metrics, its `validation_risk`,
             what was `chosen`, the `seconds` of training, and its `run`, the folder below `path`.
-        summary: One for each method and cost: each figure's mean, and its standard error under the
-            name with `_se`. For the table's first figure it has the `difference` from the first
+        summary: One for each method and cost: each metric's mean, and its standard error under the
+            name with `_se`. For the table's first metric it has the `difference` from the first
             method, that difference's `p_value`, and the `p_value_against_best`.
         notes: The warnings of models that collapsed.
         path: The folder, if one was given.
@@ -187,15 +187,15 @@ class Comparison:
         figure: str,
         higher_is_better: bool | None = None,
     ) -> "Comparison":
-        """The same tests, table and plot for results that were made elsewhere.
+        """Builds a comparison, with its tests, table and plot, from results produced elsewhere.
 
         Args:
-            rows: Dictionaries or a DataFrame, with `method`, `seed`, the figures, and perhaps
+            rows: Dictionaries or a DataFrame, with `method`, `seed`, the metrics, and perhaps
                 `cost`. The first method is the baseline, and every method needs the same seeds and
                 costs. Each other number becomes a column, and None or NaN is undefined. This
-                library's own figures, such as `zero_one_c`, are fractions and are shown in percent.
-            figure: The one that ranks the methods, and that the tests are for.
-            higher_is_better: By default it is so if the figure's name has a word such as accuracy,
+                library's own metrics, such as `zero_one_c`, are fractions and are shown in percent.
+            figure: The name of the metric that ranks the methods, and that is tested.
+            higher_is_better: By default it is so if the metric's name has a word such as accuracy,
                 F1, AUC, mAP, precision or recall. The caption says which was taken.
 
         Examples:
@@ -292,7 +292,7 @@ class Comparison:
         return self._table().latex()
 
     def plot(self) -> Any:
-        """A Matplotlib figure of the table's first figure, and of the paired differences in it."""
+        """A Matplotlib figure of the table's first metric, and of the paired differences in it."""
         first, costs = self._columns[0], list(dict.fromkeys(row["cost"] for row in self.summary))
         levels: dict[str, list[Any]] = {}
         gaps: dict[str, list[Any]] = {}

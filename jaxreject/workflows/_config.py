@@ -53,22 +53,22 @@ RECIPES = {
 
 @dataclasses.dataclass(frozen=True)
 class TrainConfig:
-    """What `train` is asked for. Settings left as None are chosen from the data.
+    """The settings of a training run. Those left as None are chosen from the data.
 
     Attributes:
         data: A file, `"digits"`, a TFDS name, a folder, or a table in memory: see `data.load`.
         test: The test data, in place of the source's own or of a share of it.
-        read: Which columns hold what, and how an ambiguous file is meant.
+        read: The roles of the columns, and how to interpret an ambiguous file.
         recipe: `"best"`, for small images with one class each: a slower and better set of
             defaults. It fills in the settings that you leave out.
         method: A name that `methods.named` knows: `ce` by default, and `spa` if multi-label.
         method_options: That method's keywords besides the cost, such as `{"k_neg": 2}`. A binary
             loss also takes a list, with a value for each label.
-        cost: The cost of abstaining, where a mistake costs 1. It is 0.1 by default. A multi-label
-            model abstains on single labels, and only if it is given one.
-        max_risk: In place of a cost: train `ce`, and certify this error rate among its answers on
-            the validation data, which then has no say in anything else.
-        delta: The chance that this certificate is wrong.
+        cost: The rejection cost, where a mistake costs 1. It is 0.1 by default. A multi-label model
+            abstains on single labels, and only if it is given one.
+        max_risk: In place of a cost: train `ce`, and guarantee this error rate on accepted
+            examples. The validation set is then used only for the guarantee.
+        delta: The probability that the `max_risk` guarantee fails.
         model: `tabular`, `mlp`, `cnn`, `resnet18`, `resnet34`, `resnet50` or `ecaresnet50t`. By
             default that of `pretrained`; else `tabular` for a table or text of up to 50,000 rows
             with one class each, `cnn` for images up to 64 pixels, `resnet18` for larger ones, and
@@ -78,7 +78,7 @@ class TrainConfig:
             With `pretrained` also `enlarge_to`, the side that smaller images are enlarged to;
             `backbone_rate`, the share of the learning rate that the pretrained layers get; and
             `interpolation` and `crop_pct`, as in `data.Encoder`, by default the weights' own.
-        pretrained: A ResNet's first weights, as `models.pretrained_resnet` takes them.
+        pretrained: A ResNet's initial weights, as `models.pretrained_resnet` takes them.
         head_only: Train only the last layer, on pretrained features that are computed once.
         augment: Names that `models.Augmented` knows, such as `("crop", "flip")`. There are none
             by default.
@@ -95,15 +95,16 @@ class TrainConfig:
         precision: What the layers compute in while they train. Parameters and losses are float32.
         average_weights: Above 0, the decay of a moving average of the weights, which is then kept.
             By default it is 0, and 0.98 for `tabular` on a table.
-        seed: Sets the split, the first weights, the order of the examples, and all else random.
-        cost_table: In place of a cost: a CSV file with the true classes down, the actions across,
-            and what each action costs.
-        fee: With `read.expert`, the price of asking an expert, where a mistake costs 1.
-        coverage: In place of a cost: answer this share of the rows. Like `max_risk` and the goals
-            below, it is fitted on validation data that has no say in anything else.
+        seed: Sets the split, the initial weights, the order of the examples, and all other
+            randomness.
+        cost_table: In place of a cost: a CSV file with a cost matrix, which has a row for each true
+            class and a column for each action.
+        fee: With `read.expert`, the cost of deferring, where a mistake costs 1.
+        coverage: In place of a cost: accept this share of the examples. Like `max_risk` and the
+            goals below, it is fitted on a validation set that is used for nothing else.
         per_class: With `max_risk`, hold it for each class's `answers` or `misses`.
-        sets: Or give sets of classes that hold the true one in this share of the rows.
-        class_sets: Or such sets, for this share of each class's rows.
+        sets: Or conformal prediction sets that contain the true class with this probability.
+        class_sets: Or such sets, with this probability within every class.
         max_miss_rate: Or, for multi-label data, sets that miss at most this share of true labels.
         folds: From 2 up, a network is trained for each fold of the training rows, on all the
             others, and their logits are averaged. Their logits on their own folds choose the epoch

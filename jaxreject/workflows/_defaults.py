@@ -113,7 +113,8 @@ def before_splitting(
         name = methods.name_for(goal, request.method)
         defaults = methods.keywords_of(name, goal.task)
         options = {key: value for key, value in defaults.items() if key not in goal.method_keywords}
-        options |= {k: np.asarray(v, float).tolist() for k, v in request.method_options.items()}
+        given = {key: value for key, value in request.method_options.items() if value is not None}
+        options |= {key: np.asarray(value, float).tolist() for key, value in given.items()}
         filled |= {"method": name, "method_options": options}
         method = methods.for_goal(goal, name, options)
     methods.check_method(method, goal, train)

@@ -20,7 +20,7 @@ _MOST_UNREAD = 0.01
 
 
 class Evaluation(NamedTuple):
-    """What new rows say of a run or a rule.
+    """The result of `evaluate`: whether a run or a rule meets its goal on new data.
 
     Attributes:
         verdict: `"broken"` only if the rows show that beyond chance, and `"holds"` likewise.
@@ -50,7 +50,8 @@ def _reuse(source: object, size: int, first: object, stored: Mapping[str, Any]) 
     is_namesake = pathlib.PurePath(source).name == pathlib.PurePath(str(first)).name
     if is_namesake and size == sum(stored["examples"].values()):
         yield Note(
-            "same_rows", "These seem to be the rows that it was made from, which flatter it."
+            "same_rows",
+            "These seem to be the rows that it was made from, so the results are optimistic.",
         )
 
 
@@ -67,13 +68,13 @@ def _by_run(run: Run, source: object, read: data.ReadOptions | None) -> _NewRows
     )
     if (strangers := rows.class_names[len(run.class_names) :]) and goal.task != "classes":
         raise InputError(
-            f"These rows have the class {strangers[0]!r:.60}, which the model has never met, and "
-            "its goal says nothing of such rows. Mend their labels, or leave them out."
+            f"These rows have the class {strangers[0]!r:.60}, which the model was not trained on, "
+            "and its goal says nothing of such rows. Fix their labels, or leave them out."
         )
     notes = [*rows.notes, *new.changes]
     if new.outside:
         template = (
-            "{count:,} rows are unlike all in training. They are scored here, though `predict` "
+            "{count:,} rows are unlike the training data. They are scored here, though `predict` "
             "gives them no answer.\n  In the first, {reason}."
         )
         first = new.outside[min(new.outside)]
@@ -144,7 +145,7 @@ def _judge(new: _NewRows, stored: Mapping[str, Any]) -> reports.Report:
         test.rule, test.logits, test.rows, _reported(test.goal, stored)
     )
     if verdict == "holds" and new.unread > _MOST_UNREAD * (new.unread + len(test.rows)):
-        text = "The goal holds on the readable rows, but too many are not."
+        text = "The goal holds on the readable rows, but too many rows are unreadable."
         metrics["notes"].append(Note("too_many_unread", text, count=new.unread))
         verdict = "unclear"
     metrics.update(verdict=verdict, checks=[check._asdict() for check in checks])
@@ -161,7 +162,7 @@ def evaluate(
     read: data.ReadOptions | None = None,
     on_message: Callable[[str], None] = lambda _: None,
 ) -> Evaluation:
-    """Scores new labelled rows, and says whether the goal of a run or a rule still holds on them.
+    """Checks on new labelled data whether the goal of a run or a rule still holds.
 
     Args:
         model: A run or its folder; or a rule's file, and then `source` holds scores.
@@ -171,7 +172,7 @@ def evaluate(
         scores: For a rule, the array or columns with the scores, if they have other names here.
         classes: For a rule, the label that each of its scores is for, if those differ here.
         read: What differs from the options of training or calibration.
-        on_message: Told how `source` was read.
+        on_message: Called with messages on how `source` was read.
     """
     path = model.path if isinstance(model, Run) else pathlib.Path(model).expanduser()
     if (scores or classes) and not path.is_file():

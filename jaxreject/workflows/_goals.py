@@ -27,7 +27,7 @@ def asked_goal(
     """The one goal that these options state, if they state any."""
     if per_class is not None and max_risk is None:
         raise input_error(
-            "{option.per_class} holds each class to {option.max_risk}, so give that too. For "
+            "{option.per_class} applies {option.max_risk} to each class, so give that too. For "
             "prediction sets that cover each class, give {option.class_sets}."
         )
     for name, share in (("sets", sets), ("class_sets", class_sets)):
@@ -49,7 +49,7 @@ def asked_goal(
     given = {name: goal for name, goal in goals.items() if goal is not None}
     if len(given) > 1:
         options = " and ".join(f"{{option.{name}}}" for name in given)
-        raise input_error(options + " each say when to abstain. Give one of them.")
+        raise input_error(options + " are different goals. Give one of them.")
     posthoc.FRACTION.check("delta", delta)
     return next(iter(given.values()), None)
 

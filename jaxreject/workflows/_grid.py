@@ -234,7 +234,7 @@ def _candidate(
     )
     if posthoc.goal_to_json(goal) != posthoc.goal_to_json(wanted):
         raise InputError(
-            f"This method would be judged {reports.describe_goal(goal)}, and the others "
+            f"This method would be evaluated {reports.describe_goal(goal)}, and the others "
             f"{reports.describe_goal(wanted)}. State its goal in the config."
         )
 
@@ -280,8 +280,8 @@ def _check_choosable(candidate: Candidate) -> None:
     config = candidate.config
     if config.folds == 1 and (not config.validation_share or candidate.goal.needs_fresh_rows):
         template = (
-            "Choosing needs validation rows that no guarantee rests on. Give {option.folds:5}, or "
-            "at a cost a {option.validation_share} above 0."
+            "Choosing hyperparameters needs validation data that is not used for a guarantee. Give "
+            "{option.folds:5}, or at a cost a {option.validation_share} above 0."
         )
         raise input_error(template)
 

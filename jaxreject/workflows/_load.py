@@ -56,7 +56,8 @@ class Run(Classifier):
         """As `Classifier.predict`, with a warning where the rows are unlike the training data.
 
         A row that is empty or, without `answer_outside`, far outside the training data gets
-        `REJECT`, or NaN for its probabilities. A `Dataset` is answered whole, as in the report.
+        `REJECT`, or NaN for its probabilities. Every example of a `Dataset` is predicted, as in the
+        report.
         """
         new = load_inputs(data, self.encoder, options=self.config.read, check_drift=True)
         logits = self._logits(new.inputs)
@@ -82,7 +83,7 @@ def warn_of_changes(new: Inputs, answered: bool, override: str) -> None:
     notes = list(new.changes)
     if new.outside:
         fate = "Their answers may be wrong" if answered else "They get no answer without {override}"
-        template = "{count:,} of {total:,} rows are unlike all in training. " + fate
+        template = "{count:,} of {total:,} rows are unlike the training data. " + fate
         template += ". In the first, {first}."
         counts = {"count": len(new.outside), "total": new.inputs.shape[0]}
         first = new.outside[min(new.outside)]

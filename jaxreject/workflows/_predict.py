@@ -281,31 +281,32 @@ def predict(
     class_probabilities: bool = False,
     on_message: Callable[[str], None] = lambda _: None,
 ) -> Columns:
-    """One row of predictions for each row of `source`, in order. It needs no labels.
+    """Makes a prediction for each example of `source`, in order. It needs no labels.
 
     Args:
         model: A run or its folder; or a rule's file, and then `source` holds scores.
         source: Its columns are matched by name. Of a named data set, the test split is read. For a
-            model of pictures it may be one picture, or any folder of them. A run also takes a
+            model of images it may be one image, or any folder of them. A run also takes a
             DataFrame, or an array with the training table's input columns in order.
         out: A CSV file to write the columns to. It replaces only untouched earlier predictions.
-        cost: Moves a `ce`, `gce` or `defer` model, or a cost rule, to another cost.
+        cost: Another rejection cost, for a `ce`, `gce` or `defer` model or a cost rule.
         keep: Columns to copy in front, such as identifiers.
         scores: For a rule, the array or columns with the scores, if they have other names here.
         read: What differs from the options of training or calibration.
-        answer_outside: Also answer the rows that lie far outside the training data.
-        best_guess: Add the column `best_guess`, the model's answer also where it abstains.
+        answer_outside: Also predict for the rows that lie far outside the training data.
+        best_guess: Add the column `best_guess`, the predicted class even for rejected examples.
         class_probabilities: Add each class's probability, as `probability_` and its name.
-        on_message: Told how `source` was read.
+        on_message: Called with messages on how `source` was read.
 
     Returns:
         The columns by name: `decision` (a class name, or None), `rejected` and `confidence`. For
-        sets, `set` and `set_size`. For a multi-label model, each label's probability. Pictures have
+        sets, `set` and `set_size`. For a multi-label model, each label's probability. Images have
         their path in front. If rows lie far outside the training data, a last column
         `input_warning` says why.
 
     Warns:
-        UserWarning: Of such rows, and of each column that has moved, is empty or no longer matches.
+        UserWarning: For such rows, and for each column that has shifted, is empty or no longer
+            matches.
     """
     path = model.path if isinstance(model, Run) else pathlib.Path(model).expanduser()
     target = None if out is None else pathlib.Path(out).expanduser()

@@ -301,6 +301,9 @@ def prepare(
     splitter = splitter or _splitter_for(request, earlier)
     source, by_units = splitter.source, splitter.by_units
     request = _with_key(request, source.train)
+    if not by_units:  # An earlier release began this run or comparison, and had no warm-up.
+        options = {**runs.NO_WARM_UP.get(request.method, {}), **request.method_options}
+        request = dataclasses.replace(request, method_options=options)
     resizing: dict[str, Any] = {}
     if weights is not None:
         request, resizing = _with_weights(request, weights, source.train, earlier)
@@ -309,13 +312,15 @@ def prepare(
         config, goal = stored_settings(earlier)
         config = dataclasses.replace(config, **{n: vars(request)[n] for n in runs.FREE_TO_CHANGE})
         method = own_method or methods.for_goal(goal, str(config.method), config.method_options)
-        normalize = earlier["problem"]["normalize_outputs"]
     else:
         request = _defaults.with_recipe(request, source.train, by_colour=not is_format_1)
         config, goal, method = _defaults.before_splitting(
             request, source, own_method, own_model=own_model, by_units=by_units
         )
-        normalize = bool(method.normalize_outputs or config.normalize_outputs)
+    method = method if by_units else methods.as_first_released(method)
+    normalize = bool(method.normalize_outputs or config.normalize_outputs)
+    if earlier and is_repeated:
+        normalize = earlier["problem"]["normalize_outputs"]
     method = dataclasses.replace(method, normalize_outputs=normalize)
 
     split = splitter.split(config, goal)
@@ -369,7 +374,6 @@ def prepare(
         "source": _origin(source, module, network, weights) | {"rescaled": rescale} | code,
         "probes": probes,
     }
-    method = method if by_units else methods.as_first_released(method)
     setup = Setup(
         config, goal, method, network, weights, splitter, split, encoder, asked, identity, own
     )

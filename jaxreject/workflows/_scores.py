@@ -308,7 +308,7 @@ class StoredRule(NamedTuple):
             multilabel=form.is_multilabel,
             later=True,
         )
-        template = "As the rule has it, the scores are read as {meaning}."
+        template = "As when the rule was fitted, the scores are read as {meaning}."
         read_as = Note("scores_read_as", template, kind=form.kind, meaning=form.meaning)
         file = file._replace(account=[*file.account, read_as])
         return file, form._replace(class_names=form.class_names or file.class_names)

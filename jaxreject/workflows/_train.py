@@ -36,7 +36,7 @@ def _devices_for(batch_size: int) -> training.Devices:
     if len(devices) < len(available):
         warnings.warn(
             f"This run's batch of {batch_size} cannot be shared evenly by {len(available)} "
-            f"devices, so it goes on with {len(devices)}.",
+            f"devices, so it continues with {len(devices)}.",
             RuntimeWarning,
             stacklevel=2,
         )
@@ -187,9 +187,9 @@ def train(
 ) -> _load.Run:
     """Trains a model, and writes it and its report to `out`.
 
-    If `out` already holds this very run, it is resumed or, if finished, returned unchanged. A
-    folder that holds anything else is refused. After `jax.distributed.initialize`, make the same
-    call on every host; only the first uses `out`.
+    If `out` already holds the same run, it is resumed or, if finished, returned unchanged. A folder
+    that holds anything else raises an error. After `jax.distributed.initialize`, make the same call
+    on every host; only the first uses `out`.
 
     Args:
         config: The data, the method and the settings.
@@ -199,11 +199,12 @@ def train(
         method: Your own method in place of `config.method`. If its rule is your own too, register
             that with `posthoc.register_rule`.
         checkpoint_every: The seconds between checkpoints.
-        on_message: Told what was understood of the data, and from which step the run resumes.
+        on_message: Called with messages on how the data was read, and from which step the run
+            resumes.
         on_progress: As in `training.fit`.
 
     Warns:
-        UserWarning: Of each doubt about the data, and of each note on the result.
+        UserWarning: For each possible problem with the data, and each note on the result.
 
     Raises:
         KeyboardInterrupt: On Ctrl-C or SIGTERM, once the run is saved.
