@@ -52,7 +52,7 @@ def _published(cell: Cell, path: pathlib.Path) -> list[Outputs]:
     return [Outputs(logits[half], labels[half], answers[half]) for half in halves]
 
 
-def _cifar10_images(folder: pathlib.Path, labels: NDArray[Any]) -> NDArray[Any]:
+def cifar10_images(folder: pathlib.Path, labels: NDArray[Any]) -> NDArray[Any]:
     """Files named INDEX_CLASS.png, in the order of CIFAR-10's Python version."""
     from PIL import Image
 
@@ -68,7 +68,10 @@ def _trained(cell: Cell, location: Location, runs: pathlib.Path) -> list[Outputs
     config, folder = cell.train_config(location), location.data.with_name("images")
     with np.load(location.data) as file:
         labels, answers = file["clean_label"], file["random_label1"]
-    inputs = heads.frozen_features(cell, lambda: _cifar10_images(folder, labels), runs, _IMAGE_SIDE)
+    weights = cell.train.get("pretrained")
+    inputs = heads.frozen_features(
+        weights, lambda: cifar10_images(folder, labels), runs, _IMAGE_SIDE
+    )
     train, validation, test = data.split(
         data.Dataset(inputs, labels, experts=answers),
         validation_share=config.validation_share,

@@ -24,10 +24,10 @@ _IMAGES_AT_ONCE = 10
 
 
 def frozen_features(
-    cell: Cell, images: Callable[[], NDArray[Any]], runs: pathlib.Path, enlarge_to: int = 0
+    weights: str | None, images: Callable[[], NDArray[Any]], runs: pathlib.Path, enlarge_to: int = 0
 ) -> NDArray[Any]:
-    """Those of the cell's pretrained network, which `runs` keeps. Without one, the pixels."""
-    if (weights := cell.train.get("pretrained")) is None:
+    """Those of a pretrained network, which `runs` keeps. Without one, the pixels."""
+    if weights is None:
         pixels = images()
         return pixels.reshape(len(pixels), -1) / np.float32(255)
     cache = runs / f"{weights.replace('/', '+')}.npy"
@@ -72,7 +72,9 @@ def photographs(cell: Cell, location: Location, runs: pathlib.Path) -> list[Row]
     """
     images, folds = location.load().train, cell.train["folds"]
     encoder = data.Encoder(images.inputs.shape[1:], interpolation="bicubic")
-    inputs = frozen_features(cell, lambda: measure.in_memory(encoder.encode(images.inputs)), runs)
+    inputs = frozen_features(
+        cell.train.get("pretrained"), lambda: measure.in_memory(encoder.encode(images.inputs)), runs
+    )
     features = dataclasses.replace(images, inputs=inputs)
     fold = np.random.default_rng(cell.seed).permutation(len(features)) % folds
     validated, tested = np.zeros((2, 3, *features.labels.shape))

@@ -29,8 +29,7 @@ _SECOND_GROUP, _AUXILIARY_SHARE, _AUXILIARY_EPOCHS = (1, 4, 7), 0.1, 10
 class PaperCNN(nnx.Module):
     """A stand-in for the Fashion-MNIST network of Cao et al. (2022), which they do not describe.
 
-    Two pairs of unpadded convolutions, each pair pooled, and one dense layer. Only the outputs are
-    normalised: without that, GCE rejects everything within ten steps.
+    Two pairs of unpadded convolutions, each pair pooled, and one dense layer. None is normalised.
     """
 
     def __init__(self, image_shape: Sequence[int], num_outputs: int, *, rngs: nnx.Rngs) -> None:
@@ -42,7 +41,6 @@ class PaperCNN(nnx.Module):
         self.dense = nnx.Linear(height * width * 64, 128, rngs=rngs)
         self.dropout = nnx.Dropout(0.5, rngs=rngs)
         self.head = nnx.Linear(128, num_outputs, rngs=rngs)
-        self.norm = nnx.BatchNorm(num_outputs, momentum=0.9, rngs=rngs)
 
     def __call__(self, images: Array) -> Array:
         x = images
@@ -50,7 +48,7 @@ class PaperCNN(nnx.Module):
             maps = batch_last(convolve(x))
             x = batch_first(nnx.relu((max_pool(maps) if layer % 2 else maps) + bias[...]))
         x = self.dropout(nnx.relu(self.dense(x.reshape(len(x), -1))))
-        return self.norm(self.head(x))
+        return self.head(x)
 
 
 NETWORKS = {"paper_cnn": PaperCNN}

@@ -1,1 +1,0 @@
-"""Does the tied surrogate beat thresholding? And how well calibrated are the links?"""
