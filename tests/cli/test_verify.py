@@ -239,7 +239,7 @@ def verdicts_in(text):
             for loss in re.findall(r"`(.+?)`", row[0].replace("margin_loss=", "")):
                 for column, cell in zip(header[1:], row[1:], strict=True):
                     for verdict in re.findall(r"\b(yes|no|inconclusive)\b", cell):
-                        listed = found.setdefault(loss, {}).setdefault(column.strip(), [])
+                        listed = found.setdefault(loss, {}).setdefault(column.strip().lower(), [])
                         if listed[-1:] != [verdict]:
                             listed.append(verdict)
     return found
