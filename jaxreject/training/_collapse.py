@@ -28,9 +28,10 @@ _NAMED_CLASSES = 6
 
 
 class CollapseWarning(RuntimeWarning):
-    """Warns that a model in training rejects everything, or whole classes that it is not learning.
+    """Warns that a model is rejecting every example, or whole classes that it is not learning.
 
-    To stop training there, call `warnings.simplefilter("error", CollapseWarning)` first.
+    To stop training when this happens, first call
+    `warnings.simplefilter("error", CollapseWarning)`.
     """
 
 

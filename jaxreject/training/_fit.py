@@ -38,11 +38,11 @@ _CHECKS: dict[str, Callable[[Any], None]] = {
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class FitResult(Classifier):
-    """A `Classifier` with the history of its training.
+    """A trained `Classifier` together with its training history.
 
     Attributes:
         history: The metrics of every epoch.
-        kept_epoch: The number, from 1, of the epoch that the model and the rule come from.
+        kept_epoch: The epoch that the model and the rule come from, counting from 1.
     """
 
     history: tuple[Epoch, ...] = dataclasses.field(repr=False)
@@ -203,55 +203,55 @@ def fit(
     freeze_statistics: bool = False,
     on_epoch: Callable[[tuple[Epoch, ...]], object] | None = None,
 ) -> FitResult:
-    """Trains `model` on all devices. An NNX module is changed in place, and left in eval mode.
+    """Trains `model` on all devices. An NNX module is trained in place and left in eval mode.
 
-    After `jax.distributed.initialize`, make the same call on every host. A mesh that is set does
-    not change the result: each device holds the whole model.
+    With several hosts, make the same call on each after `jax.distributed.initialize`. Every device
+    holds the whole model, so setting a mesh does not change the result.
 
     Args:
-        model: Any NNX or Linen module from a batch of inputs to `method.num_outputs(K)` logits, for
-            each example or for each of its tokens. It is told its mode by a field or an argument
-            such as `train`: see `models.LinenModel`. Its `BatchNorm` layers share their statistics
-            across devices while it trains.
+        model: An NNX or Linen module that maps a batch of inputs to `method.num_outputs(K)` logits
+            per example or per token. A field or argument such as `train` sets its mode; see
+            `models.LinenModel`. `BatchNorm` layers share their statistics across devices.
         method: The loss and its decision rule.
-        train: A `Dataset`, a Grain dataset, or any iterable of batches that can be iterated again.
-            A batch is `(inputs, labels)`, a `Dataset`, or a dictionary with the keys of one. The
-            inputs may be any pytree of arrays, and batches may differ in length. Labels with one
-            axis fewer than the logits are classes. `where` and `weights` say how much each label,
-            or each example, counts.
-        validation: The examples on which the rule is fitted and the best epoch chosen, or None.
-            Batches are gathered in memory.
-        optimizer: Any optax optimiser; Adam at 1e-3 by default.
-        epochs: Exactly this many passes over `train`.
-        batch_size: The global batch, which the devices share. Your own batches keep their size.
-        seed: Sets the order of the examples, and a Linen module's initial weights and dropout. An
-            NNX module draws from its own streams.
-        keep_epoch: The epoch with the lowest validation risk (the later of equals), or the last.
-            For multi-label data, a later epoch with a lower validation loss wins too. Without
-            validation data it is always the last.
-        precision: What Flax's layers compute in while they train, unless they have a `dtype` of
-            their own. Parameters, losses and evaluation stay in float32.
-        average_weights: Above 0, the decay of a moving average of the model's variables, such as
-            0.999. The average is what is validated and kept.
-        devices: The devices to use; by default all, on every host.
-        on_progress: Called after each step.
-        checkpoints: A folder to save to. Repeating the call then resumes training, or returns the
-            finished result. It raises an error if the folder holds anything else, or if the model,
-            loss, optimiser, schedule or data differ.
-        checkpoint_every: The seconds between checkpoints.
-        steps_per_epoch: For your own batches: how many make an epoch. By default one pass does, so
-            an endless source needs it.
-        freeze_statistics: Keep the running statistics of every `BatchNorm`, and normalise by them.
-        on_epoch: Called after each epoch's validation with all epochs so far, those before a
-            resume included. If it returns True, training ends there, and the run is finished.
+        train: A `Dataset`, a Grain dataset, or any iterable of batches that can be iterated
+            repeatedly. A batch is `(inputs, labels)`, a `Dataset`, or a dictionary with those keys
+            and optionally `cost`, `where`, `weights` and `soft_labels`. The inputs may be any
+            pytree of arrays, and batches may differ in length. Labels with one axis fewer than the
+            logits are class indices.
+        validation: The examples on which the epoch is selected and the rule is fitted. If they are
+            given as batches, these are gathered in memory.
+        optimizer: An optax optimiser. The default is Adam with a learning rate of 1e-3.
+        epochs: The number of passes over `train`.
+        batch_size: The total batch size over all devices. Your own batches keep their size.
+        seed: The seed of the shuffling, and of a Linen module's initial weights and dropout. An NNX
+            module uses its own random streams.
+        keep_epoch: `"best"` keeps the latest epoch with the lowest validation risk; for multi-label
+            data, a later epoch with a lower validation loss is also preferred. Without a validation
+            set, the last epoch is always kept.
+        precision: The dtype that Flax layers compute in during training, unless they have their own
+            `dtype`. Parameters, losses and evaluation stay in float32.
+        average_weights: If positive, the decay of a moving average of the model's variables, such
+            as 0.999. The average is then validated and kept instead of the latest variables.
+        devices: The devices to use. The default is all devices on all hosts.
+        on_progress: Called with a `Progress` after each step.
+        checkpoints: A folder for checkpoints. Repeating the call resumes training, or returns the
+            finished result. An error is raised if the folder holds anything else, or if the model,
+            loss, optimiser, schedule or data have changed.
+        checkpoint_every: The number of seconds between checkpoints.
+        steps_per_epoch: The number of your own batches in an epoch. The default is one pass over
+            them, so an endless source requires this argument.
+        freeze_statistics: Whether every `BatchNorm` uses its running statistics without updating
+            them.
+        on_epoch: Called after each epoch with the whole history, including epochs before a resume.
+            If it returns True, training stops and the run counts as finished.
 
     Returns:
         The classifier and its history. Its `model` is the one passed in, followed by batch
-        normalisation if the method asks for that.
+        normalisation if `method.normalize_outputs` is true.
 
     Raises:
         FloatingPointError: If training diverges. `model` then keeps its initial weights.
-        KeyboardInterrupt: With `checkpoints`, on Ctrl-C or SIGTERM, once the run is saved.
+        KeyboardInterrupt: With `checkpoints`, on Ctrl-C or SIGTERM, after saving a checkpoint.
     """
     settings = checked_settings(
         epochs=epochs,
@@ -350,27 +350,27 @@ def fit_stack(
     checkpoints: _storage.Path | None = None,
     checkpoint_every: float = 60.0,
 ) -> list[FitResult]:
-    """Trains a classifier for each trial, all under one `vmap`, on all devices.
+    """Trains one classifier for each trial under a single `vmap`, on all devices.
 
-    Without folds, each is what `fit` would give, up to rounding. Keywords that are not described
-    here are those of `fit`.
+    Without folds, each result matches that of `fit`, up to rounding. Arguments that are not
+    described here are as in `fit`.
 
     Args:
         model: A function from `nnx.Rngs` to an NNX module, or a Linen module.
-        trials: The method, the seed and the traced hyperparameters of each classifier.
-        train: The examples to learn from.
-        validation: The examples on which each rule is fitted and, without folds, each epoch chosen.
-        folds: From 2 up, a classifier averages the logits of this many members, each of which
-            leaves out one fold of `train`. Their logits on those folds choose the epoch and,
-            without `validation`, fit the rule. For a method that fits a temperature, such as
-            `ce`, the epoch is that of the lowest loss at the best temperature.
-        optimizer: An optax optimiser, or a function from a trial's `optimizer_options` to one, such
-            as `optax.adamw`. By default Adam, at a `learning_rate` of 1e-3.
-        batch_size: Of each member. The devices share it.
+        trials: The method, seed and hyperparameters of each classifier.
+        train: The training set.
+        validation: The examples that fit each rule and, without folds, select each epoch.
+        folds: If 2 or more, each classifier averages the logits of this many networks, each trained
+            with one fold of `train` left out. The out-of-fold logits select the epoch and, without
+            `validation`, fit the rule. For a method that fits a temperature, such as `ce`, the
+            selected epoch has the lowest loss after temperature scaling.
+        optimizer: An optax optimiser, or a function such as `optax.adamw` that builds one from a
+            trial's `optimizer_options`. The default is Adam with a `learning_rate` of 1e-3.
+        batch_size: The batch size of each network, in total over all devices.
         on_progress: Called after each step, with the first trial's metrics.
 
     Returns:
-        A classifier for each trial, in order, with its own history and kept epoch.
+        A classifier for each trial, in order, with its own history and selected epoch.
 
     Raises:
         FloatingPointError: If any trial diverges.

@@ -258,13 +258,13 @@ class Classifier:
     """A trained model together with its decision rule.
 
     Attributes:
-        model: From inputs to logits. Its variables are read once, at the first prediction. A Linen
-            module is in a `models.LinenModel`, whose `variables` its `apply` takes.
-        rule: From logits to decisions or, for multi-label data, to probabilities.
+        model: Maps inputs to logits. Its variables are read once, at the first prediction. A Linen
+            module is wrapped in a `models.LinenModel`, which holds its `variables`.
+        rule: Maps logits to decisions or, for multi-label data, to probabilities.
         class_names: The name of each class index.
-        input_shape: The shape of one example, or of each of its arrays. Other lengths also work, if
-            the model takes them.
-        devices: Where to run; all local devices by default.
+        input_shape: The shape of one example, or of each of its arrays. Other lengths also work if
+            the model accepts them.
+        devices: The devices to predict on. The default is all local devices.
     """
 
     model: nnx.Module = dataclasses.field(repr=False)
@@ -297,14 +297,14 @@ class Classifier:
         return self._padding.outputs(forward, inputs)
 
     def logits(self, data: Any) -> NDArray[Any]:
-        """The model's outputs, one row for each example of a `Dataset` or an array of inputs."""
+        """Returns the logits of each example in a `Dataset` or an array of inputs."""
         return self._logits(self._inputs_and_costs(data)[0])
 
     def predict(self, data: Any, *, cost: ArrayLike | None = None) -> NDArray[Any]:
-        """A class index or `REJECT` for each example; if multi-label, each label's probability.
+        """Returns a class index or `REJECT` for each example, or each token of a per-token model.
 
-        A model with logits for each token gives those for each token. `cost` changes the rejection
-        cost of a `ce`, `gce` or `defer` model.
+        A multi-label model returns each label's probability or, if `cost` is given, 1, 0 or
+        `REJECT`. `cost` also changes the rejection cost of a `ce`, `tied`, `gce` or `defer` model.
         """
         inputs, row_costs = self._inputs_and_costs(data)
         *rows, width = (logits := self._logits(inputs)).shape

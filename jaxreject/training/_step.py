@@ -36,12 +36,12 @@ class Trial:
     """One classifier for `fit_stack` to train.
 
     Attributes:
-        method: Its loss and rule. Trials may differ in it, and so in the cost, as long as all
-            have the same outputs.
-        seed: Sets its initial weights, its dropout, its folds and the order of its examples.
-        loss_options: Numbers for keywords of `method.loss`. They are traced, so that trials which
-            share a method compile its loss once.
-        optimizer_options: Numbers for the keywords of `optimizer`, traced likewise.
+        method: The loss and decision rule. Trials may have different methods and costs, provided
+            that all need the same number of outputs.
+        seed: The seed of the initial weights, dropout, folds and shuffling.
+        loss_options: Numeric keyword arguments of `method.loss`. They are traced, so trials that
+            share a method compile its loss only once.
+        optimizer_options: Numeric keyword arguments of `optimizer`, which are also traced.
     """
 
     method: Method

@@ -53,8 +53,8 @@ _REPEAT_SECONDS = 1.0
 class Epoch(NamedTuple):
     """The metrics of one epoch. The validation metrics are None without a validation set.
 
-    The risk is the 0-1-c risk; with no cost, the error rate; and for multi-label data, one minus
-    the mAP over labels.
+    `validation_risk` is the 0-1-c risk, or the error rate if there is no cost. For multi-label data
+    it is one minus the mean average precision over labels.
     """
 
     number: int
@@ -64,7 +64,7 @@ class Epoch(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """How far training has come, and the last finished epoch."""
+    """The current step of training, and the metrics of the last finished epoch."""
 
     step: int
     total_steps: int

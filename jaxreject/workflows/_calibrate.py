@@ -116,34 +116,39 @@ def calibrate(
 ) -> Calibration:
     """Calibrates a trained model's held-out scores, and fits a decision rule for one goal.
 
+    The goal is one of `cost`, `cost_table`, `fee`, `max_risk`, `coverage`, `sets`, `class_sets` and
+    `max_miss_rate`. For multi-label scores, the rule outputs probabilities if there is no goal, and
+    abstains on single labels if the goal is a `cost`.
+
     Args:
         source: A .npz file, a table or a DataFrame, with the scores and the true classes.
-        out: The rule's JSON file. The report goes beside it, as `.html`.
-        cost: Fit `posthoc.fit_cost_rule` for this cost; `read.cost_column` gives one for each row.
-        max_risk: Or fit `posthoc.fit_risk_rule` for this error rate on accepted examples.
+        out: The rule's JSON file. The report is written beside it, with the suffix `.html`.
+        cost: The rejection cost, where a mistake costs 1. Use `read.cost_column` for per-example
+            costs.
+        max_risk: The error rate on accepted examples to guarantee.
         delta: The probability that the `max_risk` guarantee fails.
-        probabilities: Whether the scores are probabilities, and not logits.
-        scores: The array or columns with the scores, where that is not evident.
-        read: The labels' array or column, and how to interpret an ambiguous file.
-        test_share: The share of the examples that is held out as a test set.
-        seed: The seed of that split, which respects groups and times as in `data.split`.
-        cost_table: Or fit `posthoc.fit_table_rule` for the costs in this file.
-        fee: Or, with `read.expert`, fit `posthoc.fit_deferral_rule` for this cost of deferring.
-        classes: The label that each score is for, in the scores' order, where names do not show it.
-        coverage: Or fit `posthoc.fit_coverage_rule`, to accept this share of the examples.
-        per_class: `"answers"` or `"misses"`, to apply `max_risk` to each class.
-        sets: Or fit `posthoc.fit_set_rule`, whose sets hold the true class this often.
-        class_sets: Or the same, for each class.
-        max_miss_rate: For multi-label data, fit `posthoc.fit_miss_rule`. With a `cost` such a rule
-            abstains on single labels, and with no goal it gives probabilities.
-        calibration: For single-label data, as in `posthoc.fit_cost_rule`.
-        loss: The multi-label method that trained the model, whose link is applied to the scores. It
-            makes the data multi-label, as do rows with several labels.
-        loss_options: That method's keywords, such as `{"gamma_neg": 2}`.
-        on_message: Called with messages on how the scores, labels and classes were identified.
+        probabilities: Whether the scores are probabilities instead of logits.
+        scores: The names of the score columns or array. By default they are detected.
+        read: The name of the label column or array, and how to interpret an ambiguous file.
+        test_share: The share of the examples to hold out as a test set.
+        seed: The seed of that split, which respects groups and times as `data.split` does.
+        cost_table: A CSV cost matrix, with a row for each true class and a column for each action.
+        fee: The cost of deferring to an expert named in `read.expert`.
+        classes: The label that each score belongs to, in order, if the names do not show it.
+        coverage: The share of examples to accept.
+        per_class: Applies `max_risk` to each predicted class (`"answers"`) or to each true class
+            (`"misses"`).
+        sets: The probability with which a conformal prediction set must contain the true class.
+        class_sets: Like `sets`, but the probability holds within every class.
+        max_miss_rate: For multi-label data, the expected share of true labels that may be missed.
+        calibration: How to calibrate multi-class scores; see `posthoc.fit_cost_rule`.
+        loss: The multi-label method that the model was trained with, whose link function is applied
+            to the scores. If it is given, the data is treated as multi-label.
+        loss_options: That method's hyperparameters, such as `{"gamma_neg": 2}`.
+        on_message: Called with messages that say how the scores, labels and classes were matched.
 
     Raises:
-        InputError: Also if the scores are worse than chance, and so surely misread.
+        InputError: If the input is invalid, or the scores are clearly worse than chance.
     """
     read, name = read or data.ReadOptions(), reports.name_of(source)
     asked = _goals.asked_goal(

@@ -339,43 +339,44 @@ def compare(
     on_message: Callable[[str], None] = ignore,
     on_progress: Callable[[training.Progress], None] = ignore,
 ) -> Comparison:
-    """Trains each method at each cost and seed, and tabulates their metrics on the test data.
+    """Trains each method at each cost and seed, and tabulates their metrics on the test set.
 
-    Each model is the one that `train` would give. Under one seed all methods get the same split, so
-    the tests are paired. A method whose loss does not depend on the cost trains once for all costs,
-    and small models train as stacks.
+    Each model is the one that `train` would produce. All methods share each seed's split, so the
+    significance tests are paired. A method whose loss does not depend on the cost is trained once
+    for all costs, and small models are trained together, as in `training.fit_stack`.
 
     Args:
-        data: What a `TrainConfig` takes as data, or a `data.Dataset` or `data.Source`; or a
-            `TrainConfig` of these, with the settings and the goal that all methods share.
-        methods: A list, or a dictionary by the names for the table. Each is a name with any
-            options, such as `"gce,gamma=0.5"`; a `methods.Method`; or a function that makes one,
-            and is given those of `cost`, `table`, `fee` and `num_experts` that it names. The first
-            is the baseline, from which the others' differences are taken.
-        costs: The rejection costs. By default the goal is the config's, as in `train`.
-        seeds: The seeds, or how many, counting from the config's.
-        out: A folder for the runs, the tables and the figure. The same call resumes there, and one
-            with more methods, costs or seeds trains only what is new. Without it nothing is kept.
-        model: Your own network: a function `model(input_shape, num_outputs, *, rngs)` that makes an
-            NNX or Linen module. A module can be passed directly if all methods have the same
-            outputs. Integers that it takes as ids, such as tokens, reach it unchanged.
-        choose: Values of settings or of methods' options, such as `{"learning_rate": [0.01, 0.1]}`.
-            Every combination trains, and each method, cost and seed keeps the one with the lowest
-            validation risk.
-        optimizer: An optax optimiser, or a function from a run's number of steps to one, in place
-            of the config's `optimizer`, `schedule`, `learning_rate` and `weight_decay`.
-        augment: `augment(key, inputs)` changes a training batch, inside the compiled step, in place
-            of the config's `augment`. Tables are encoded by then, and arrays not yet scaled.
-        metrics: More columns for the table, by name. Each is a function to one number, and is given
-            those of the test rows' `decisions`, `labels`, `logits`, `confidence` and `cost` that
-            it names.
-        checkpoint_every: The seconds between checkpoints.
-        on_message: Called with messages on how the data was read, and which models start to train.
-        on_progress: As in `training.fit`, for each model or stack in turn.
+        data: A `TrainConfig` with the data, goal and settings that all methods share, or the data
+            alone. The data may also be a `data.Dataset` or a `data.Source`.
+        methods: A list of methods, or a dictionary from their names in the table to methods. The
+            first is the baseline. Each is a name with options, such as `"gce,gamma=0.5"`, a
+            `methods.Method`, or a function that builds one from any of the arguments `cost`,
+            `table`, `fee` and `num_experts`.
+        costs: The rejection costs. By default the config's goal is used.
+        seeds: A list of seeds, or the number of consecutive seeds starting from the config's.
+        out: A folder for the runs, tables and figure; by default nothing is saved. Repeating the
+            call resumes it, and adding methods, costs or seeds trains only the new models.
+        model: A function `model(input_shape, num_outputs, *, rngs)` that builds your own NNX or
+            Linen module, or the module itself if all methods need the same number of outputs.
+            Integers that the module uses as indices, such as tokens, are not scaled.
+        choose: Candidate values of hyperparameters, such as `{"learning_rate": [0.01, 0.1]}`. Every
+            combination is trained, and the one with the lowest validation risk is kept for each
+            method, cost and seed.
+        optimizer: An optax optimiser, or a function that builds one from the number of steps. It
+            replaces the config's `optimizer`, `schedule`, `learning_rate` and `weight_decay`.
+        augment: A function `augment(key, inputs)` that replaces the config's `augment`. It is
+            applied to each training batch inside the compiled step, after tables are encoded and
+            before arrays are scaled.
+        metrics: Extra columns for the table, by name. Each is a function that returns one number
+            from any of the test set's `decisions`, `labels`, `logits`, `confidence` and `cost`,
+            which it receives by argument name.
+        checkpoint_every: The number of seconds between checkpoints.
+        on_message: Called with messages that say how the data was read and which models start.
+        on_progress: Called with a `training.Progress` after each step of each model or stack.
 
     Raises:
-        FloatingPointError: If a model diverges. The message names it.
-        KeyboardInterrupt: On Ctrl-C or SIGTERM, once the model in training is saved.
+        FloatingPointError: If a model diverges. The message names the model.
+        KeyboardInterrupt: On Ctrl-C or SIGTERM, after saving a checkpoint.
     """
     config = data if isinstance(data, TrainConfig) else TrainConfig(data)
     specs, path = _grid.by_label(methods), None if out is None else pathlib.Path(out).expanduser()

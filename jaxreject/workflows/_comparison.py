@@ -163,13 +163,14 @@ class Comparison:
     """The result of `compare`, which prints as a table. Rates are fractions, or None if undefined.
 
     Attributes:
-        rows: One for each `method`, `cost` and `seed`: its test metrics, its `validation_risk`,
-            what was `chosen`, the `seconds` of training, and its `run`, the folder below `path`.
-        summary: One for each method and cost: each metric's mean, and its standard error under the
-            name with `_se`. For the table's first metric it has the `difference` from the first
-            method, that difference's `p_value`, and the `p_value_against_best`.
-        notes: The warnings of models that collapsed.
-        path: The folder, if one was given.
+        rows: A dictionary for each `method`, `cost` and `seed`, with the test metrics, the
+            `validation_risk`, the `chosen` hyperparameters, the `seconds` of training, and the name
+            of its `run` folder inside `path`.
+        summary: A dictionary for each method and cost, with each metric's mean and, under the
+            suffix `_se`, its standard error. For the metric that ranks the methods, it also has the
+            `difference` from the baseline, its `p_value`, and the `p_value_against_best`.
+        notes: Warnings about models that collapsed.
+        path: The output folder, if one was given.
     """
 
     rows: list[Row]
@@ -190,13 +191,13 @@ class Comparison:
         """Builds a comparison, with its tests, table and plot, from results produced elsewhere.
 
         Args:
-            rows: Dictionaries or a DataFrame, with `method`, `seed`, the metrics, and perhaps
+            rows: Dictionaries or a DataFrame, with `method`, `seed`, the metrics and optionally
                 `cost`. The first method is the baseline, and every method needs the same seeds and
-                costs. Each other number becomes a column, and None or NaN is undefined. This
-                library's own metrics, such as `zero_one_c`, are fractions and are shown in percent.
-            figure: The name of the metric that ranks the methods, and that is tested.
-            higher_is_better: By default it is so if the metric's name has a word such as accuracy,
-                F1, AUC, mAP, precision or recall. The caption says which was taken.
+                costs. Each metric becomes a column, in which None or NaN means undefined. Give this
+                library's metrics, such as `zero_one_c`, as fractions; they are shown in percent.
+            figure: The name of the metric on which the methods are ranked and tested.
+            higher_is_better: By default, true if the metric's name contains a word such as
+                accuracy, F1, AUC, mAP, precision or recall. The caption states the direction.
 
         Examples:
             >>> errors = {"a": [0.21, 0.25, 0.23], "b": [0.18, 0.21, 0.21]}
@@ -283,16 +284,16 @@ class Comparison:
 
     @property
     def markdown(self) -> str:
-        """The table, with its caption and the notes."""
+        """The table in Markdown, with its caption and notes."""
         return self._table().markdown()
 
     @property
     def latex(self) -> str:
-        """The same as a `table` environment. It needs the package booktabs."""
+        """The table as a LaTeX `table` environment, which needs the booktabs package."""
         return self._table().latex()
 
     def plot(self) -> Any:
-        """A Matplotlib figure of the table's first metric, and of the paired differences in it."""
+        """Returns a Matplotlib figure of the ranking metric and its paired differences."""
         first, costs = self._columns[0], list(dict.fromkeys(row["cost"] for row in self.summary))
         levels: dict[str, list[Any]] = {}
         gaps: dict[str, list[Any]] = {}

@@ -53,65 +53,63 @@ RECIPES = {
 
 @dataclasses.dataclass(frozen=True)
 class TrainConfig:
-    """The settings of a training run. Those left as None are chosen from the data.
+    """The settings of a training run. Settings left as None are chosen from the data.
+
+    Give at most one goal: `cost`, `cost_table`, `fee`, `max_risk`, `coverage`, `sets`, `class_sets`
+    or `max_miss_rate`. The last five have a guarantee, and reserve the validation set for it.
 
     Attributes:
-        data: A file, `"digits"`, a TFDS name, a folder, or a table in memory: see `data.load`.
-        test: The test data, in place of the source's own or of a share of it.
+        data: A file, folder, data set name or in-memory table, as accepted by `data.load`.
+        test: The test set. By default it is the source's own, or else a share of `data`.
         read: The roles of the columns, and how to interpret an ambiguous file.
-        recipe: `"best"`, for small images with one class each: a slower and better set of
-            defaults. It fills in the settings that you leave out.
-        method: A name that `methods.named` knows: `ce` by default, and `spa` if multi-label.
-        method_options: That method's keywords besides the cost, such as `{"k_neg": 2}`. A binary
-            loss also takes a list, with a value for each label.
-        cost: The rejection cost, where a mistake costs 1. It is 0.1 by default. A multi-label model
-            abstains on single labels, and only if it is given one.
-        max_risk: In place of a cost: train `ce`, and guarantee this error rate on accepted
-            examples. The validation set is then used only for the guarantee.
+        recipe: `"best"` selects slower and more accurate defaults for small multi-class images.
+        method: The name of a function in `methods`: `ce` by default, or `spa` for multi-label data.
+        method_options: The method's hyperparameters other than the cost, such as `{"k_neg": 2}`.
+            For a binary loss, each may be a list with one value per label.
+        cost: The rejection cost, where a mistake costs 1. The default is 0.1, except that a
+            multi-label model abstains on single labels only if a cost is given.
+        max_risk: The error rate on accepted examples to guarantee. The method must be `ce`.
         delta: The probability that the `max_risk` guarantee fails.
-        model: `tabular`, `mlp`, `cnn`, `resnet18`, `resnet34`, `resnet50` or `ecaresnet50t`. By
-            default that of `pretrained`; else `tabular` for a table or text of up to 50,000 rows
-            with one class each, `cnn` for images up to 64 pixels, `resnet18` for larger ones, and
-            `mlp` for all else. With `model_options`, `folds=1`, or a `validation_share` that no
-            guarantee needs, a table gets `mlp` too.
-        model_options: Keywords of `models.MLP`, `CNN` or `ResNet`, such as `{"dropout": 0.5}`.
-            With `pretrained` also `enlarge_to`, the side that smaller images are enlarged to;
-            `backbone_rate`, the share of the learning rate that the pretrained layers get; and
-            `interpolation` and `crop_pct`, as in `data.Encoder`, by default the weights' own.
-        pretrained: A ResNet's initial weights, as `models.pretrained_resnet` takes them.
-        head_only: Train only the last layer, on pretrained features that are computed once.
-        augment: Names that `models.Augmented` knows, such as `("crop", "flip")`. There are none
-            by default.
-        epochs: Exactly this many passes over the training data.
-        batch_size: The global batch, which the devices share.
+        model: `tabular`, `mlp`, `cnn`, `resnet18`, `resnet34`, `resnet50` or `ecaresnet50t`. The
+            default is the architecture of `pretrained`, if given. Otherwise it is `tabular` for
+            multi-class tables and text of up to 50,000 rows, `cnn` for images of up to 64 pixels a
+            side, `resnet18` for larger images, and `mlp` for everything else. A table also gets
+            `mlp` if you set `model_options`, `folds=1`, or `validation_share` without a guarantee.
+        model_options: The network's keyword arguments, such as `{"dropout": 0.5}`. With
+            `pretrained`, they include `enlarge_to`, the side to which smaller images are enlarged;
+            `backbone_rate`, the relative learning rate of the pretrained layers; and
+            `interpolation` and `crop_pct` (see `data.Encoder`), which default to the weights' own.
+        pretrained: Pretrained weights for a ResNet, as accepted by `models.pretrained_resnet`.
+        head_only: Whether to train only the last layer, on pretrained features computed once.
+        augment: Augmentations from `models.Augmented`, such as `("crop", "flip")`; none by default.
+        epochs: The number of passes over the training set. There is no early stopping.
+        batch_size: The total batch size over all devices.
         optimizer: `adamw`, or `adam`, which adds the weight decay to the gradient as PyTorch does.
-        schedule: A linear warm-up and then a `cosine` decay, or a `constant` rate.
-        learning_rate: The schedule's peak.
-        weight_decay: On every parameter.
-        validation_share: The share of the training part that is held out. It may be 0, as it is
-            by default with folds, unless a guarantee needs rows of its own.
-        test_share: The share held out for testing, where there is no test data.
-        keep_epoch: The epoch that is best on validation data, or the last.
-        precision: What the layers compute in while they train. Parameters and losses are float32.
-        average_weights: Above 0, the decay of a moving average of the weights, which is then kept.
-            By default it is 0, and 0.98 for `tabular` on a table.
-        seed: Sets the split, the initial weights, the order of the examples, and all other
-            randomness.
-        cost_table: In place of a cost: a CSV file with a cost matrix, which has a row for each true
-            class and a column for each action.
-        fee: With `read.expert`, the cost of deferring, where a mistake costs 1.
-        coverage: In place of a cost: accept this share of the examples. Like `max_risk` and the
-            goals below, it is fitted on a validation set that is used for nothing else.
-        per_class: With `max_risk`, hold it for each class's `answers` or `misses`.
-        sets: Or conformal prediction sets that contain the true class with this probability.
-        class_sets: Or such sets, with this probability within every class.
-        max_miss_rate: Or, for multi-label data, sets that miss at most this share of true labels.
-        folds: From 2 up, a network is trained for each fold of the training rows, on all the
-            others, and their logits are averaged. Their logits on their own folds choose the epoch
-            and, with no validation rows, fit the rule. By default 5 for the `tabular` network, and
-            else 1.
-        normalize_outputs: Batch-normalise the logits, which keeps a reject output from running
-            away. `cs` always does.
+        schedule: The learning rate's schedule: `cosine`, after a linear rise, or `constant`.
+        learning_rate: The peak learning rate.
+        weight_decay: The weight decay, which applies to every parameter.
+        validation_share: The share of the training data to hold out for validation. With folds it
+            defaults to 0, unless the goal has a guarantee.
+        test_share: The share of `data` to hold out for testing, if there is no test set.
+        keep_epoch: Whether to keep the epoch that is best on the validation set, or the last.
+        precision: The dtype that layers compute in during training. Parameters and losses stay in
+            float32.
+        average_weights: If positive, the decay of a moving average of the weights, which becomes
+            the trained model. The default is 0.98 for `tabular` on a table, and otherwise 0.
+        seed: The seed of the split, the initial weights, the shuffling and all other randomness.
+        cost_table: A CSV cost matrix, with a row for each true class and a column for each action.
+        fee: The cost of deferring to an expert named in `read.expert`, where a mistake costs 1.
+        coverage: The share of examples to accept.
+        per_class: Applies `max_risk` to each predicted class (`"answers"`) or to each true class
+            (`"misses"`).
+        sets: The probability with which a conformal prediction set must contain the true class.
+        class_sets: Like `sets`, but the probability holds within every class.
+        max_miss_rate: For multi-label data, the expected share of true labels that may be missed.
+        folds: If 2 or more, one network is trained with each fold left out, and their logits are
+            averaged. The out-of-fold logits select the epoch and, without a validation set, fit the
+            rule. The default is 5 for `tabular`, and otherwise 1.
+        normalize_outputs: Whether to batch-normalise the logits, which helps if a model learns to
+            reject everything. `cs` with `ce_share=0` always normalises them.
     """
 
     data: Path | Any

@@ -23,9 +23,10 @@ class Evaluation(NamedTuple):
     """The result of `evaluate`: whether a run or a rule meets its goal on new data.
 
     Attributes:
-        verdict: `"broken"` only if the rows show that beyond chance, and `"holds"` likewise.
-        metrics: As in a run's `metrics.json`, with the `verdict` and the `checks` that gave it.
-        report: Its path, if one was asked for.
+        verdict: `"holds"` if the whole confidence interval meets the goal, `"broken"` if the goal
+            is missed by more than chance explains, and otherwise `"unclear"`.
+        metrics: The entries of a run's `metrics.json`, plus the `verdict` and its `checks`.
+        report: The path of the report, if one was written.
     """
 
     verdict: Literal["holds", "unclear", "broken"]
@@ -162,17 +163,17 @@ def evaluate(
     read: data.ReadOptions | None = None,
     on_message: Callable[[str], None] = lambda _: None,
 ) -> Evaluation:
-    """Checks on new labelled data whether the goal of a run or a rule still holds.
+    """Tests whether a run or a rule still meets its goal on new labelled data.
 
     Args:
-        model: A run or its folder; or a rule's file, and then `source` holds scores.
-        source: Like the data that it was made from, labels included. Of a source with its own test
-            split, that split is read. It may be a DataFrame and, for a run, a `Dataset`.
-        out: An HTML file to write the report to. It replaces only an untouched earlier one.
-        scores: For a rule, the array or columns with the scores, if they have other names here.
-        classes: For a rule, the label that each of its scores is for, if those differ here.
-        read: What differs from the options of training or calibration.
-        on_message: Called with messages on how `source` was read.
+        model: A run, a run folder or a rule file. For a rule file, `source` holds scores.
+        source: Labelled data in the form used for training or calibration: a path, a DataFrame or,
+            for a run, a `Dataset`. If it has its own test split, only that split is used.
+        out: An HTML file for the report. An earlier report is replaced only if it is unedited.
+        scores: For a rule, the names of the score columns or array, if they have changed.
+        classes: For a rule, the label that each score belongs to, if the labels have changed.
+        read: Any reading options that differ from those used for training or calibration.
+        on_message: Called with messages that say how `source` was read.
     """
     path = model.path if isinstance(model, Run) else pathlib.Path(model).expanduser()
     if (scores or classes) and not path.is_file():

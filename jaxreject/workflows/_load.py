@@ -29,16 +29,16 @@ from jaxreject.workflows._networks import (
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Run(Classifier):
-    """A `Classifier` with the record of the run that made it.
+    """A trained `Classifier` together with the settings and results of its run.
 
-    Its `predict` and `logits` take data as it was before training: a path or a source's name, a
+    Its `predict` and `logits` methods take raw data and encode it: a path, a data set name, a
     `Dataset`, a DataFrame or an array.
 
     Attributes:
         path: The run folder.
         config: The settings, with every default filled in.
         metrics: The content of `metrics.json`.
-        encoder: From inputs as they are read to those of `model`.
+        encoder: Converts raw inputs to the inputs of `model`.
     """
 
     path: pathlib.Path
@@ -53,11 +53,10 @@ class Run(Classifier):
     def predict(
         self, data: Any, *, cost: ArrayLike | None = None, answer_outside: bool = False
     ) -> NDArray[Any]:
-        """As `Classifier.predict`, with a warning where the rows are unlike the training data.
+        """Predicts as `Classifier.predict` does, and warns of rows unlike the training data.
 
-        A row that is empty or, without `answer_outside`, far outside the training data gets
-        `REJECT`, or NaN for its probabilities. Every example of a `Dataset` is predicted, as in the
-        report.
+        An empty row gets `REJECT`, or NaN for probabilities. So does a row far outside the training
+        data, unless `answer_outside` is true or `data` is a `Dataset`.
         """
         new = load_inputs(data, self.encoder, options=self.config.read, check_drift=True)
         logits = self._logits(new.inputs)
@@ -155,13 +154,13 @@ def rebuild(stored: Stored, build: Builder | None) -> Run:
 
 
 def load(run: Path, *, model: models.Model | None = None) -> Run:
-    """Opens a finished run, ready to `predict`.
+    """Loads a finished run for prediction.
 
     Args:
         run: The run folder.
-        model: A run stores no code. If it was trained on your own module, pass one of the same
-            structure; a copy of it gets the weights. Your own method is not needed, and your own
-            rule must be registered.
+        model: A run stores no code, so if it was trained with your own module, pass a module with
+            the same code. The weights are loaded into a copy of it. A custom method is not needed,
+            but a custom rule must be registered.
     """
     stored = read(runs.RunFolder(run))
     loaded = rebuild(stored, builder_of(model))

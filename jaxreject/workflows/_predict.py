@@ -281,32 +281,33 @@ def predict(
     class_probabilities: bool = False,
     on_message: Callable[[str], None] = lambda _: None,
 ) -> Columns:
-    """Makes a prediction for each example of `source`, in order. It needs no labels.
+    """Makes a prediction for each example of `source`, in order. Labels are not needed.
 
     Args:
-        model: A run or its folder; or a rule's file, and then `source` holds scores.
-        source: Its columns are matched by name. Of a named data set, the test split is read. For a
-            model of images it may be one image, or any folder of them. A run also takes a
-            DataFrame, or an array with the training table's input columns in order.
-        out: A CSV file to write the columns to. It replaces only untouched earlier predictions.
-        cost: Another rejection cost, for a `ce`, `gce` or `defer` model or a cost rule.
-        keep: Columns to copy in front, such as identifiers.
-        scores: For a rule, the array or columns with the scores, if they have other names here.
-        read: What differs from the options of training or calibration.
-        answer_outside: Also predict for the rows that lie far outside the training data.
-        best_guess: Add the column `best_guess`, the predicted class even for rejected examples.
-        class_probabilities: Add each class's probability, as `probability_` and its name.
-        on_message: Called with messages on how `source` was read.
+        model: A run, a run folder or a rule file. For a rule file, `source` holds scores.
+        source: The new data, whose columns are matched by name. For a named data set, the test
+            split is used. An image model also accepts one image or any folder of images, and a run
+            also accepts a DataFrame, or an array with the input columns in their training order.
+        out: A CSV file for the predictions. An earlier file is replaced only if it is unedited.
+        cost: A different rejection cost, for a `ce`, `tied`, `gce`, `defer` or multi-label model,
+            or for a rule that was fitted for a cost.
+        keep: Input columns to copy to the output, such as identifiers.
+        scores: For a rule, the names of the score columns or array, if they have changed.
+        read: Any reading options that differ from those used for training or calibration.
+        answer_outside: Whether to predict on rows that lie far outside the training data.
+        best_guess: Whether to add `best_guess`, the most likely class even of a rejected example.
+        class_probabilities: Whether to add a column `probability_CLASS` for each class.
+        on_message: Called with messages that say how `source` was read.
 
     Returns:
-        The columns by name: `decision` (a class name, or None), `rejected` and `confidence`. For
-        sets, `set` and `set_size`. For a multi-label model, each label's probability. Images have
-        their path in front. If rows lie far outside the training data, a last column
-        `input_warning` says why.
+        The output columns by name. These are `decision` (a class name, or None), `rejected` and
+        `confidence`; or `set` and `set_size` for prediction sets; or each label's probability for a
+        multi-label model. Images also get their `path`. If any rows lie far outside the training
+        data, `input_warning` gives the reason.
 
     Warns:
         UserWarning: For such rows, and for each column that has shifted, is empty or no longer
-            matches.
+            matches the training data.
     """
     path = model.path if isinstance(model, Run) else pathlib.Path(model).expanduser()
     target = None if out is None else pathlib.Path(out).expanduser()

@@ -185,29 +185,28 @@ def train(
     on_message: Callable[[str], None] = ignore,
     on_progress: Callable[[training.Progress], None] = ignore,
 ) -> _load.Run:
-    """Trains a model, and writes it and its report to `out`.
+    """Trains a model, fits its decision rule, and writes both and a report to `out`.
 
-    If `out` already holds the same run, it is resumed or, if finished, returned unchanged. A folder
-    that holds anything else raises an error. After `jax.distributed.initialize`, make the same call
-    on every host; only the first uses `out`.
+    If `out` already holds the same run, that run is resumed or, if finished, returned unchanged.
+    Any other content of `out` raises an error. With several hosts, make the same call on each after
+    `jax.distributed.initialize`; only the first host uses `out`.
 
     Args:
-        config: The data, the method and the settings.
+        config: The data, the goal and the training settings.
         out: The run folder.
-        model: Your own NNX or Linen module in place of `config.model`. A copy of it is trained, on
-            encoded and scaled inputs. Integers that it takes as ids reach it unchanged.
-        method: Your own method in place of `config.method`. If its rule is your own too, register
-            that with `posthoc.register_rule`.
-        checkpoint_every: The seconds between checkpoints.
-        on_message: Called with messages on how the data was read, and from which step the run
-            resumes.
-        on_progress: As in `training.fit`.
+        model: Your own NNX or Linen module, instead of `config.model`. A copy is trained on the
+            encoded and scaled inputs. Integers that the module uses as indices are not scaled.
+        method: Your own method, instead of `config.method`. If it has a custom rule, register the
+            rule with `posthoc.register_rule`.
+        checkpoint_every: The number of seconds between checkpoints.
+        on_message: Called with messages that say how the data was read and where the run resumes.
+        on_progress: Called with a `training.Progress` after each step.
 
     Warns:
-        UserWarning: For each possible problem with the data, and each note on the result.
+        UserWarning: For each possible problem with the data or the result.
 
     Raises:
-        KeyboardInterrupt: On Ctrl-C or SIGTERM, once the run is saved.
+        KeyboardInterrupt: On Ctrl-C or SIGTERM, after saving a checkpoint.
     """
     check_own(config, model, method)
     _checks.NON_NEGATIVE.check("checkpoint_every", checkpoint_every)
