@@ -5,6 +5,8 @@ Matplotlib is slow to import and `predict` draws nothing, so it is imported on t
 
 from __future__ import annotations
 
+import functools
+import io
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -74,7 +76,16 @@ def legible_names(
 def _blank_figure(height: float) -> Figure:
     from matplotlib.figure import Figure
 
-    return Figure(figsize=(8, height), dpi=120, layout="constrained")
+    figure = Figure(figsize=(8, height), dpi=120, layout="constrained")
+    # A notebook can show a figure by itself only after pyplot has been used.
+    figure._repr_png_ = functools.partial(as_png, figure)  # type: ignore[attr-defined]
+    return figure
+
+
+def as_png(figure: Figure) -> bytes:
+    png = io.BytesIO()
+    figure.savefig(png, format="png")
+    return png.getvalue()
 
 
 def new_figure(columns: int = 1, *, height: float = 3.8) -> tuple[Figure, Any]:

@@ -2,7 +2,6 @@
 
 import base64
 import html
-import io
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
@@ -71,10 +70,9 @@ def _element(tag: str, text: str) -> str:
 
 def _as_html(part: Part, plots: dict[str, bytes]) -> str:
     if isinstance(part, Plot):
-        figure, png = part.draw(), io.BytesIO()
-        figure.savefig(png, format="png")
-        plots[f"{part.name}.png"] = png.getvalue()
-        encoded = base64.b64encode(png.getvalue()).decode()
+        figure = part.draw()
+        plots[f"{part.name}.png"] = png = _plots.as_png(figure)
+        encoded = base64.b64encode(png).decode()
         image = f'<img alt="{part.name.replace("_", " ")}" src="data:image/png;base64,{encoded}">'
         key = Table("The numbered classes", [], _plots.stand_ins(figure))
         return image + _as_html(key, plots) if key.rows else image

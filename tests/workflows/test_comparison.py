@@ -1,7 +1,6 @@
 """A comparison's statistics and its forms, on figures that are made up."""
 
 import html.parser
-import io
 
 import numpy as np
 import pytest
@@ -121,7 +120,7 @@ def test_names_stay_text_in_the_files(costs, tmp_path):
     assert read_csv(tmp_path / "table.csv")["method"][:4] == [*ODD[:0:-1], "'=1+1"]
     assert r"\$\textbackslash{}bad\{\$ 5\% {[}x{]}(y)" in (tmp_path / "table.tex").read_text()
     figure = comparison.plot()
-    figure.savefig(io.BytesIO())
+    assert figure._repr_png_().startswith(b"\x89PNG")  # How a notebook shows it.
     texts = figure.legends[0].texts if figure.legends else figure.axes[0].get_yticklabels()
     assert [text.get_text() for text in texts] == ODD[::-1]
 
