@@ -75,4 +75,5 @@ def best_and_comparable(contenders: Mapping[str, BySeed]) -> set[str]:
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    header = [name.capitalize() if name.islower() else name for name in header]
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))

@@ -155,7 +155,7 @@ def _keywords(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     "--validation-share",
     type=float,
     help="The share of the training data to hold out as a validation set; it may be 0. [default: "
-    "0.1; with several folds 0, unless the goal has a guarantee]",
+    "0.1, or 0.2 with experts; with several folds 0, unless the goal has a guarantee]",
 )
 @click.option(
     "--folds",
@@ -171,7 +171,8 @@ def _keywords(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 @click.option(
     "--keep-epoch",
     type=click.Choice(["best", "last"]),
-    help="The epoch to keep: the best on validation data, or the last. [default: best]",
+    help="The epoch to keep: the best on validation data, or the last. [default: best, or "
+    "last with a guarantee and no folds]",
 )
 @click.option(
     "--precision",

@@ -320,7 +320,8 @@ class Goal:
         if rule.gives_sets:
             return []
         decisions = apply_rule(rule, logits, row_costs=rows.costs)
-        return [Constraint("error among answers", (decisions != rows.labels)[decisions != REJECT])]
+        errors = (decisions != rows.labels)[decisions != REJECT]
+        return [Constraint("error rate on accepted examples", errors)]
 
     def judge(
         self, rule: Rule, logits: NDArray[Any], rows: Rows, reported: float | None = None

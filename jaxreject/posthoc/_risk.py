@@ -358,7 +358,7 @@ class ClassAnswersRule(CalibratedRule):
 class AnswersBudget(ClassBudget):
     """As many answers as can be given while each class's precision is certified."""
 
-    name, rule_class, risk_of = "class_answers", ClassAnswersRule, "error among answers of"
+    name, rule_class, risk_of = "class_answers", ClassAnswersRule, "error rate on predictions of"
 
     def _errors(self, decisions: NDArray[Any], labels: NDArray[Any]) -> tuple[Any, Any]:
         answered = decisions != REJECT

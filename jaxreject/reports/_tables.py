@@ -55,7 +55,7 @@ def percent(fraction: float | None, *, digits: int = 2) -> str:
 def _compared(metrics: Metrics, titles: Mapping[str, str] | None = None) -> dict[str, Any]:
     """The figures of the rule, of any earlier report and of its baselines, by their rows' names."""
     baselines = {(titles or {}).get(n, n): row for n, row in metrics.get("baselines", {}).items()}
-    before = {"when it was made": metrics["before"]} if "before" in metrics else {}
+    before = {"in its own report": metrics["before"]} if "before" in metrics else {}
     return {metrics["name"]: metrics["test"], **before, **baselines}
 
 

@@ -285,7 +285,7 @@ def _of_classes(test: Predictions, metrics: Metrics) -> list[str]:
             "which never abstains"
         )
     settled = round((1 - rejected) * len(rows))
-    gain = f"{own}, and it decides {settled:,} examples that always abstaining would leave open."
+    gain = f"{own}, and it makes {settled:,} predictions where always abstaining makes none."
     if goal.needs_fresh_rows:
         return [does, gain, _assurance(test, metrics)]
     span = " to ".join(show(goal, end) for end in metrics["interval"])

@@ -128,7 +128,7 @@ def test_what_a_release_stored_is_evaluated(model, source):
         source = source.with_name(model.config.data)
     result = workflows.evaluate(model, source, "report.html")
     assert (result.verdict == "broken") == is_useless
-    assert "when it was made" in result.report.read_text()
+    assert "in its own report" in result.report.read_text()
     if isinstance(model, workflows.Run):
         assert "same_rows" in codes(result.metrics)
         rows = data.load_as_is(source, options=model.config.read)
