@@ -192,7 +192,7 @@ def set_sizes(sets: NDArray[Any], labels: NDArray[Any]) -> Table:
         rows.append([span, f"{within.sum():,}", percent(covered[within].mean(), digits=1)])
     header = ["classes in the set", "examples", "covered (%)"]
     return Table(
-        "By the size of the set. The guarantee does not apply to each size separately", header, rows
+        "By the size of the set. Coverage is not controlled for each size separately", header, rows
     )
 
 

@@ -202,7 +202,7 @@ def test_the_plot_marks_minimisers_at_infinity():
         examples.extended("mine.py:shared_out --plot out.png", "Leave out --plot"),
         ("all --plot out.png", "Name one loss"),
         ("all --cost 0", "Name one loss"),
-        ("gce --cost 0 --fee 0", "--cost and --fee name different problems"),
+        ("gce --cost 0 --fee 0", "--cost and --fee specify different problems"),
         ("gce --cost 2", "`cost` must be in [0, 1]"),
         ("gce --cost nan", "`cost` must be in [0, 1]"),
         ("cs --cost 0.6", "lower the cost"),
