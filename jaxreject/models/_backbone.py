@@ -29,6 +29,7 @@ class Examples(NamedTuple):
     rare_positives: bool = False
     has_reject_outputs: bool = False
     inputs: Any = None
+    has_warm_up: bool = False  # Whether the loss begins with cross entropy.
 
     @property
     def are_few(self) -> bool:

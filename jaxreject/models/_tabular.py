@@ -340,6 +340,8 @@ class TabularBackbone(Backbone):
         }
         if is_wide and not numbers:
             options |= {"widths": (first,), "dropout": 0.3, "input_dropout": 0.3}
+            # Normalised, it learns too slowly for so few steps, and a warm-up prevents collapse.
+            options["batch_norm"] &= not examples.has_warm_up
             return Suggestion(0.03, 256 if examples.size >= 2000 else 64, 400, options, 10)
         # Where a model rejects, its loss is flat, and a penalty would shut every gate.
         penalty = 0 if examples.has_reject_outputs else round(_PENALTY / examples.size**0.5, 4)

@@ -16,7 +16,7 @@ from jaxreject import posthoc
 from jaxreject._dataset import Dataset
 from jaxreject._errors import Message, Note
 from jaxreject.decisions import REJECT
-from jaxreject.methods import Method
+from jaxreject.methods import Method, has_warm_up
 from jaxreject.training._batches import Batch
 from jaxreject.training._devices import first_replica
 
@@ -151,6 +151,8 @@ class CollapseMonitor:
     def _collapses(self, step: int, seen: tuple[Any, ...]) -> Iterator[tuple[int, Note]]:
         folds, data = seen[0].shape[1] // len(self._names), self._data
         for trial, method in self._watched.items():
+            if has_warm_up(method) and 2 * step < self._total_steps:
+                continue  # Its cross entropy still teaches the classes, and it may recover.
             for member in range(trial * folds, (trial + 1) * folds):
                 *own, weights = jax.tree.map(lambda x, i=member: x[:, i], seen)
                 if weights is not None and weights.any():

@@ -295,6 +295,8 @@ class Trainer:
             train = self._shuffled(parts, seeds, batch_size, shares)
         self.feed, self.total_steps, data = train, epochs * train.epoch_steps, train.sample
         self._planned_steps = self.total_steps
+        names = _names(trials) if titles is None else ["the model"] * len(trials)
+        self._monitor = CollapseMonitor([t.method for t in trials], names, data, self.total_steps)
         # Trials that share a method go on sharing it, so that its loss is computed once.
         planned = {id(t.method): methods.for_steps(t.method, self.total_steps) for t in trials}
         self.trials = trials = [
@@ -302,8 +304,6 @@ class Trainer:
         ]
         members = [trial for trial in trials for _ in range(folds)]
         self._model = model = self._checked_model(networks)
-        names = _names(trials) if titles is None else ["the model"] * len(trials)
-        self._monitor = CollapseMonitor([t.method for t in trials], names, data, self.total_steps)
         self.collapses: dict[int, Note] = {}
 
         mode = TrainingMode(precision, freeze_statistics, augment)

@@ -158,7 +158,8 @@ def after_encoding(
     """What `before_splitting` gave, with all the rest chosen from the encoded training split."""
     shape, is_sparse = train.inputs.shape[1:], sparse.issparse(train.inputs)
     rare, rejects = train.multilabel, bool(method.reject_outputs)
-    examples = models.Examples(len(train), shape, is_sparse, rare, rejects, train.inputs)
+    warms_up = methods.has_warm_up(method)
+    examples = models.Examples(len(train), shape, is_sparse, rare, rejects, train.inputs, warms_up)
     name = None if own_model else config.model or models.default_backbone(shape)
     _check_images(config, name, shape)
     # A user's own module trains as a network for any vector of numbers does.

@@ -107,3 +107,10 @@ def test_a_run_keeps_its_normalised_outputs(tmp_path):
     )
     workflows.train(config, tmp_path)
     assert workflows.load(tmp_path).model.norm.mean[...].shape == (11,)
+
+
+def test_a_warm_up_is_given_half_of_the_run_to_recover():
+    model, method = with_last([0, 0, 0, 1, 40]), methods.gce(cost=0.2)
+    with pytest.warns(training.CollapseWarning) as caught:
+        fit(model, method, ONE_HOT, optimizer=STILL, epochs=10)
+    assert findings(caught) == [("runaway_classes", 32, "d")]

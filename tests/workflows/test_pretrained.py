@@ -35,7 +35,8 @@ def config(tmp_path):
 
 
 def test_a_head_only_run_resumes_on_its_features_and_stands_alone(config, tmp_path):
-    config = dataclasses.replace(config, head_only=True, method="cs", epochs=20, learning_rate=0.1)
+    normalised = {"method": "cs", "method_options": {"ce_share": 0}}
+    config = dataclasses.replace(config, head_only=True, epochs=20, learning_rate=0.1, **normalised)
     out, messages = tmp_path / "run", []
 
     def stop(_):
