@@ -24,6 +24,7 @@ _REJECTION = ("zero_one_c", "rejection_rate", "accepted_error", "error_never_abs
 _READINGS = {"sigmoid": "sigmoid", "link": "link", "held_out_fit": "fit"}
 # The auxiliary classifier of Cao et al. (2022), App. G.2.
 _SECOND_GROUP, _AUXILIARY_SHARE, _AUXILIARY_EPOCHS = (1, 4, 7), 0.1, 10
+_LOGIT_SCALE = 8
 
 
 class PaperCNN(nnx.Module):
@@ -51,7 +52,17 @@ class PaperCNN(nnx.Module):
         return self.head(x)
 
 
-NETWORKS = {"paper_cnn": PaperCNN}
+def scaled_paper_cnn(image_shape: Sequence[int], num_outputs: int, *, rngs: nnx.Rngs) -> nnx.Module:
+    """Its logits are normalised and then enlarged, so that a sigmoid loss on them can saturate."""
+    network = PaperCNN(image_shape, num_outputs, rngs=rngs)
+    norm = nnx.BatchNorm(num_outputs, momentum=0.9, rngs=rngs)
+    return nnx.Sequential(network, norm, lambda logits: _LOGIT_SCALE * logits)
+
+
+NETWORKS: dict[str, Callable[..., nnx.Module]] = {
+    "paper_cnn": PaperCNN,
+    "scaled_paper_cnn": scaled_paper_cnn,
+}
 
 
 def _compare(
