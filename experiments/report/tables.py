@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 
+from experiments.report import thresholding
 from experiments.report.statistics import (
     LOSSES,
     NOT_RUN,
@@ -195,4 +196,7 @@ def all_tables(results: Results) -> dict[str, str]:
         "tabular": _tabular(results),
         "best": _best(results),
         "papers": _papers(results),
+        "untuned": thresholding.untuned(results),
+        "untuned_methods": thresholding.untuned_methods(results),
+        "tuned": thresholding.tuned(results),
     }

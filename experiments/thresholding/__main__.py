@@ -4,6 +4,8 @@ import argparse
 import itertools
 import pathlib
 
+import jax
+
 from experiments.runner.results import RESULTS, Results
 from experiments.thresholding import risks, settings
 
@@ -25,6 +27,7 @@ def main() -> None:
             print(*key.values(), flush=True)
             parts = settings.parts(setting, arguments.data_dir, arguments.runs, seed)
             results.record("thresholding", [key | row for row in risks.rows(setting, parts, seed)])
+            jax.clear_caches()  # Hundreds of compiled programs would exhaust the memory maps.
 
 
 if __name__ == "__main__":

@@ -33,15 +33,15 @@ UNTUNED = [
     Setting("untuned", "fashion_mnist", cost=0.1),
 ]
 TUNED = {
-    "linear model, letter": Setting("linear", "letter", ()),
-    "linear model, Fashion-MNIST": Setting("linear", "fashion_mnist", (), 0.1),
-    "16 hidden units, Fashion-MNIST": Setting("small", "fashion_mnist", (16,), 0.1),
-    "costs vary by example": Setting("row_costs", "fashion_mnist", (128,), None),
+    "Linear model, letter": Setting("linear", "letter", ()),
+    "Linear model": Setting("linear", "fashion_mnist", (), 0.1),
+    "16 hidden units": Setting("small", "fashion_mnist", (16,), 0.1),
+    "Costs vary by example": Setting("row_costs", "fashion_mnist", (128,), None),
     "2,000 examples, 400 held out": Setting("few", "fashion_mnist", cost=0.1),
     "2,000 examples, none held out": Setting("no_validation", "fashion_mnist", cost=0.1),
-    "clean labels": Setting("clean", "cifar10n", (128,)),
-    "noisy training labels": Setting("noisy_training", "cifar10n", (128,)),
-    "noisy training and validation labels": Setting("noisy", "cifar10n", (128,)),
+    "CIFAR-10N, clean labels": Setting("clean", "cifar10n", (128,)),
+    "CIFAR-10N, noisy training labels": Setting("noisy_training", "cifar10n", (128,)),
+    "CIFAR-10N, noisy validation labels too": Setting("noisy", "cifar10n", (128,)),
 }
 
 
