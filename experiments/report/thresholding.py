@@ -74,7 +74,7 @@ def tuned(results: Results) -> str:
             _tuned(rows, "tied", "test_threshold"),
         ):
             changes = {s: 100 * (risks[s] - baseline[s]) / mean(baseline) for s in risks}
-            line.append(interval(changes, 0, "+") if changes else "-")
+            line.append(interval(changes, 0, "+z") if changes else "-")
         lines.append(line)
     header = [
         "setting",
