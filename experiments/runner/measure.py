@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from experiments.runner.grid import Cell, Location
 from experiments.runner.results import Row
 from jaxreject import data, decisions, metrics, posthoc, workflows
-from jaxreject.models import Conv3x3, batch_first, batch_last, max_pool
+from jaxreject.models import Conv3x3, NormalizedOutputs, batch_first, batch_last, max_pool
 
 _REJECTION = ("zero_one_c", "rejection_rate", "accepted_error", "error_never_abstaining")
 _READINGS = {"sigmoid": "sigmoid", "link": "link", "held_out_fit": "fit"}
@@ -54,9 +54,8 @@ class PaperCNN(nnx.Module):
 
 def scaled_paper_cnn(image_shape: Sequence[int], num_outputs: int, *, rngs: nnx.Rngs) -> nnx.Module:
     """Its logits are normalised and then enlarged, so that a sigmoid loss on them can saturate."""
-    network = PaperCNN(image_shape, num_outputs, rngs=rngs)
-    norm = nnx.BatchNorm(num_outputs, momentum=0.9, rngs=rngs)
-    return nnx.Sequential(network, norm, lambda logits: _LOGIT_SCALE * logits)
+    network = NormalizedOutputs(PaperCNN(image_shape, num_outputs, rngs=rngs), num_outputs)
+    return nnx.Sequential(network, lambda logits: _LOGIT_SCALE * logits)
 
 
 NETWORKS: dict[str, Callable[..., nnx.Module]] = {

@@ -12,18 +12,10 @@ from numpy.typing import NDArray
 
 from experiments.runner.results import Row
 from experiments.thresholding.settings import Setting
-from jaxreject import data, methods, metrics, posthoc, training
+from jaxreject import data, methods, metrics, posthoc, training, workflows
 
 _BATCH, _EPOCHS, _MOST_STEPS, _WEIGHT_DECAY = 128, 40, 3000, 0.05
-METHODS: dict[str, tuple[str, dict[str, float]]] = {
-    "ce": ("ce", {}),
-    "gce": ("gce", {}),
-    "gce,gamma=0.7": ("gce", {"gamma": 0.7}),
-    "sigmoid": ("sigmoid", {}),
-    "cs": ("cs", {}),
-    "defer": ("defer", {}),
-    "tied": ("tied", {}),
-}
+_UNTUNED_METHODS = ["ce", "gce", "gce,gamma=0.7", "sigmoid", "cs", "defer"]
 # Each optimiser's learning rate, and whether it is AdamW with a cosine schedule or plain Adam.
 OPTIMIZERS = {
     "adam": (0.001, False),
@@ -36,7 +28,7 @@ OPTIMIZERS = {
 def plan(setting: Setting) -> tuple[list[str], list[str]]:
     """Its methods, and the optimisers under which each of them trains."""
     if setting.recipe == "untuned":
-        return [name for name in METHODS if name != "tied"], ["adam", "cosine 0.01"]
+        return _UNTUNED_METHODS, ["adam", "cosine 0.01"]
     can_tune = setting.recipe != "no_validation"
     return ["ce", "gce", "sigmoid", "tied"], list(OPTIMIZERS)[1:] if can_tune else ["cosine 0.01"]
 
@@ -110,7 +102,7 @@ def _figures(result: training.FitResult, name: str, parts: data.Splits, cost: fl
 def rows(setting: Setting, parts: data.Splits, seed: int) -> Iterator[Row]:
     labels, optimizers = plan(setting)
     for label in labels:
-        name, options = METHODS[label]
+        name, options = workflows.name_and_options(label)
         method = methods.named(name, cost=setting.cost, **options)
         results = _train(method, optimizers, setting, parts, seed)
         for optimizer, result in zip(optimizers, results, strict=True):

@@ -1,6 +1,6 @@
 """TFDS's own builders, which need TensorFlow, prepared with no network."""
 
-import struct
+import runpy
 
 import numpy as np
 import pytest
@@ -8,16 +8,10 @@ import scipy.io
 
 from jaxreject import InputError, data, workflows
 from tests.data import catalogue, pictures
+from tests.documents import ROOT
 from tests.helpers import FASHION_MNIST
 
 pytestmark = pytest.mark.slow
-
-
-def restore_gzip_header(path):
-    """Debian strips the time and name from the header, and TFDS's checksums cover them."""
-    content, time = path.read_bytes(), 1504176606 if "train" in path.name else 1504176627
-    header = b"\x1f\x8b\x08\x08" + struct.pack("<I", time) + content[8:10]
-    return header + path.stem.encode() + b"\0" + content[10:]
 
 
 def examples(part):
@@ -27,8 +21,7 @@ def examples(part):
 def test_fashion_mnist_trains_through_tfds(offline_tfds, tmp_path):
     manual = tmp_path / "tfds/downloads/manual"
     manual.mkdir(parents=True)
-    for path in FASHION_MNIST.glob("*.gz"):
-        (manual / path.name).write_bytes(restore_gzip_header(path))
+    runpy.run_path(str(ROOT / ".ci/colab/stand_ins.py"))["fashion_mnist"](manual)
 
     source = data.load("fashion_mnist")
     for through_tfds, through_idx in zip(source, data.load(FASHION_MNIST), strict=True):
